@@ -1,0 +1,40 @@
+"""Resolves `--model` to a folder and to a revision that keys can hash."""
+
+import hashlib
+from pathlib import Path
+
+from bench.errors import UsageError
+from bench.jobs import Backbone, key_of
+from bench.profiles import PROFILES, SCRATCH
+
+SCRATCH_REVISION = "scratch-1"
+MODEL_FILES = (".json", ".txt", ".model", ".safetensors", ".bin")
+
+
+def resolve_backbone(name: str) -> Backbone:
+    """For a hub model this downloads the configuration only."""
+    if name == SCRATCH:
+        return Backbone(name, SCRATCH_REVISION, Path(), pretrained=False)
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        if not (folder / "config.json").is_file():
+            raise UsageError(f"{folder} has no config.json. Name a folder written by transformers' save_pretrained.")
+        files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
+        return Backbone(name, key_of([(path.name, sha256_of(path)) for path in files]), folder.resolve())
+
+    from huggingface_hub import hf_hub_download
+
+    pinned = {profile.backbone: profile.revision for profile in PROFILES.values()}
+    try:
+        snapshot = Path(hf_hub_download(name, "config.json", revision=pinned.get(name))).parent
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"the model {name!r} is not a folder, and the Hugging Face hub did not supply it "
+            f"({str(error).strip().splitlines()[0]}). Check the name and the network, or pass --model DIR."
+        ) from error
+    return Backbone(name, snapshot.name, snapshot, from_hub=True)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

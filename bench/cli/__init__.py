@@ -1,0 +1,39 @@
+"""The `bench` command. Each verb's module is imported only when it is used, so that `--help` is instant."""
+
+import importlib
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from bench.cli.console import say
+from bench.cli.parser import build_parser
+from bench.errors import UsageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 for success, 1 for failed work and 2 for bad input."""
+    arguments = build_parser().parse_args(argv)
+    try:
+        return _dispatch(arguments)
+    except KeyboardInterrupt:
+        say("Interrupted. Finished stages are kept; repeat the command to go on.")
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the flush at exit would fail again
+        return 1
+    except OSError as error:
+        say(f"error: {error}")
+        return 1
+
+
+def _dispatch(arguments: Namespace) -> int:
+    from bench.results.errors import ResultsError
+    from bench.tasks import TaskError
+
+    try:
+        status: int = importlib.import_module(f"bench.cli.{arguments.verb}_verb").command(arguments)
+    except (UsageError, TaskError, ResultsError) as error:
+        say(f"error: {error}")
+        return 2
+    return status

@@ -1,0 +1,80 @@
+import json
+from argparse import Namespace
+from dataclasses import asdict, fields
+from typing import Any
+
+from tabulate import tabulate
+
+from bench.profiles import PROFILES
+from bench.results.provenance import describe_settings
+from bench.tasks import builtin_tasks, read_task_file
+
+Entry = tuple[dict[str, Any], list[str]]
+"""An object for JSON, and the lines that stand under its description in the table."""
+
+
+def command(arguments: Namespace) -> int:
+    entries = {"methods": _methods, "tasks": _tasks, "profiles": _profiles}[arguments.what]()
+    if arguments.json:
+        print(json.dumps([entry for entry, _ in entries], indent=1))
+    else:
+        rows = [[entry["name"], "\n  ".join([entry["description"], *details])] for entry, details in entries]
+        print(tabulate(rows, tablefmt="plain"))
+    return 0
+
+
+def _methods() -> list[Entry]:
+    from bench.methods import REGISTRY  # imports torch, which the other lists do not need
+    from bench.methods.core.method import public_name
+
+    entries = []
+    for method in REGISTRY.values():
+        settings = {
+            public_name(item.name): {
+                "default": item.default,
+                "by_task": item.metadata["by_task"],
+                "search": item.metadata["search"],
+                "description": item.metadata["doc"],
+            }
+            for item in (() if method.parent else fields(method))
+        }
+        entry = {
+            "name": method.name,
+            "aliases": method.aliases,
+            "description": (method.__doc__ or "").strip().partition("\n")[0],
+            "parent": method.parent.name if method.parent else None,
+            "selection": method.selection,
+            "settings": settings,
+        }
+        details = [f"also called {alias}" for alias in method.aliases]
+        entries.append((entry, details + [_setting(f"{method.name}.{name}", item) for name, item in settings.items()]))
+    return entries
+
+
+def _setting(key: str, setting: dict[str, Any]) -> str:
+    by_task = f" ({describe_settings(setting['by_task'])})" if setting["by_task"] else ""
+    search = f"; searches {', '.join(map(str, setting['search']))}" if setting["search"] else ""
+    return f"{key}={setting['default']}{by_task}: {setting['description']}{search}"
+
+
+def _tasks() -> list[Entry]:
+    return [
+        (
+            task.model_dump(include={"name", "description", "citation", "text", "labels"}) | {"ood": list(task.ood)},
+            [f"labels: {', '.join(task.labels or [])}", f"OOD splits: {', '.join(task.ood)}"],
+        )
+        for task in map(read_task_file, builtin_tasks().values())
+    ]
+
+
+def _profiles() -> list[Entry]:
+    return [
+        (
+            asdict(profile),
+            [
+                f"backbone {profile.backbone}, {profile.seeds} seeds, {profile.trials} trials",
+                describe_settings(asdict(profile.recipe)),
+            ],
+        )
+        for profile in PROFILES.values()
+    ]

@@ -1,0 +1,103 @@
+import os
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from pathlib import Path
+
+import bench
+from bench.errors import unknown
+from bench.profiles import PROFILES
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="bench", description="Compare shortcut-mitigation methods under one protocol.")
+    parser.add_argument("--version", action="version", version=f"shortcut-bench {bench.__version__}")
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
+
+    def verb(name: str, summary: str) -> ArgumentParser:
+        # An abbreviation that works today would become ambiguous when a flag is added.
+        return verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    run = verb("run", "Tune on ID dev, train every seed, and print the leaderboard.")
+    run.add_argument("--methods", type=_names, default=["all"], metavar="all|A,B", help="default: all")
+    run.add_argument("--tasks", type=_names, default=["toy"], metavar="A,B,FILE.toml", help="default: toy")
+    run.add_argument(
+        "--profile",
+        type=_one_of("profile", *PROFILES),
+        metavar="|".join(PROFILES),
+        help="default: smoke for toy, else paper with a GPU and cpu without",
+    )
+    run.add_argument("--model", metavar="NAME|DIR", help="a backbone in place of the profile's")
+    _add_data(run)
+    run.add_argument("--out", type=_path, metavar="DIR", help="the run folder; default: runs/PROFILE")
+    run.add_argument("--seeds", type=_at_least(1), metavar="N", help="train seeds 0 to N-1")
+    run.add_argument("--trials", type=_at_least(0), metavar="N", help="configurations per method and task; 0: defaults")
+    run.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads or METHOD.SETTING",
+    )
+    run.add_argument("--local", action="store_true", help="run the stages in this process, without Ray")
+    run.add_argument("--workers", type=_at_least(1), metavar="N", help="stages run at once; default: what fits")
+    run.add_argument("--gpus-per-trial", type=float, metavar="X", help="0 to 1; default: 1 if a GPU is found")
+    run.add_argument("--dry-run", action="store_true", help="check the input and count the work; train nothing")
+
+    report = verb("report", "Make the leaderboard from run folders or a table of scores.")
+    report.add_argument("sources", nargs="+", type=_path, metavar="RUN_DIR|SCORES.csv")
+    report.add_argument(
+        "--format", type=_one_of("format", "markdown", "json"), default="markdown", metavar="markdown|json"
+    )
+    report.add_argument("--baseline", metavar="METHOD", help="default: erm")
+    report.add_argument("--methods", type=_names, metavar="A,B", help="show only these, beside the baseline")
+    report.add_argument("--tasks", type=_names, metavar="A,B", help="show only these")
+    report.add_argument("--output", type=_path, metavar="FILE", help="write here instead of standard output")
+
+    listing = verb("list", "Show the methods, tasks or profiles.")
+    listing.add_argument("what", type=_one_of("list", "methods", "tasks", "profiles"), metavar="methods|tasks|profiles")
+    listing.add_argument("--json", action="store_true")
+
+    data = verb("data", "Check data files without training.")
+    data.add_argument("action", type=_one_of("action", "check"), metavar="check")
+    data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: every built-in task")
+    _add_data(data)
+    return parser
+
+
+def _add_data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=_path,
+        default=os.environ.get("BENCH_DATA") or None,
+        metavar="DIR",
+        help="holds TASK/SPLIT files; default: $BENCH_DATA",
+    )
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",") if name.strip()]
+    if not names:
+        raise ArgumentTypeError("give at least one name")
+    return names
+
+
+def _at_least(minimum: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.strip().isdecimal() or int(text) < minimum:
+            raise ArgumentTypeError(f"{text!r} is not a whole number of at least {minimum}")
+        return int(text)
+
+    return whole_number
+
+
+def _one_of(kind: str, *choices: str) -> Callable[[str], str]:
+    def choice(text: str) -> str:
+        if text.casefold() not in choices:
+            raise ArgumentTypeError(str(unknown(kind, text, choices)))
+        return text.casefold()
+
+    return choice

@@ -1,0 +1,179 @@
+import shlex
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from tabulate import tabulate
+
+from bench.backbones import resolve_backbone
+from bench.catalog import find_methods
+from bench.cli.console import say
+from bench.cli.report_verb import select
+from bench.cli.task_names import find_task_files, load_and_warn
+from bench.errors import UsageError
+from bench.inputs import TaskInputs
+from bench.jobs import Job
+from bench.methods import REGISTRY, ConfigError
+from bench.methods.core.stages import Fit
+from bench.planner import Planner
+from bench.profiles import PROFILES, Profile, Recipe
+from bench.progress import ProgressDisplay
+from bench.results import sources
+from bench.results.folder import write_atomically
+from bench.results.markdown import render_markdown
+from bench.results.provenance import describe_protocol
+from bench.results.records import Protocol
+from bench.runners.private_ray import private_ray
+from bench.runners.resources import Resources, divide_machine
+from bench.scheduler import Scheduler
+from bench.settings import Machine, Settings, parse_settings
+from bench.store import Store
+
+
+def command(arguments: Namespace) -> int:
+    methods = find_methods(arguments.methods)
+    task_files = find_task_files(arguments.tasks)
+    settings = parse_settings(arguments.set)
+    profile = _profile(arguments, settings)
+    resources = divide_machine(
+        local=arguments.local,
+        workers=arguments.workers,
+        threads=settings.of(Machine).get("threads"),
+        gpus=arguments.gpus_per_trial,
+    )
+    backbone = resolve_backbone(profile.backbone)
+    protocol = Protocol(
+        profile=profile.name, backbone=backbone.name, backbone_revision=backbone.revision, recipe=asdict(profile.recipe)
+    )
+    say(f"Profile: {describe_protocol(protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
+    for method in set(settings.values).intersection(REGISTRY.values()) - {m.parent or m for m in methods}:
+        say(f"warning: --set has no effect on {method.name}, which is not among --methods.")
+
+    store = Store((arguments.out or Path("runs", profile.name)).resolve())
+    tasks = [TaskInputs(load_and_warn(path, arguments.data), backbone, profile.recipe, store) for path in task_files]
+    typed_as = dict(zip((inputs.task.name for inputs in tasks), task_files.values(), strict=True))
+    if len({name.casefold() for name in typed_as}) < len(tasks):
+        raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
+    try:
+        planner = Planner(methods, tasks, settings, protocol, profile.seeds, profile.trials, store)
+    except ConfigError as error:
+        raise UsageError(str(error)) from error
+    if arguments.dry_run:
+        _print_forecast(planner)
+        return 0
+    with _exclusive(store):
+        display = ProgressDisplay()
+        scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, resources, typed_as))
+        try:
+            _work(planner, scheduler, resources, local=arguments.local)
+        finally:
+            display.close()
+        _publish_leaderboard(store.root)
+    if scheduler.failed_cells:
+        say(f"error: {len(scheduler.failed_cells)} of {len(planner.cells)} runs failed. Repeat the command to retry.")
+    return 1 if scheduler.failed_cells else 0
+
+
+def _profile(arguments: Namespace, settings: Settings) -> Profile:
+    """The named or default profile, with the command's overrides."""
+    only_toy = all(name.casefold() == "toy" for name in arguments.tasks)
+    use_gpu = torch.cuda.is_available() and arguments.gpus_per_trial != 0
+    profile = PROFILES[arguments.profile or ("smoke" if only_toy else "paper" if use_gpu else "cpu")]
+    return replace(
+        profile,
+        backbone=arguments.model or profile.backbone,
+        recipe=replace(profile.recipe, **settings.of(Recipe)),
+        seeds=arguments.seeds or profile.seeds,
+        trials=profile.trials if arguments.trials is None else arguments.trials,
+    )
+
+
+def _repeat_command(
+    arguments: Namespace, profile: Profile, resources: Resources, typed_as: dict[str, str], method: str, task: str
+) -> str:
+    words = ["bench", "run", "--methods", method, "--tasks", typed_as[task], "--profile", profile.name]
+    words += ["--seeds", str(profile.seeds), "--trials", str(profile.trials)]
+    for flag, value in (("--model", arguments.model), ("--data", arguments.data)):
+        words += [flag, str(value)] if value else []
+    for assignment in dict.fromkeys([*arguments.set, f"threads={resources.threads}"]):
+        words += ["--set", assignment]
+    return shlex.join(words)
+
+
+def _print_forecast(planner: Planner) -> None:
+    survey = planner.survey({})
+    stages = Counter((job.context.task, job.kind) for job in survey.jobs)
+    examples: Counter[tuple[str, str]] = Counter()
+    for job in survey.jobs:
+        examples[job.context.task, job.kind] += job.train_examples
+    if stages:
+        rows = [[*group, count, examples[group]] for group, count in sorted(stages.items())]
+        print(tabulate(rows, ["Task", "Stage", "To run", "Training examples"], intfmt=","), end="\n\n")
+    print(f"{len(survey.recorded)} of {len(planner.cells)} runs are done. At most {_count(survey.jobs)} remain.")
+
+
+def _count(jobs: list[Job]) -> str:
+    return f"{len(jobs)} stages ({sum(isinstance(job.stage, Fit) for job in jobs)} to train)"
+
+
+@contextmanager
+def _exclusive(store: Store) -> Iterator[None]:
+    """One command at a time writes to a run folder. The system frees the lock of one that dies."""
+    lock = FileLock(store.root / ".lock")
+    try:
+        store.root.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another `bench run` to finish with {store.root}.")
+        lock.acquire()
+    except OSError as error:
+        raise UsageError(f"cannot write to {store.root} ({error.strerror}). Choose another --out.") from error
+    try:
+        yield
+    finally:
+        store.clear_drafts()
+        lock.release()
+
+
+def _work(planner: Planner, scheduler: Scheduler, resources: Resources, *, local: bool) -> None:
+    if scheduler.finished:
+        say("Nothing to train: every run is already done.")
+        return
+    # Imported here: a run with nothing left to do should not wait for transformers or Ray.
+    from bench.engine.pretrained import check_backbone
+
+    jobs = scheduler.survey.jobs
+    check_backbone(jobs[0].context.backbone, jobs[0].context.recipe.max_length)
+    if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
+        say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
+    for inputs in planner.tasks:
+        if any(job.context is inputs.context for job in jobs):
+            inputs.write()
+    where = "in this process" if local else f"with Ray Tune on {resources.workers} worker(s)"
+    say(f"Running at most {_count(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
+    if local:
+        from bench.runners.local import run_locally
+
+        run_locally(scheduler, resources)
+        return
+    with private_ray(resources.workers * resources.threads, torch.cuda.device_count()):
+        from bench.runners.tune import run_on_tune
+
+        run_on_tune(scheduler, resources)
+
+
+def _publish_leaderboard(root: Path) -> None:
+    results, path = sources.from_folder(root), root / "leaderboard.md"
+    if not results.scores:
+        path.unlink(missing_ok=True)
+        return
+    text = render_markdown(select(results))
+    write_atomically(path, text.encode())
+    print(text, end="")
+    say(f"Wrote {path}")

@@ -1,0 +1,29 @@
+"""Resolves `--tasks` and `--data`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench.cli.console import say
+from bench.errors import UsageError, unknown
+from bench.tasks import Task, builtin_tasks, load_task
+
+
+def find_task_files(names: Sequence[str]) -> dict[Path, str]:
+    """Each task file, with the name that it was asked for by."""
+    builtin = builtin_tasks()
+    files = {}
+    for name in names:
+        if name.casefold() in builtin:
+            files[builtin[name.casefold()]] = name
+        elif name.casefold().endswith(".toml"):
+            files[Path(name).expanduser()] = name
+        else:
+            raise UsageError(f"{unknown('task', name, builtin)} A task of your own is named by its .toml file.")
+    return files
+
+
+def load_and_warn(path: Path, data_dir: Path | None) -> Task:
+    task = load_task(path, data_dir)
+    for warning in task.warnings:
+        say(f"warning: {warning}")
+    return task

@@ -1,0 +1,1 @@
+"""Runs one job. It needs torch, NumPy, safetensors and transformers, and none of Ray, pandas or pydantic."""

@@ -1,0 +1,13 @@
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """The command cannot be carried out as given. The message names the cause and the next step."""
+
+
+def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
+    choices = {choice.casefold(): choice for choice in valid}
+    nearest = difflib.get_close_matches(name.casefold(), choices, n=1, cutoff=0)
+    guess = f" Did you mean {choices[nearest[0]]!r}?" if nearest else ""
+    return UsageError(f"unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices.values())}.")

@@ -1,0 +1,58 @@
+"""Works out, from what the store holds, which jobs stand between it and a set of goals."""
+
+from collections.abc import Iterable
+
+from bench.jobs import Job
+from bench.store import Receipt, Store
+
+Need = tuple[Job, str | None]
+"""A job and the stored part that is wanted from it; None when its receipt will do."""
+
+
+class Graph:
+    """Remembers what it has read from the store, until told that a job has run."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._receipts: dict[str, Receipt | None] = {}
+        self._parts: dict[str, dict[str, bool]] = {}
+
+    def forget(self, job: Job) -> None:
+        self._receipts.pop(job.key, None)
+        self._parts.pop(job.key, None)
+
+    def receipt(self, job: Job) -> Receipt | None:
+        if job.key not in self._receipts:
+            self._receipts[job.key] = self._store.receipt(job.key)
+        return self._receipts[job.key]
+
+    def has(self, job: Job, part: str | None) -> bool:
+        receipt = self.receipt(job)
+        if receipt is None or self._is_stale(job, receipt):
+            return False
+        parts = self._parts.setdefault(job.key, {})
+        if part is not None and part not in parts:
+            parts[part] = self._store.holds(receipt, part)
+        return part is None or parts[part]
+
+    def missing(self, needs: Iterable[Need]) -> dict[str, Job]:
+        """The jobs that must run, by key, each after its inputs."""
+        missing: dict[str, Job] = {}
+
+        def visit(job: Job, part: str | None) -> None:
+            if job.key not in missing and not self.has(job, part):
+                for need in job.inputs:
+                    visit(*need)
+                missing[job.key] = job
+
+        for need in needs:
+            visit(*need)
+        return missing
+
+    def _is_stale(self, job: Job, receipt: Receipt) -> bool:
+        """An input that was retrained on other hardware has the same key but other weights."""
+        for upstream, _ in job.inputs:
+            current = self.receipt(upstream)
+            if current and (current.checksum != receipt.inputs.get(upstream.key) or self._is_stale(upstream, current)):
+                return True
+        return False

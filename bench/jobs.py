@@ -1,0 +1,119 @@
+"""A job is a stage bound to a task's data, a backbone, a recipe and a seed. The hash of all that is its key."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from bench.methods.core.stages import Derive, Features, Fit, FitLastLayer, Stage, Train, describe
+from bench.profiles import Recipe
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    revision: str
+    """What keys hash: a hub commit, the digest of a local folder, or the version of the scratch model."""
+    folder: Path
+    pretrained: bool = True
+    from_hub: bool = False
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Names one split's tokens in the store. It carries no labels."""
+
+    key: str
+    rows: int
+    words: int
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    lr: float
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that training and tuning can reach. It holds train and dev only, which is what seals the OOD sets."""
+
+    task: str
+    classes: int
+    train: Texts
+    dev: Texts
+    labels_key: str
+    backbone: Backbone
+    recipe: Recipe
+
+    @cached_property
+    def key(self) -> str:
+        # Caps on rows and on length act through the keys of the texts.
+        recipe = [self.recipe.epochs, self.recipe.lr, self.recipe.batch_size, self.recipe.precision]
+        return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    context: Context = field(repr=False)
+    seed: int
+    target: Texts | None = None
+    """What a final prediction reads in place of the training set."""
+
+    @cached_property
+    def key(self) -> str:
+        return key_of(describe(self.stage), self.context.key, self.seed, self.target.key if self.target else None)
+
+    @cached_property
+    def inputs(self) -> list[tuple["Job", str]]:
+        """The jobs that this one reads, each with the stored part that it needs."""
+        return [(self.upstream(reference.stage), reference.part) for reference in self.stage.reads()]
+
+    def upstream(self, stage: Stage) -> "Job":
+        return Job(stage, self.context, self.seed)
+
+    @property
+    def kind(self) -> str:
+        name = type(self.stage).__name__
+        return f"{name}({type(self.stage.objective).__name__})" if isinstance(self.stage, Fit) else name
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} on {self.context.task}, seed {self.seed}"
+
+    @property
+    def schedule(self) -> Schedule:
+        stage, recipe = self.stage, self.context.recipe
+        assert isinstance(stage, Fit)
+        return Schedule(stage.epochs or recipe.epochs, stage.lr or recipe.lr, stage.batch_size or recipe.batch_size)
+
+    @property
+    def train_examples(self) -> int:
+        if not isinstance(self.stage, Fit):
+            return 0
+        subset = self.stage.subset if isinstance(self.stage, Train) else None
+        return self.schedule.epochs * (subset or self.context.train.rows)
+
+    @cached_property
+    def work(self) -> float:
+        """A rough cost for the progress display, in words passed forward through the encoder."""
+        train, dev = self.context.train, self.context.dev
+        match self.stage:
+            case Train(log_train=log_train):
+                # Beside the backward pass, a step pays for dropout and the optimiser.
+                steps = 6 * self.train_examples * train.words / train.rows
+                return steps + self.schedule.epochs * (dev.words + log_train * train.words)
+            case FitLastLayer():
+                return 2 * self.train_examples
+            case Features():
+                return train.words + dev.words
+            case Derive():
+                return train.rows
+        return (self.target or train).words

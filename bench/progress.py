@@ -1,0 +1,63 @@
+"""Progress and time left, on standard error: a bar in a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from tqdm import tqdm
+
+from bench.jobs import Job
+
+LOG_INTERVAL = 10.0
+
+
+class ProgressDisplay:
+    def __init__(self) -> None:
+        self._bar: tqdm[None] | None = None
+        self._began = self._logged = 0.0
+        self._finished: list[Job] = []
+        self._left: Sequence[Job] = []
+        self._partial: dict[str, float] = {}
+
+    def expect(self, jobs: Sequence[Job]) -> None:
+        """`jobs` is all that is left, those running included."""
+        self._left = jobs
+        self._draw()
+
+    def advance(self, job: Job, share: float) -> None:
+        if not self._began:  # the clock starts with the work, as start-up time says nothing of its pace
+            self._began = self._logged = time.monotonic()
+            if sys.stderr.isatty():
+                self._bar = tqdm(total=1, bar_format="{percentage:3.0f}% |{bar:20}| {desc}", leave=False)
+        self._partial[job.key] = share * job.work
+        self._draw()
+
+    def finish(self, job: Job) -> None:
+        self._partial.pop(job.key, None)
+        self._finished.append(job)
+
+    def say(self, message: str) -> None:
+        tqdm.write(message, file=sys.stderr)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if self._began:
+            self.say(f"Ran {len(self._finished)} stages in {tqdm.format_interval(time.monotonic() - self._began)}.")
+
+    def _draw(self) -> None:
+        if not self._began or not self._left:
+            return
+        now = time.monotonic()
+        finished = sum(job.work for job in self._finished)
+        share = (finished + sum(self._partial.values())) / (finished + sum(job.work for job in self._left))
+        elapsed = now - self._began
+        left = f"about {tqdm.format_interval(elapsed * (1 - share) / share)}" if share else "unknown time"
+        stages = f"{len(self._finished)}/{len(self._finished) + len(self._left)} stages"
+        status = f"{stages}, {tqdm.format_interval(elapsed)} elapsed, {left} left"
+        if self._bar is not None:
+            self._bar.n = share
+            self._bar.set_description_str(status)
+        elif now - self._logged >= max(LOG_INTERVAL, elapsed / 20):
+            self._logged = now
+            self.say(f"{share:4.0%} {status}")

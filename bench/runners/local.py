@@ -1,0 +1,11 @@
+from functools import partial
+
+from bench.engine.worker import attempt
+from bench.runners.resources import Resources
+from bench.scheduler import Scheduler
+
+
+def run_locally(scheduler: Scheduler, resources: Resources) -> None:
+    while job := scheduler.next_job():
+        error = attempt(job, scheduler.store, resources.device, resources.threads, partial(scheduler.advance, job))
+        scheduler.finish(job, error)

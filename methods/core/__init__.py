@@ -1,0 +1,1 @@
+"""Stage types, heads, objectives and searches that methods share."""

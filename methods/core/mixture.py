@@ -1,0 +1,91 @@
+"""The mixture-of-softmaxes head, its three decision rules and its router penalty."""
+
+import math
+from typing import Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bench.methods.core.heads import NORM_EPS, Head, Outputs
+
+PenaltyForm = Literal["released", "published"]
+
+BLOCK = 32
+"""The penalty compares examples within blocks of this size, whatever the batch size is."""
+
+
+class MixtureHead(nn.Module):
+    """A router and K experts, each shaped and initialised like a `Head`, with the experts' weights stacked."""
+
+    def __init__(self, width: int, classes: int, experts: int) -> None:
+        super().__init__()
+        self.router = Head(width, experts, bias=False)
+        self.dense = nn.Linear(width, experts * width)
+        self.norm_weight = nn.Parameter(torch.ones(experts, width))
+        self.norm_bias = nn.Parameter(torch.zeros(experts, width))
+        self.out_weight = nn.Parameter(torch.empty(experts, classes, width).uniform_(-(width**-0.5), width**-0.5))
+        self.out_bias = nn.Parameter(torch.zeros(experts, classes))
+
+    def forward(self, hidden: Tensor) -> Outputs:
+        experts, width = self.norm_weight.shape
+        activations = torch.relu(self.dense(hidden)).view(-1, experts, width)
+        features = F.layer_norm(activations, (width,), eps=NORM_EPS) * self.norm_weight + self.norm_bias
+        return {
+            "router_logits": self.router(hidden)["logits"],  # [example, expert]
+            "expert_logits": torch.einsum("mkd,kcd->mkc", features, self.out_weight) + self.out_bias,
+        }
+
+
+def routes(outputs: Outputs) -> Tensor:
+    """pi: [example, expert]."""
+    return outputs["router_logits"].softmax(-1)
+
+
+def routed(outputs: Outputs) -> Tensor:
+    return (routes(outputs)[..., None] * outputs["expert_logits"].softmax(-1)).sum(1)
+
+
+def uniform(outputs: Outputs) -> Tensor:
+    return outputs["expert_logits"].softmax(-1).mean(1)
+
+
+def argmin(outputs: Outputs) -> Tensor:
+    """Each class's probability under its least favourable expert, not renormalised."""
+    return outputs["expert_logits"].softmax(-1).amin(1)
+
+
+def router_penalty(pi: Tensor, ell: int, form: PenaltyForm) -> Tensor:
+    """L_R of one block: how alike the examples' routes are, sparing each example's `ell` nearest neighbours."""
+    size = len(pi)
+    if ell >= size - 1:
+        return 0 * pi.sum()
+    similarity = pi @ pi.T
+    identity = torch.eye(size, dtype=pi.dtype, device=pi.device)
+    if form == "released":
+        kept = similarity * (1 - identity)
+        if ell:
+            kept = kept * (kept < kept.topk(ell).values[:, -1:])
+        pairs = size * (size - 1)
+    else:
+        kept = similarity - identity
+        kept = kept.scatter(1, kept.topk(ell).indices, 0.0)
+        pairs = size * (size - 1 - ell)
+    # vector_norm has a zero gradient at zero, where the square root of a sum gives NaN.
+    penalty: Tensor = torch.linalg.vector_norm(kept) / math.sqrt(pairs)
+    return penalty
+
+
+def blockwise_penalty(pi: Tensor, ell: int, form: PenaltyForm, block: int = BLOCK) -> Tensor:
+    return torch.stack([router_penalty(rows, ell, form) for rows in pi.split(block)]).mean()
+
+
+def mean_over_full_blocks(pi: Tensor, ell: int, block: int = BLOCK) -> float | None:
+    rows = len(pi) // block * block
+    return float(blockwise_penalty(pi[:rows], ell, "released", block)) if rows else None
+
+
+def shift_statistic(pi: Tensor, ell: int) -> float | None:
+    """L_R of a whole split, or None below one block. Shuffled, because files often keep like examples together."""
+    return mean_over_full_blocks(pi[torch.from_numpy(np.random.RandomState(0).permutation(len(pi)))], ell)

@@ -1,0 +1,33 @@
+"""Searches: generators that yield rounds of candidates, receive their merits on ID dev, and return a winner."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Generator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from bench.methods.core.method import Method
+
+M = TypeVar("M", bound="Method")
+Space = Mapping[str, Sequence[Any]]
+"""The values to try, by field. A field that the user pinned is absent."""
+Search = Generator[list[M], list[float], M]
+
+
+def candidates(start: M, space: Space, budget: int) -> list[M]:
+    """`start`, then the rest of the grid if that fits the budget, and otherwise a fixed random sample of it."""
+    grid = (replace(start, **dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
+    others = [candidate for candidate in grid if candidate != start]
+    # Ranking by random() makes a larger budget extend a smaller one, and is stable across Python releases.
+    generator = random.Random(0)
+    ranked = sorted(range(len(others)), key=lambda _: generator.random())
+    return [start, *(others[index] for index in sorted(ranked[: budget - 1]))]
+
+
+def best_of(options: list[M]) -> Search[M]:
+    """One round. The earliest candidate wins a tie."""
+    merits = yield options
+    return options[merits.index(max(merits))]

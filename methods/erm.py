@@ -1,0 +1,19 @@
+from dataclasses import dataclass
+
+from bench.methods.core.method import Method, Setup, register
+from bench.methods.core.objective import CrossEntropy
+from bench.methods.core.stages import Checkpoint, Model, Train
+
+
+def erm() -> Train:
+    """The stage that other methods use as their teacher, identifier or encoder."""
+    return Train(CrossEntropy(), log_train=True)
+
+
+@register("erm", aliases=("bert",))
+@dataclass(frozen=True, kw_only=True)
+class ERM(Method):
+    """Empirical risk minimisation: plain fine-tuning with cross-entropy, and the baseline."""
+
+    def plan(self, setup: Setup) -> Model:
+        return Model(Checkpoint(erm()))

@@ -1,0 +1,37 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from bench.methods.core.heads import Outputs
+from bench.methods.core.method import Method, Setup, register, setting
+from bench.methods.core.objective import Batch, Objective, example_losses
+from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Model
+from bench.methods.erm import erm
+
+
+def class_weights(counts: Tensor) -> Tensor:
+    """Inverse frequencies with a mean of 1. A class with no training example is left out, as 1 / 0 would be NaN."""
+    present = counts > 0
+    inverse = torch.where(present, 1 / counts, 0)
+    return present.sum() * inverse / inverse.sum()
+
+
+@dataclass(frozen=True)
+class BalanceClasses(Objective):
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        losses = example_losses(outputs, batch)
+        return (class_weights(batch.class_counts.to(losses.dtype))[batch.labels] * losses).mean()
+
+
+@register("reweight_crt")
+@dataclass(frozen=True, kw_only=True)
+class ReWeightCRT(Method):
+    """Classifier retraining (Kang et al., 2020): freeze ERM and refit its last layer with balanced classes."""
+
+    lr: float = setting(1e-3, "Learning rate of the new last layer", search=(1e-4, 1e-3, 1e-2), gt=0)
+    epochs: int = setting(5, "Passes over the cached features", ge=1)
+
+    def plan(self, setup: Setup) -> Model:
+        features = Features(Checkpoint(erm()))
+        return Model(Checkpoint(FitLastLayer(BalanceClasses(), epochs=self.epochs, lr=self.lr, features=features)))

@@ -1,0 +1,1 @@
+"""What was found: records, scoring, statistics and reports. Nothing here needs a model or the data."""

@@ -1,0 +1,101 @@
+"""The results in a run folder: records, their predictions, finished searches and the manifest."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import pandas as pd
+from pydantic import ValidationError
+
+from bench.results.errors import ResultsError
+from bench.results.records import FORMAT_VERSION, Cell, Manifest, Record, Selection, Stored
+
+S = TypeVar("S", bound=Stored)
+
+MANIFEST = "manifest.json"
+
+
+class DamagedFile(ResultsError):
+    """A stored file is absent or unreadable. A run can make it again; a report cannot."""
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    root: Path
+
+    def manifest(self) -> Manifest:
+        return _read(self.root / MANIFEST, Manifest)
+
+    def save_manifest(self, cells: Iterable[Cell]) -> None:
+        _write(self.root / MANIFEST, Manifest(cells=sorted(cells, key=lambda cell: cell.place)))
+
+    @staticmethod
+    def record_name(task: str, method: str, seed: int, key: str) -> str:
+        return f"{_slug(task)}-{_slug(method)}-seed{seed}-{key}"
+
+    def record(self, name: str) -> Record:
+        return _read(self.root / "records" / f"{name}.json", Record)
+
+    def complete_record(self, name: str) -> Record | None:
+        try:
+            return self.record(name) if self.predictions_path(name).is_file() else None
+        except DamagedFile:
+            return None
+
+    def record_names(self) -> set[str]:
+        return {path.stem for path in self.root.glob("records/*.json")}
+
+    def predictions_path(self, name: str) -> Path:
+        return self.root / "records" / f"{name}.parquet"
+
+    def save_record(self, name: str, record: Record, predictions: pd.DataFrame) -> None:
+        predictions.attrs["version"] = FORMAT_VERSION
+        write_atomically(self.predictions_path(name), predictions.to_parquet(index=False))
+        _write(self.root / "records" / f"{name}.json", record)
+
+    def selection(self, task: str, method: str, key: str) -> Selection | None:
+        try:
+            return _read(self._selection_path(task, method, key), Selection)
+        except DamagedFile:
+            return None
+
+    def save_selection(self, task: str, key: str, selection: Selection) -> None:
+        _write(self._selection_path(task, selection.method, key), selection)
+
+    def _selection_path(self, task: str, method: str, key: str) -> Path:
+        return self.root / "searches" / f"{_slug(task)}-{_slug(method)}-{key}.json"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.partial")
+    draft.write_bytes(content)
+    draft.replace(path)
+
+
+def _write(path: Path, stored: Stored) -> None:
+    write_atomically(path, (stored.model_dump_json(indent=1) + "\n").encode())
+
+
+def _read(path: Path, model: type[S]) -> S:
+    remedy = "Repeat the `bench run` command to make it again."
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise DamagedFile(f"{path} is missing or damaged. {remedy}") from error
+    version = content.get("version") if isinstance(content, dict) else None
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise ResultsError(f"{path} has format version {version}, from a newer release. Upgrade shortcut-bench.")
+    try:
+        return model.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        field = ".".join(map(str, problem["loc"]))
+        raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}). {remedy}") from error
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"\W+", "_", name, flags=re.ASCII)[:40]

@@ -1,0 +1,69 @@
+"""Plain sentences that say how a table's numbers were obtained."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from bench.results.records import Protocol, Record, SplitData
+from bench.results.sources import Results
+
+
+def provenance(results: Results) -> list[tuple[str, str]]:
+    """Headings, each with its sentence."""
+    records = results.records
+    lines = []
+    if records:
+        lines += [("Profile", describe_protocol(records[0].protocol)), ("Selection", _selection(records))]
+    for task in results.tasks:
+        own = [record for record in records if record.task == task]
+        data = {split: data for record in own for split, data in record.data.items()}
+        absent = sorted({split for record in own for split in record.absent_splits} - set(data))
+        parts = [f"{split} {describe_data(split_data)}" for split, split_data in data.items()]
+        if parts:
+            lines.append((f"Data of {task}", "; ".join([*parts, *(f"{split} not found" for split in absent)]) + "."))
+    if outside := sorted({score.method for score in results.scores if not score.record}):
+        which = f"The scores of {', '.join(outside)}" if records else "The scores"
+        lines.append(("Source", f"{which} come from a plain table, which records no profile, data or lineage."))
+    if results.superseded:
+        lines.append(("Superseded", f"{results.superseded} earlier record(s) are kept on disk but not shown."))
+    return lines
+
+
+def describe_protocol(protocol: Protocol) -> str:
+    backbone = f"{protocol.backbone} (revision {protocol.backbone_revision[:12]})"
+    return f"{protocol.profile}; backbone {backbone}; {describe_settings(protocol.recipe)}."
+
+
+def describe_settings(settings: Mapping[str, object]) -> str:
+    return ", ".join(f"{key}={'all' if value is None else value}" for key, value in settings.items())
+
+
+def describe_data(data: SplitData) -> str:
+    rows = (
+        f"{data.rows:,} rows" if data.rows == data.file_rows else f"{data.rows:,} sampled from {data.file_rows:,} rows"
+    )
+    return f"{rows} ({describe_standing(data.standing, data.official_rows)})"
+
+
+def describe_standing(standing: str, official_rows: int | None) -> str:
+    return {
+        "official": "the official file",
+        "unverified": "official size, but not verified as the official file",
+        "unofficial": f"not the official file, which has {official_rows or 0:,}",
+        "generated": "generated",
+        "own": "own file",
+    }[standing]
+
+
+def _selection(records: list[Record]) -> str:
+    groups: dict[str, set[str]] = defaultdict(set)
+    for record in records:
+        selection = record.selection
+        if selection.trials:
+            how = f"tuned by {selection.rule} in at most {selection.budget} trials"
+        else:
+            how = "not tuned (defaults)" if record.config else "not tuned (the fixed recipe)"
+        pinned = f" [{describe_settings(selection.pinned)} pinned]" if selection.pinned else ""
+        groups[how].add(record.method + pinned)
+    last = sorted({record.method for record in records if record.checkpoint == "last"})
+    epoch = "the epoch with the best ID dev accuracy" + (f" (the last for {', '.join(last)})" if last else "")
+    return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."

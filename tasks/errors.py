@@ -1,0 +1,2 @@
+class TaskError(ValueError):
+    """A task file or a data file cannot be used. The message names the place and the remedy."""
