@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Sequence
+from typing import Never
 
 from tqdm import tqdm
 
@@ -13,7 +14,7 @@ LOG_INTERVAL = 10.0
 
 class ProgressDisplay:
     def __init__(self) -> None:
-        self._bar: tqdm[None] | None = None
+        self._bar: tqdm[Never] | None = None
         self._began = self._logged = 0.0
         self._finished: list[Job] = []
         self._left: Sequence[Job] = []

@@ -11,7 +11,7 @@ def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArr
 
     Summing the scores of merged classes first would be another rule, which favours the merged label.
     """
-    return np.asarray(label_of_class, dtype=np.int64)[scores.argmax(axis=1)]
+    return np.array(label_of_class, dtype=np.int64).take(np.asarray(scores.argmax(axis=1)))
 
 
 def accuracy(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:

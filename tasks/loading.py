@@ -118,7 +118,7 @@ class _Loader:
             raise TaskError(f"{table.path}: {column!r} is empty in every row. Check that it is the text column.")
         if empty.any():
             self.warnings.append(
-                f"{table.place(empty.idxmax())}: {column!r} is empty ({empty.sum()} such row(s) in all, used as they are)."
+                f"{table.place(empty.idxmax())}: {column!r} is empty ({empty.sum()} such row(s), used as they are)."
             )
         return texts.map(_unwrap_bytes_literal)
 
@@ -129,24 +129,24 @@ class _Loader:
                 details[role] = table.cells[column].fillna("")
             else:
                 self.warnings.append(f"{table.path}: no column {column!r}, so stored predictions will not carry it.")
-        repeated = details["id"].duplicated()
-        if repeated.any():
-            line = repeated.idxmax()
-            raise TaskError(f"{table.place(line)}: the id {details['id'][line]!r} is repeated. Make the ids unique.")
+        repeated = details["id"][details["id"].duplicated()]
+        if len(repeated):
+            place = table.place(repeated.index[0])
+            raise TaskError(f"{place}: the id {repeated.iloc[0]!r} is repeated. Make the ids unique.")
         return details
 
 
 def _label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.int64]:
     labels = table.cells[column].fillna("")
     indices = labels.map({label: space.spellings.get(fold_label(label), -1) for label in labels.unique()})
-    unknown = indices < 0
-    if unknown.any():
-        line = unknown.idxmax()
-        problem = f"unknown label {labels[line]!r}" if labels[line] else "no label"
+    unknown = labels[indices < 0]
+    if len(unknown):
+        line, label = unknown.index[0], unknown.iloc[0]
+        problem = f"unknown label {label!r}" if label else "no label"
         numbers = sorted(int(spelling) for spelling in space.spellings if spelling.isdecimal())
         by_number = f" (or {numbers[0]} to {numbers[-1]})" if numbers and str(numbers[0]) not in space.names else ""
         raise TaskError(
-            f"{table.place(line)}: {problem} in column {column!r}; {unknown.sum()} row(s) have no valid label. "
+            f"{table.place(line)}: {problem} in column {column!r}; {len(unknown)} row(s) have no valid label. "
             f"Use one of {', '.join(space.names)}{by_number}, or remove the row."
         )
     return indices.to_numpy(dtype=np.int64)

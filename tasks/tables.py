@@ -144,7 +144,8 @@ def _parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
             f"Put double quotes around any text that holds {separator!r}."
         ) from error
     filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
-    return frame.set_axis(lines[:-1]).set_axis(frame.iloc[0].tolist(), axis=1)[filled].iloc[1:]
+    frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
+    return frame.iloc[filled.nonzero()[0][1:]]
 
 
 def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:

@@ -1,7 +1,9 @@
-"""A generated task whose shortcut is known.
+"""A generated task whose answer is known.
 
-Each word of the first text points to the label 85% of the time, so their majority is right for 94% of examples
-in every split. The second text is a cue that is right slightly more often in train and dev, and never in `flipped`.
+The words of the first text all come from one class, which is the label's in 92% of every split. The second text
+is a cue that is right in 95% of train and dev, and never in `flipped`. Where the two disagree the cue is the better
+bet, so the best classifier in distribution follows it and scores 95 / 0; one that ignores it scores 92 / 92.
+Drawing each word's class separately would spoil this: three agreeing words would rightly overrule the cue.
 """
 
 import numpy as np
@@ -9,24 +11,21 @@ import pandas as pd
 
 WORDS_PER_TEXT = 3
 WORDS_PER_CLASS = 100
-WORD_AGREEMENT = 0.85
+TEXT_AGREEMENT = 0.92
 # Split: (seed, rows, share of cues that agree with the label).
 SPLITS = {"train": (0, 4000, 0.95), "dev": (1, 1000, 0.95), "flipped": (2, 1000, 0.0)}
-CLASSES = ("red", "blue")
+CLASSES = np.array(["red", "blue"])
 
 
 def generate(split: str) -> pd.DataFrame:
     seed, rows, cue_agreement = SPLITS[split]
     random = np.random.RandomState(seed)
+
+    def agreeing(labels: np.ndarray, share: float) -> np.ndarray:
+        return np.where(random.permutation(rows) < round(share * rows), labels, 1 - labels)
+
     labels = random.permutation(rows) % 2
-    word_classes = labels[:, None] ^ (random.rand(rows, WORDS_PER_TEXT) >= WORD_AGREEMENT)
-    word_numbers = random.randint(WORDS_PER_CLASS, size=word_classes.shape)
-    cues = labels ^ (random.rand(rows) >= cue_agreement)
-    words = np.char.add(np.array(CLASSES)[word_classes], word_numbers.astype(str))
-    return pd.DataFrame(
-        {
-            "words": [" ".join(row) for row in words],
-            "cue": [f"{CLASSES[cue]}cue" for cue in cues],
-            "label": [CLASSES[label] for label in labels],
-        }
-    )
+    text_classes, cues = CLASSES[agreeing(labels, TEXT_AGREEMENT)], CLASSES[agreeing(labels, cue_agreement)]
+    numbers = random.randint(WORDS_PER_CLASS, size=(rows, WORDS_PER_TEXT))
+    words = [" ".join(f"{name}{number}" for number in row) for name, row in zip(text_classes, numbers, strict=True)]
+    return pd.DataFrame({"words": words, "cue": [f"{cue}cue" for cue in cues], "label": CLASSES[labels]})

@@ -52,8 +52,9 @@ def command(arguments: Namespace) -> int:
         profile=profile.name, backbone=backbone.name, backbone_revision=backbone.revision, recipe=asdict(profile.recipe)
     )
     say(f"Profile: {describe_protocol(protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
-    for method in set(settings.values).intersection(REGISTRY.values()) - {m.parent or m for m in methods}:
-        say(f"warning: --set has no effect on {method.name}, which is not among --methods.")
+    for name, method in REGISTRY.items():
+        if settings.of(method) and method not in [chosen.parent or chosen for chosen in methods]:
+            say(f"warning: --set has no effect on {name}, which is not among --methods.")
 
     store = Store((arguments.out or Path("runs", profile.name)).resolve())
     tasks = [TaskInputs(load_and_warn(path, arguments.data), backbone, profile.recipe, store) for path in task_files]

@@ -47,7 +47,7 @@ class PackedBert(PaddedEncoder):
         """`queries` and the result are [example, query, width]."""
 
         def by_head(values: Tensor) -> Tensor:
-            return values.unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2)
+            return values.view(*values.shape[:2], attention.num_attention_heads, -1).transpose(1, 2)
 
         mixed = F.scaled_dot_product_attention(
             by_head(queries),

@@ -143,7 +143,8 @@ def fit(
 
 
 def build_optimiser(model: nn.Module) -> torch.optim.AdamW:
-    decayed, exempt = [], []
+    decayed: list[Tensor] = []
+    exempt: list[Tensor] = []
     for name, parameter in model.named_parameters():
         (exempt if name.endswith("bias") or "norm" in name.lower() else decayed).append(parameter)
     groups = [{"params": decayed, "weight_decay": WEIGHT_DECAY}, {"params": exempt, "weight_decay": 0.0}]

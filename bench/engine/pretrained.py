@@ -68,7 +68,7 @@ def check_backbone(backbone: Backbone, max_length: int) -> None:
         raise UsageError(f"{backbone.name!r} is not an encoder with a leading [CLS] token. Choose a BERT-like model.")
     if absent := sorted(name for name in loading["missing_keys"] if not name.startswith("pooler.")):
         raise UsageError(
-            f"{backbone.name!r} has no weights for {absent[0]} and {len(absent) - 1} more, which would start at random. "
+            f"{backbone.name!r} has no weights for {absent[0]} and {len(absent) - 1} more parameters. "
             "Check that its weights match its config.json."
         )
     # A folder with no vocabulary loads without complaint, and turns every word into [UNK].

@@ -30,7 +30,7 @@ class PackedBatch:
     def padded(self, values: Tensor, fill: int = 0) -> Tensor:
         """[token, ...] to [example, longest, ...]"""
         grid = values.new_full((self.mask.numel(), *values.shape[1:]), fill)
-        return grid.index_copy_(0, self.slots, values).unflatten(0, self.mask.shape)
+        return grid.index_copy_(0, self.slots, values).view(*self.mask.shape, *values.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 Import this only once `private_ray` has started, as Ray reads its settings on import.
 """
 
+import io
 import os
-import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
@@ -75,7 +75,8 @@ def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return.
     os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
     searcher = ReadyStages(scheduler, resources)
-    with tempfile.TemporaryDirectory(prefix="bench-tune-") as storage, redirect_stdout(sys.stderr):
+    # Even at verbose=0, Tune prints a banner that points to its scratch folder.
+    with tempfile.TemporaryDirectory(prefix="bench-tune-") as storage, redirect_stdout(io.StringIO()):
         tune.Tuner(
             tune.with_resources(run_trial, {"cpu": resources.threads, "gpu": resources.gpus}),
             tune_config=tune.TuneConfig(
