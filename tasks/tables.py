@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from bench.tasks.errors import TaskError
@@ -145,7 +146,7 @@ def _parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
         ) from error
     filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
     frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
-    return frame.iloc[filled.nonzero()[0][1:]]
+    return frame.take(np.flatnonzero(filled)[1:])
 
 
 def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:

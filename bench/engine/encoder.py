@@ -54,7 +54,7 @@ class PackedBert(PaddedEncoder):
             by_head(batch.padded(attention.key(hidden))),
             by_head(batch.padded(attention.value(hidden))),
             attn_mask=batch.mask[:, None, None, :],
-            dropout_p=attention.dropout.p if self.training else 0.0,
+            dropout_p=attention.dropout.p if attention.training else 0.0,
         )
         return mixed.transpose(1, 2).flatten(2)
 

@@ -1,0 +1,46 @@
+"""Only `bench` joins the packages, and light commands load no heavy library."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FORBIDDEN = {
+    "tasks": {"torch", "transformers", "ray"},
+    "methods": {"ray", "io", "os", "pathlib", "shutil", "pickle", "safetensors", "pandas"},
+    "results": {"torch", "transformers", "ray"},
+}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield "bench" if node.level else node.module
+
+
+@pytest.mark.parametrize("package", FORBIDDEN)
+def test_package_imports_only_what_it_may(package):
+    imported = {name for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
+    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} == {f"bench.{package}"}
+    assert {name.split(".")[0] for name in imported} & FORBIDDEN[package] == set()
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        ("import bench.cli; bench.cli.build_parser()", {"torch", "ray", "pandas", "numpy", "pydantic"}),
+        ("import bench.cli; assert bench.cli.main(['report', 'tests/fixtures/run_format_1']) == 0", {"torch", "ray"}),
+        ("import bench.engine.worker", {"ray", "datasets", "pandas"}),
+        ("import bench.cli.run_verb", {"ray", "transformers"}),
+    ],
+    ids=["help", "report", "training loop", "finished run"],
+)
+def test_libraries_that_are_not_loaded(code, unwanted):
+    script = f"{code}; import sys; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True, check=True)
+    assert set(loaded.stdout.splitlines()[-1].split()) & unwanted == set()

@@ -1,0 +1,101 @@
+import json
+
+import pytest
+from conftest import call
+
+from bench.errors import UsageError
+from bench.runners.resources import Resources, divide_machine
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--methods", "erm,mos_argmn"], "Did you mean 'mos_argmin'?"),
+        (["--tasks", "mnil"], "Did you mean 'mnli'?"),
+        (["--profile", "smok"], "Did you mean 'smoke'?"),
+        (["--set", "epoch=1"], "Did you mean 'epochs'?"),
+        (["--set", "mos.expert=3"], "Did you mean 'mos.experts'?"),
+        (["--set", "mos_argmin.experts=3"], "Use --set mos.experts=3"),
+        (["--set", "epochs"], "KEY=VALUE"),
+        (["--set", "epochs=0"], "greater than or equal to 1"),
+        (["--set", "epochs=1.5"], "valid integer"),
+        (["--set", "lr=nan"], "finite"),
+        (["--set", "precision=fp16"], "'fp32' or 'bf16'"),
+        (["--set", "confreg.alpha=2"], "less than or equal to 1"),
+        (["--set", "max_length=513"], "at most 512 tokens"),
+        (["--methods", "jtt", "--set", "jtt.identifier_epochs=4"], "ERM trains for 3"),
+        (["--seeds", "0"], "at least 1"),
+        (["--gpus-per-trial", "2"], "from 0 to 1"),
+        (["--tasks", "mnli"], "--data DIR"),
+        (["--tasks", "absent.toml"], "absent.toml"),
+    ],
+)
+def test_bad_arguments_exit_2_before_any_training(small, arguments, message):
+    outcome = small.run(*arguments, status=2)
+    assert message in outcome.err
+    assert outcome.out == ""
+    assert not (small.out / "stages").exists()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "flipped.csv: no such file"),
+        ("words,cue,label\n", "flipped.csv: the file is empty"),
+        ("words,cue,label\na,b,red\nc,d,green\n", "flipped.csv, line 3: unknown label 'green'"),
+    ],
+)
+def test_bad_test_set_is_found_before_any_training(small, content, message):
+    path = small.folder / "flipped.csv"
+    path.unlink() if content is None else path.write_text(content)
+    assert message in small.run(status=2).err
+    assert not small.out.exists()
+    check = call("data", "check", "--tasks", f"toy,{small.file}")
+    assert (check.status, message in check.err, "4,000" in check.out) == (2, True, True)
+
+
+def test_out_that_is_a_file(small):
+    assert "Choose another --out" in small.run("--out", small.file, status=2).err
+
+
+def test_aliases_and_letter_case(small):
+    assert "0 of 2 runs" in small.run("--methods", "BERT,erm, groupdro", "--dry-run").out
+
+
+def test_default_profile(small, monkeypatch):
+    monkeypatch.chdir(small.folder)
+    assert call("run", "--dry-run").err.startswith("Profile: smoke")
+    for gpu, profile in ((False, "cpu"), (True, "paper")):
+        monkeypatch.setattr("torch.cuda.is_available", lambda gpu=gpu: gpu)
+        outcome = call("run", "--tasks", small.file, "--model", "scratch", "--dry-run")
+        assert outcome.err.startswith(f"Profile: {profile}")
+
+
+@pytest.mark.parametrize(("what", "name"), [("methods", "mos_argmin"), ("tasks", "fever"), ("profiles", "paper")])
+def test_list(what, name):
+    assert name in [entry["name"] for entry in json.loads(call("list", what, "--json").out)]
+    assert name in call("list", what).out
+
+
+@pytest.mark.parametrize(
+    ("cards", "request_", "expected"),
+    [
+        (0, {}, Resources(8, 2, 0)),
+        (0, {"threads": 4}, Resources(4, 4, 0)),
+        (0, {"workers": 2}, Resources(2, 8, 0)),
+        (0, {"local": True}, Resources(1, 16, 0)),
+        (2, {}, Resources(2, 8, 1)),
+        (2, {"gpus": 0.5}, Resources(4, 4, 0.5)),
+        (0, {"gpus": 1}, None),
+        (1, {"workers": 2}, None),
+    ],
+)
+def test_dividing_the_machine(monkeypatch, cards, request_, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16), raising=False)
+    monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
+    options = {"local": False, "workers": None, "threads": None, "gpus": None} | request_
+    if expected:
+        assert divide_machine(**options) == expected
+    else:
+        with pytest.raises(UsageError, match=f"do not fit the {cards} GPU"):
+            divide_machine(**options)

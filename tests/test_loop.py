@@ -1,0 +1,99 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from transformers import get_linear_schedule_with_warmup
+
+from bench.engine.loop import Classifier, Diverged, TrainingData, build_optimiser, fit, infer, stream
+from bench.engine.stages import CachedFeatures
+from bench.jobs import Schedule
+from bench.methods.core.heads import Head
+from bench.methods.core.mixture import MixtureHead
+from bench.methods.core.objective import CrossEntropy, Examples
+from bench.methods.core.stages import Fit
+from bench.methods.groupdro_label import WorstClass
+
+FEATURES = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+LABELS = (FEATURES[:, 0] > 0).long()
+
+
+def new_model():
+    torch.manual_seed(0)
+    return Classifier(torch.nn.Identity(), Head(4, 2))
+
+
+def train(objective, epochs=4, keep=("best", "last")):
+    source = CachedFeatures(FEATURES)
+    data = TrainingData(source, Examples(LABELS, {}), np.arange(50), source, LABELS, classes=2)
+    return fit(new_model(), Fit(objective, keep=keep), Schedule(epochs, 0.05, 8), data, 3, lambda share: None)
+
+
+def test_loop_equals_a_plain_one_with_the_transformers_schedule():
+    model = new_model()
+    matrices = [parameter for parameter in model.parameters() if parameter.ndim == 2]
+    vectors = [parameter for parameter in model.parameters() if parameter.ndim == 1]
+    optimiser = torch.optim.AdamW(
+        [{"params": matrices}, {"params": vectors, "weight_decay": 0}], 0.05, weight_decay=0.01
+    )
+    schedule = get_linear_schedule_with_warmup(optimiser, num_warmup_steps=2, num_training_steps=28)
+    for epoch in range(1, 5):
+        for rows in torch.from_numpy(np.random.RandomState(stream(3, "order", epoch)).permutation(50)).split(8):
+            optimiser.zero_grad()
+            F.cross_entropy(model(FEATURES[rows])["logits"], LABELS[rows]).backward()
+            optimiser.step()
+            schedule.step()
+    torch.testing.assert_close(train(CrossEntropy()).weights["last"], dict(model.state_dict()))
+
+
+def test_stacked_expert_biases_and_norms_get_no_weight_decay():
+    head = MixtureHead(4, 2, experts=3)
+    names = {parameter: name for name, parameter in head.named_parameters()}
+    decayed = {names[parameter] for parameter in build_optimiser(head).param_groups[0]["params"]}
+    assert decayed == {"dense.weight", "out_weight", "router.dense.weight", "router.out.weight"}
+
+
+def test_earliest_best_epoch_is_kept():
+    right_per_epoch, logits = iter([30, 40, 40, 35]), []
+
+    @dataclass(frozen=True)
+    class Scripted(CrossEntropy):
+        def scores(self, outputs):
+            logits.append(outputs["logits"].float())
+            return F.one_hot(torch.where(torch.arange(50) < next(right_per_epoch), LABELS, 1 - LABELS))
+
+    fitted = train(Scripted())
+    assert [epoch["dev"]["accuracy"] for epoch in fitted.epochs] == [60, 80, 80, 70]
+    assert fitted.best_epoch == 2
+    for kept, epoch in (("best", 2), ("last", 4)):
+        model = new_model()
+        model.load_state_dict(fitted.weights[kept])
+        assert torch.equal(infer(model, CachedFeatures(FEATURES))["logits"], logits[epoch - 1])
+
+
+def test_objective_state_is_in_the_checkpoint():
+    weights = train(WorstClass(eta=0.1)).weights["last"]["objective.log_q"].exp()
+    assert weights.sum() == pytest.approx(1)
+    assert weights[0] != pytest.approx(0.5, abs=1e-3)
+
+
+def test_nan_is_a_failure_and_never_a_score():
+    @dataclass(frozen=True)
+    class Broken(CrossEntropy):
+        def loss(self, outputs, batch):
+            return super().loss(outputs, batch) * torch.nan
+
+    with pytest.raises(Diverged, match="epoch 1"):
+        train(Broken())
+    with pytest.raises(Diverged, match="not finite"):
+        infer(new_model(), CachedFeatures(FEATURES * torch.nan))
+
+
+def test_inference_returns_rows_in_the_splits_order():
+    class Shuffled(CachedFeatures):
+        def inference_order(self):
+            return np.random.RandomState(0).permutation(50)
+
+    model = new_model()
+    torch.testing.assert_close(infer(model, Shuffled(FEATURES)), model(FEATURES))

@@ -1,0 +1,51 @@
+"""Runs through real Ray Tune, each in a process of its own."""
+
+import os
+import subprocess
+import sys
+
+import pandas as pd
+from conftest import records_in, stages_in
+
+from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
+
+
+def on_ray(task, *extra):
+    command = [sys.executable, "-m", "bench", *map(str, task.arguments("--workers", 2, *extra))]
+    return subprocess.run(command, capture_output=True, text=True, cwd=task.folder, timeout=600)
+
+
+def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_run, small):
+    first = on_ray(small, *full_run.options)
+    assert first.returncode == 0, first.stderr
+    assert "with Ray Tune" in first.stderr
+    assert first.stdout == full_run.outcome.out
+    files = list(full_run.out.glob("records/*.parquet"))
+    assert len(files) == 27
+    for local in files:
+        assert pd.read_parquet(small.out / "records" / local.name).equals(pd.read_parquet(local))
+    stages = stages_in(small.out)
+    second = on_ray(small, *full_run.options)
+    assert (second.stdout, stages_in(small.out)) == (first.stdout, stages)
+    assert "Ray" not in second.stderr
+
+
+def test_failed_trial_exits_1(small):
+    outcome = on_ray(small, "--methods", "jtt,erm", "--set", "jtt.lambda_up=1e39")
+    assert outcome.returncode == 1
+    assert "Diverged" in outcome.stderr
+    assert "Traceback" not in outcome.stderr
+    assert list(records_in(small.out)) == [("erm", 0)]
+
+
+def test_bootstrap_file_keeps_ray_from_probing_cloud_metadata(tmp_path, monkeypatch):
+    for name, value in QUIET_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    from ray._common.usage import usage_lib
+
+    probes = []
+    monkeypatch.setattr(usage_lib, "get_cloud_from_metadata_requests", lambda: probes.append("probe") or "unknown")
+    usage_lib.get_cluster_config_to_report(os.fspath(write_bootstrap_config(tmp_path)))
+    assert probes == []
+    usage_lib.get_cluster_config_to_report(os.fspath(tmp_path / "absent.yaml"))
+    assert probes == ["probe"]
