@@ -117,3 +117,7 @@ class Job:
             case Derive():
                 return train.rows
         return (self.target or train).words
+
+
+def count_stages(jobs: list[Job]) -> str:
+    return f"{len(jobs)} stages ({sum(isinstance(job.stage, Fit) for job in jobs)} to train)"

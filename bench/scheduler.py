@@ -39,7 +39,7 @@ class Scheduler:
     def finish(self, job: Job, error: str | None) -> None:
         self._running.remove(job.key)
         self._planner.graph.forget(job)
-        if error is None and not self._planner.graph.has(job, None):
+        if error is None and self._planner.graph.receipt(job) is None:
             error = "its output is not in the run folder"
         if error is not None:
             self._failures[job.key] = f"{job.kind} failed: {error}"

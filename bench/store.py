@@ -11,6 +11,7 @@ from typing import Any
 
 STAGE_FORMAT = 1
 RECEIPT = "stage.json"
+DRAFTS = ".stage-drafts"  # emptied after every run, so not a name that a user's own folder might have
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Store:
     @contextmanager
     def writing(self, destination: Path) -> Iterator[Path]:
         """A draft folder that becomes `destination` if the block succeeds."""
-        draft = self.root / "drafts" / uuid.uuid4().hex
+        draft = self.root / DRAFTS / uuid.uuid4().hex
         draft.mkdir(parents=True)
         try:
             yield draft
@@ -74,7 +75,7 @@ class Store:
             shutil.rmtree(draft, ignore_errors=True)
 
     def clear_drafts(self) -> None:
-        shutil.rmtree(self.root / "drafts", ignore_errors=True)
+        shutil.rmtree(self.root / DRAFTS, ignore_errors=True)
 
 
 def part_path(folder: Path, name: str) -> Path:

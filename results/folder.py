@@ -27,7 +27,13 @@ class RunFolder:
     root: Path
 
     def manifest(self) -> Manifest:
-        return _read(self.root / MANIFEST, Manifest)
+        path = self.root / MANIFEST
+        try:
+            return _read(path, Manifest)
+        except DamagedFile as error:
+            if isinstance(error.__cause__, ValidationError):  # whole JSON, so another program's and not to be replaced
+                raise ResultsError(f"{path} is not a run folder's manifest. Use another folder.") from error
+            raise
 
     def save_manifest(self, cells: Iterable[Cell]) -> None:
         _write(self.root / MANIFEST, Manifest(cells=sorted(cells, key=lambda cell: cell.place)))

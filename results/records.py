@@ -135,4 +135,4 @@ class Cell(Stored):
 
 class Manifest(Stored):
     version: Literal[1] = 1
-    cells: list[Cell] = []
+    cells: list[Cell]

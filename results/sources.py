@@ -1,6 +1,7 @@
 """Gathers scores from run folders and plain tables, and refuses those that must not be pooled."""
 
 import math
+import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -88,23 +89,27 @@ def from_table(cells: pd.DataFrame, places: Sequence[str]) -> Results:
     return Results(scores)
 
 
+def fold_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
 def merge(parts: Sequence[Results]) -> Results:
-    """Names that differ only in letter case are one name, spelled as records spell it or else as it first appears."""
+    """Names that differ only in case or spacing are one, spelled as in records or else as it first appears."""
     scores = [score for part in parts for score in part.scores]
     methods: dict[str, str] = {}
     tasks: dict[str, str] = {}
     splits = {ID_SPLIT: ID_SPLIT}
     for score in sorted(scores, key=lambda score: score.record is None):
         for spellings, name in ((methods, score.method), (tasks, score.task), (splits, score.split)):
-            spellings.setdefault(name.casefold(), name)
+            spellings.setdefault(fold_name(name), name)
     scores = [
         score
         if score.record
         else replace(
             score,
-            method=methods[score.method.casefold()],
-            task=tasks[score.task.casefold()],
-            split=splits[score.split.casefold()],
+            method=methods[fold_name(score.method)],
+            task=tasks[fold_name(score.task)],
+            split=splits[fold_name(score.split)],
         )
         for score in scores
     ]

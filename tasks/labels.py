@@ -1,13 +1,14 @@
 """Labels map by name, because copies of one dataset number their classes differently."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
 def fold_label(label: str) -> str:
     """The form in which labels are compared: `Not_Duplicate` equals `not duplicate`, and `1.0` equals `1`."""
-    label = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", label.strip().casefold())
+    label = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", label).strip().casefold())
     return re.sub(r"^(\d+)[.,]00?$", r"\1", label)
 
 

@@ -140,10 +140,9 @@ def _parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
         if ragged is None:
             raise TaskError(f"{path}: {str(error).strip()}. Correct the file.") from error
         expected, row, seen = map(int, ragged.groups())
-        raise TaskError(
-            f"{path}, line {parse(row - 1)[1][-1]}: {seen} fields, but the header has {expected}. "
-            f"Put double quotes around any text that holds {separator!r}."
-        ) from error
+        line = parse(row - 1)[1][-1]
+        remedy = "Remove tabs from the text" if separator == "\t" else f"Quote any text that holds {separator!r}"
+        raise TaskError(f"{path}, line {line}: {seen} fields, but the header has {expected}. {remedy}.") from error
     filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
     frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
     return frame.take(np.flatnonzero(filled)[1:])

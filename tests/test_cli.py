@@ -58,6 +58,14 @@ def test_out_that_is_a_file(small):
     assert "Choose another --out" in small.run("--out", small.file, status=2).err
 
 
+def test_out_that_holds_another_programs_files_loses_nothing(small):
+    (small.out / "drafts").mkdir(parents=True)
+    (small.out / "manifest.json").write_text('{"name": "mine"}')
+    assert "not a run folder's manifest" in small.run(status=2).err
+    assert (small.out / "manifest.json").read_text() == '{"name": "mine"}'
+    assert (small.out / "drafts").exists()
+
+
 def test_aliases_and_letter_case(small):
     assert "0 of 2 runs" in small.run("--methods", "BERT,erm, groupdro", "--dry-run").out
 

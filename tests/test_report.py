@@ -1,5 +1,8 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -92,6 +95,17 @@ def test_faulty_table(table, content, message):
     outcome = call("report", table(content))
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
+
+
+def test_accents_match_however_they_are_composed(table):
+    report = report_json(table(HEADER + "caf\u00e9,t,dev,0,50\ncafe\u0301,t,dev,1,60\n"))
+    assert [row["n_seeds"] for row in report["summary"]] == [2]
+
+
+def test_output_is_utf8_in_any_locale(table):
+    command = [sys.executable, "-m", "bench", "report", table()]
+    printed = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True)
+    assert "± 2.5 ▲" in printed.stdout.decode()
 
 
 def test_names_stay_text_in_markdown(table):

@@ -1,19 +1,22 @@
 """The `bench` command. Each verb's module is imported only when it is used, so that `--help` is instant."""
 
 import importlib
+import io
 import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 
-from bench.cli.console import say
 from bench.cli.parser import build_parser
+from bench.console import say
 from bench.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0 for success, 1 for failed work and 2 for bad input."""
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # reports hold ± and ▲, whatever the locale
     try:
         return _dispatch(arguments)
     except KeyboardInterrupt:

@@ -3,8 +3,8 @@ from argparse import Namespace
 import numpy as np
 from tabulate import tabulate
 
-from bench.cli.console import say
 from bench.cli.task_names import find_task_files, load_and_warn
+from bench.console import say
 from bench.results.provenance import describe_standing
 from bench.tasks import Split, TaskError, builtin_tasks
 

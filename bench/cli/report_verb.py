@@ -7,7 +7,7 @@ from bench.results import sources
 from bench.results.json_report import render_json
 from bench.results.markdown import render_markdown
 from bench.results.report import Report, build_report
-from bench.results.sources import Results
+from bench.results.sources import Results, fold_name
 from bench.tasks import read_table
 
 DEFAULT_BASELINE = "erm"
@@ -35,8 +35,8 @@ def select(
 ) -> Report:
     """The report on the named methods and tasks. The baseline's row is always shown."""
     aliases = {alias: record.method for record in results.records for alias in record.aliases}
-    method_names = aliases | {name.casefold(): name for name in results.methods}
-    task_names = {name.casefold(): name for name in results.tasks}
+    method_names = aliases | {fold_name(name): name for name in results.methods}
+    task_names = {fold_name(name): name for name in results.tasks}
     baseline = _find("baseline", baseline, method_names) if baseline else method_names.get(DEFAULT_BASELINE)
     if methods in (None, ["all"]):
         methods = results.methods
@@ -48,9 +48,9 @@ def select(
 
 
 def _find(kind: str, name: str, names: Mapping[str, str]) -> str:
-    if name.casefold() not in names:
+    if fold_name(name) not in names:
         raise unknown(kind, name, names.values())
-    return names[name.casefold()]
+    return names[fold_name(name)]
 
 
 def _read(path: Path) -> Results:

@@ -2,7 +2,7 @@ import shlex
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +13,13 @@ from tabulate import tabulate
 
 from bench.backbones import resolve_backbone
 from bench.catalog import find_methods
-from bench.cli.console import say
 from bench.cli.report_verb import select
 from bench.cli.task_names import find_task_files, load_and_warn
+from bench.console import say
 from bench.errors import UsageError
 from bench.inputs import TaskInputs
-from bench.jobs import Job
+from bench.jobs import count_stages
 from bench.methods import REGISTRY, ConfigError
-from bench.methods.core.stages import Fit
 from bench.planner import Planner
 from bench.profiles import PROFILES, Profile, Recipe
 from bench.progress import ProgressDisplay
@@ -29,7 +28,6 @@ from bench.results.folder import write_atomically
 from bench.results.markdown import render_markdown
 from bench.results.provenance import describe_protocol
 from bench.results.records import Protocol
-from bench.runners.private_ray import private_ray
 from bench.runners.resources import Resources, divide_machine
 from bench.scheduler import Scheduler
 from bench.settings import Machine, Settings, parse_settings
@@ -71,10 +69,13 @@ def command(arguments: Namespace) -> int:
     with _exclusive(store):
         display = ProgressDisplay()
         scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, resources, typed_as))
-        try:
-            _work(planner, scheduler, resources, local=arguments.local)
-        finally:
-            display.close()
+        if scheduler.finished:
+            say("Nothing to train: every run is already done.")
+        else:
+            from bench.runners.launch import launch  # loads transformers, which a finished run should not wait for
+
+            with closing(display):
+                launch(planner, scheduler, resources, local=arguments.local)
         _publish_leaderboard(store.root)
     if scheduler.failed_cells:
         say(f"error: {len(scheduler.failed_cells)} of {len(planner.cells)} runs failed. Repeat the command to retry.")
@@ -116,11 +117,8 @@ def _print_forecast(planner: Planner) -> None:
     if stages:
         rows = [[*group, count, examples[group]] for group, count in sorted(stages.items())]
         print(tabulate(rows, ["Task", "Stage", "To run", "Training examples"], intfmt=","), end="\n\n")
-    print(f"{len(survey.recorded)} of {len(planner.cells)} runs are done. At most {_count(survey.jobs)} remain.")
-
-
-def _count(jobs: list[Job]) -> str:
-    return f"{len(jobs)} stages ({sum(isinstance(job.stage, Fit) for job in jobs)} to train)"
+    done = f"{len(survey.recorded)} of {len(planner.cells)} runs are done"
+    print(f"{done}. At most {count_stages(survey.jobs)} remain.")
 
 
 @contextmanager
@@ -140,33 +138,6 @@ def _exclusive(store: Store) -> Iterator[None]:
     finally:
         store.clear_drafts()
         lock.release()
-
-
-def _work(planner: Planner, scheduler: Scheduler, resources: Resources, *, local: bool) -> None:
-    if scheduler.finished:
-        say("Nothing to train: every run is already done.")
-        return
-    # Imported here: a run with nothing left to do should not wait for transformers or Ray.
-    from bench.engine.pretrained import check_backbone
-
-    jobs = scheduler.survey.jobs
-    check_backbone(jobs[0].context.backbone, jobs[0].context.recipe.max_length)
-    if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
-        say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
-    for inputs in planner.tasks:
-        if any(job.context is inputs.context for job in jobs):
-            inputs.write()
-    where = "in this process" if local else f"with Ray Tune on {resources.workers} worker(s)"
-    say(f"Running at most {_count(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
-    if local:
-        from bench.runners.local import run_locally
-
-        run_locally(scheduler, resources)
-        return
-    with private_ray(resources.workers * resources.threads, torch.cuda.device_count()):
-        from bench.runners.tune import run_on_tune
-
-        run_on_tune(scheduler, resources)
 
 
 def _publish_leaderboard(root: Path) -> None:

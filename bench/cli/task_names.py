@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.cli.console import say
+from bench.console import say
 from bench.errors import UsageError, unknown
 from bench.tasks import Task, builtin_tasks, load_task
 

@@ -57,8 +57,10 @@ def check_backbone(backbone: Backbone, max_length: int) -> None:
         return
     source, revision = (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.folder), "main")
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
-        model, loading = AutoModel.from_pretrained(source, revision=revision, output_loading_info=True)
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
+        model, loading = AutoModel.from_pretrained(
+            source, revision=revision, trust_remote_code=False, output_loading_info=True
+        )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         reason = str(error).strip().splitlines()[0]
         raise UsageError(
