@@ -108,7 +108,8 @@ class Record(Stored):
             "the backbone's revision": self.protocol.backbone_revision,
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             **{f"the data of {self.task}/{name}": split.digest[:16] for name, split in self.data.items()},
-            f"the settings of {self.method} on {self.task}": json.dumps(self.config, sort_keys=True),
+            # By the method that was tuned, so that a rule is never shown beside a parent with other settings.
+            f"the settings of {self.selection.method} on {self.task}": json.dumps(self.config, sort_keys=True),
             f"the stages of {self.method} on {self.task}": self.plan_key,
         }
         if self.selection.budget is not None:

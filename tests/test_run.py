@@ -154,8 +154,8 @@ def test_changed_recipe_supersedes_and_never_mixes(small):
     assert back.out.split("\n\n")[2] == first.split("\n\n")[2]
 
 
-def test_changed_setting_supersedes_only_that_method(small):
-    small.run("--methods", "erm,mos", "--seeds", 2)
+def test_changed_setting_supersedes_only_that_method_and_its_children(small):
+    small.run("--methods", "erm,mos,mos_argmin", "--seeds", 2)
     small.run("--methods", "mos", "--set", "mos.experts=3")
     assert set(records_in(small.out)) == {("erm", 0), ("erm", 1), ("mos", 0)}
 
