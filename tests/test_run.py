@@ -63,6 +63,12 @@ def test_no_two_runs_have_the_same_scores(full_run):
     assert len({tuple(predictions_of(full_run.out, record)["score:red"]) for record in runs}) == len(runs)
 
 
+def test_jtt_without_upweighting_is_erm(small):
+    small.run("--methods", "erm,jtt", "--set", "jtt.lambda_up=1")
+    erm, jtt = (predictions_of(small.out, record) for record in records_in(small.out).values())
+    assert erm.equals(jtt)
+
+
 def test_winner_has_the_best_mean_merit_over_seeds_0_and_1(full_run):
     records = records_in(full_run.out)
     for method in ("jtt", "confreg", "groupdro_label", "reweight_crt"):
