@@ -67,6 +67,7 @@ class PlannedCell:
         receipt = store.receipt(self.predictions[task.dev.name].key)
         assert receipt is not None
         model_key = Job(self.model.checkpoint.stage, self.inputs.context, self.seed).key
+        environment = receipt.lineage[model_key]["environment"]
         record = Record(
             key=self.key,
             method=self.method.name,
@@ -84,8 +85,8 @@ class PlannedCell:
             model_key=model_key,
             weights=receipt.inputs,
             lineage=[StageSummary(**stage) for key, stage in receipt.lineage.items() if key != receipt.key],
-            environment=receipt.lineage[model_key]["environment"],
-            command=command,
+            environment=environment,
+            command=f"{command} --set threads={environment['threads']}",
         )
         return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
 

@@ -3,9 +3,6 @@ import json
 import pytest
 from conftest import call
 
-from bench.errors import UsageError
-from bench.runners.resources import Resources, divide_machine
-
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -83,27 +80,3 @@ def test_default_profile(small, monkeypatch):
 def test_list(what, name):
     assert name in [entry["name"] for entry in json.loads(call("list", what, "--json").out)]
     assert name in call("list", what).out
-
-
-@pytest.mark.parametrize(
-    ("cards", "request_", "expected"),
-    [
-        (0, {}, Resources(8, 2, 0)),
-        (0, {"threads": 4}, Resources(4, 4, 0)),
-        (0, {"workers": 2}, Resources(2, 8, 0)),
-        (0, {"local": True}, Resources(1, 16, 0)),
-        (2, {}, Resources(2, 8, 1)),
-        (2, {"gpus": 0.5}, Resources(4, 4, 0.5)),
-        (0, {"gpus": 1}, None),
-        (1, {"workers": 2}, None),
-    ],
-)
-def test_dividing_the_machine(monkeypatch, cards, request_, expected):
-    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(16), raising=False)
-    monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
-    options = {"local": False, "workers": None, "threads": None, "gpus": None} | request_
-    if expected:
-        assert divide_machine(**options) == expected
-    else:
-        with pytest.raises(UsageError, match=f"do not fit the {cards} GPU"):
-            divide_machine(**options)

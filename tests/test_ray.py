@@ -3,9 +3,10 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pandas as pd
-from conftest import records_in, stages_in
+from conftest import call, records_in, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
 
@@ -49,3 +50,19 @@ def test_bootstrap_file_keeps_ray_from_probing_cloud_metadata(tmp_path, monkeypa
     assert probes == []
     usage_lib.get_cluster_config_to_report(os.fspath(tmp_path / "absent.yaml"))
     assert probes == ["probe"]
+
+
+def test_worker_killed_for_memory_ends_the_run_with_a_message(small, monkeypatch):
+    for name, value in QUIET_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    from ray.exceptions import OutOfMemoryError
+
+    def killed(tuner):
+        raise RuntimeError("Caught unexpected exception") from OutOfMemoryError("1 worker(s) were killed")
+
+    monkeypatch.setattr("bench.runners.launch.private_ray", lambda cpus, gpus: nullcontext())
+    monkeypatch.setattr("ray.tune.Tuner.__init__", lambda tuner, *arguments, **options: None)
+    monkeypatch.setattr("ray.tune.Tuner.fit", killed)
+    outcome = call(*small.arguments())
+    assert outcome.status == 1
+    assert "ran out of memory" in outcome.err

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the flush at exit would fail again
         return 1
-    except OSError as error:
+    except (OSError, MemoryError) as error:
         say(f"error: {error}")
         return 1
 

@@ -28,7 +28,7 @@ from bench.results.folder import write_atomically
 from bench.results.markdown import render_markdown
 from bench.results.provenance import describe_protocol
 from bench.results.records import Protocol
-from bench.runners.resources import Resources, divide_machine
+from bench.runners.resources import Request
 from bench.scheduler import Scheduler
 from bench.settings import Machine, Settings, parse_settings
 from bench.store import Store
@@ -39,7 +39,7 @@ def command(arguments: Namespace) -> int:
     task_files = find_task_files(arguments.tasks)
     settings = parse_settings(arguments.set)
     profile = _profile(arguments, settings)
-    resources = divide_machine(
+    request = Request(
         local=arguments.local,
         workers=arguments.workers,
         threads=settings.of(Machine).get("threads"),
@@ -68,14 +68,14 @@ def command(arguments: Namespace) -> int:
         return 0
     with _exclusive(store):
         display = ProgressDisplay()
-        scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, resources, typed_as))
+        scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, typed_as))
         if scheduler.finished:
             say("Nothing to train: every run is already done.")
         else:
             from bench.runners.launch import launch  # loads transformers, which a finished run should not wait for
 
             with closing(display):
-                launch(planner, scheduler, resources, local=arguments.local)
+                launch(planner, scheduler, request)
         _publish_leaderboard(store.root)
     if scheduler.failed_cells:
         say(f"error: {len(scheduler.failed_cells)} of {len(planner.cells)} runs failed. Repeat the command to retry.")
@@ -96,15 +96,14 @@ def _profile(arguments: Namespace, settings: Settings) -> Profile:
     )
 
 
-def _repeat_command(
-    arguments: Namespace, profile: Profile, resources: Resources, typed_as: dict[str, str], method: str, task: str
-) -> str:
+def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, str], method: str, task: str) -> str:
     words = ["bench", "run", "--methods", method, "--tasks", typed_as[task], "--profile", profile.name]
     words += ["--seeds", str(profile.seeds), "--trials", str(profile.trials)]
     for flag, value in (("--model", arguments.model), ("--data", arguments.data)):
         words += [flag, str(value)] if value else []
-    for assignment in dict.fromkeys([*arguments.set, f"threads={resources.threads}"]):
-        words += ["--set", assignment]
+    for assignment in arguments.set:
+        if not parse_settings([assignment]).of(Machine):  # the record adds the threads that its model really had
+            words += ["--set", assignment]
     return shlex.join(words)
 
 

@@ -43,11 +43,15 @@ def load_tokenizer(backbone: Backbone) -> Any:
     return AutoTokenizer.from_pretrained(backbone.folder, split_special_tokens=True)
 
 
+def load_config(backbone: Backbone) -> Any:
+    return AutoConfig.from_pretrained(backbone.folder)
+
+
 def load_model(backbone: Backbone) -> Any:
     """In float32, whatever the checkpoint holds. A scratch model draws its weights from torch's generator."""
     if backbone.pretrained:
         return AutoModel.from_pretrained(backbone.folder, dtype=torch.float32)
-    return AutoModel.from_config(AutoConfig.from_pretrained(backbone.folder))
+    return AutoModel.from_config(load_config(backbone))
 
 
 def check_backbone(backbone: Backbone, max_length: int) -> None:

@@ -11,6 +11,7 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from ray import tune
+from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
 from bench.jobs import Job
@@ -77,12 +78,22 @@ def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
     searcher = ReadyStages(scheduler, resources)
     # Even at verbose=0, Tune prints a banner that points to its scratch folder.
     with tempfile.TemporaryDirectory(prefix="bench-tune-") as storage, redirect_stdout(io.StringIO()):
-        tune.Tuner(
+        tuner = tune.Tuner(
             tune.with_resources(run_trial, {"cpu": resources.threads, "gpu": resources.gpus}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher, num_samples=-1, max_concurrent_trials=resources.workers, reuse_actors=True
             ),
             run_config=tune.RunConfig(name="stages", storage_path=storage, verbose=0),
-        ).fit()
+        )
+        try:
+            tuner.fit()
+        except RuntimeError as error:
+            # When Ray's memory monitor kills a worker, Tune ends the experiment and not just the trial.
+            if isinstance(error.__cause__, OutOfMemoryError):
+                raise MemoryError(
+                    f"this machine ran out of memory with {resources.workers} worker(s). Finished stages are kept; "
+                    "free some memory or lower --workers, and repeat the command."
+                ) from error
+            raise
     if searcher.fault:
         raise searcher.fault
