@@ -39,9 +39,7 @@ class Request:
     def __post_init__(self) -> None:
         gpus = self._gpus_each
         if not 0 <= gpus <= 1:
-            raise UsageError(
-                f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU. Give a share from 0 to 1."
-            )
+            raise UsageError(f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU. Give from 0 to 1.")
         if self.local and self.workers not in (None, 1):
             raise UsageError("--local runs one stage at a time. Leave out --workers or --local.")
         if gpus and (self.workers or 1) > self._gpu_places:
