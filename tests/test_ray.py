@@ -1,11 +1,13 @@
 """Runs through real Ray Tune, each in a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
 from contextlib import nullcontext
 
 import pandas as pd
+import pytest
 from conftest import call, records_in, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
@@ -37,6 +39,25 @@ def test_failed_trial_exits_1(small):
     assert "Diverged" in outcome.stderr
     assert "Traceback" not in outcome.stderr
     assert list(records_in(small.out)) == [("erm", 0)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_are_on_loopback_and_start_with_the_real_home_and_one_heap(tmp_path):
+    script = """
+import json, pathlib
+from bench.runners.private_ray import private_ray
+with private_ray(cpus=1, gpus=0):
+    import ray
+    at_start = ray.get(ray.remote(lambda: pathlib.Path("/proc/self/environ").read_text()).remote())
+    print(json.dumps([at_start.split("\\0"), [node["NodeManagerAddress"] for node in ray.nodes()]]))
+"""
+    # Ray overwrites the start of the environment block with a process title unless told not to.
+    environment = os.environ | {"HOME": str(tmp_path), "SPT_NOENV": "1"}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, timeout=600)
+    assert done.returncode == 0, done.stderr
+    variables, addresses = json.loads(done.stdout.splitlines()[-1])
+    assert {f"HOME={tmp_path}", "MALLOC_ARENA_MAX=1"} <= set(variables)
+    assert addresses == ["127.0.0.1"]
 
 
 def test_bootstrap_file_keeps_ray_from_probing_cloud_metadata(tmp_path, monkeypatch):

@@ -15,6 +15,9 @@ QUIET_ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+# Tune runs each trial in a new thread. glibc would give each a heap of its own and keep them all, so that a reused
+# worker grows to several times what one stage needs.
+WORKER_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}
 # One per process, because Ray keeps the first token that it reads.
 _TOKEN = secrets.token_hex(32)
 
@@ -47,7 +50,7 @@ def private_ray(cpus: int, gpus: int) -> Iterator[None]:
                     object_store_memory=256 * 2**20,  # jobs exchange data through the run folder
                     log_to_driver=False,
                     logging_level=logging.ERROR,
-                    runtime_env={"env_vars": {"HOME": real_home}},
+                    runtime_env={"env_vars": {"HOME": real_home, **WORKER_ENVIRONMENT}},
                 )
             finally:
                 os.environ["HOME"] = real_home
