@@ -1,6 +1,8 @@
 """Runs one job and stores what it made. Ray workers and `--local` both come through here."""
 
+import math
 import platform
+import time
 import traceback
 from importlib.metadata import version
 from typing import Any
@@ -16,11 +18,13 @@ from bench.jobs import Job, key_of
 from bench.methods.core.stages import ARRAYS
 from bench.store import Receipt, Store, part_path, save_receipt
 
+PROGRESS_INTERVAL = 2.0
+
 
 def attempt(job: Job, store: Store, device: str, threads: int, progress: Progress) -> str | None:
     """None on success. A failure is logged and returned in one line, so that other jobs go on."""
     try:
-        run_job(job, store, device, threads, progress)
+        run_job(job, store, device, threads, _throttled(progress))
     except Exception as error:
         store.log(job.key).parent.mkdir(exist_ok=True)
         store.log(job.key).write_text(f"{job.label}\n{traceback.format_exc()}", encoding="utf-8")
@@ -58,6 +62,19 @@ def run_job(job: Job, store: Store, device: str, threads: int, progress: Progres
             lineage=lineage,
         )
         save_receipt(draft, receipt)
+
+
+def _throttled(progress: Progress) -> Progress:
+    """The loop reports every step, and each report costs a redraw or a round trip to the driver."""
+    reported = -math.inf
+
+    def report(share: float) -> None:
+        nonlocal reported
+        if time.monotonic() - reported > PROGRESS_INTERVAL:
+            reported = time.monotonic()
+            progress(share)
+
+    return report
 
 
 def _environment(device: str, threads: int) -> dict[str, Any]:

@@ -6,7 +6,6 @@ Import this only once `private_ray` has started, as Ray reads its settings on im
 import io
 import os
 import tempfile
-import time
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -17,8 +16,6 @@ from ray.tune.search import Searcher
 from bench.jobs import Job
 from bench.runners.resources import Resources
 from bench.scheduler import Scheduler
-
-REPORT_INTERVAL = 2.0
 
 
 class ReadyStages(Searcher):
@@ -60,13 +57,8 @@ class ReadyStages(Searcher):
 def run_trial(config: dict[str, Any]) -> None:
     from bench.engine.worker import attempt
 
-    reported = 0.0
-
     def report(share: float) -> None:
-        nonlocal reported
-        if time.monotonic() - reported > REPORT_INTERVAL:
-            reported = time.monotonic()
-            tune.report({"share": share})
+        tune.report({"share": share})
 
     failure = attempt(config["job"], config["store"], config["device"], config["threads"], report)
     tune.report({"share": 1.0, "failure": failure})
