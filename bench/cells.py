@@ -87,6 +87,8 @@ class PlannedCell:
             lineage=[StageSummary(**stage) for key, stage in receipt.lineage.items() if key != receipt.key],
             environment=environment,
             command=f"{command} --set threads={environment['threads']}",
+            known_shortcut=self.method.knows_shortcut,
+            own_recipe=self.model.checkpoint.stage.conventions is not None,
         )
         return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
 
@@ -103,6 +105,7 @@ class PlannedCell:
             n=len(split),
             predicted=dict(zip(split.space.names, np.bincount(predicted, minlength=len(names)).tolist(), strict=True)),
             stage=key,
+            chance=scoring.chance(predicted, split.labels),
         )
         return score, rows
 

@@ -1,12 +1,16 @@
 """Binds a task to a backbone and a recipe, and writes the tokens and labels that its jobs read."""
 
+import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from bench.jobs import Backbone, Context, Texts, key_of
-from bench.profiles import Recipe
+from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts, key_of
+from bench.methods import Setup
+from bench.methods.core.stages import FromText, View
+from bench.profiles import Profile
 from bench.store import Store
 from bench.tasks import Split, Task
 
@@ -14,9 +18,9 @@ TOKENS_VERSION = 1
 
 
 class TaskInputs:
-    def __init__(self, task: Task, backbone: Backbone, recipe: Recipe, store: Store) -> None:
-        self.task = task.capped(recipe.max_train, recipe.max_eval)
-        self._recipe, self._store = recipe, store
+    def __init__(self, task: Task, backbone: Backbone, profile: Profile, store: Store) -> None:
+        self._recipe, self._offline, self._store = profile.recipe, profile.offline, store
+        self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         # A scratch model's vocabulary comes from the training split.
         self._tokenizer_key = key_of(backbone.revision, None if backbone.pretrained else self.task.train.text_digest)
         self._backbone = (
@@ -36,26 +40,58 @@ class TaskInputs:
             recipe=self._recipe,
         )
 
-    def write(self) -> None:
-        """Tokenise whatever the store lacks. OOD labels are never written, so no worker can read them."""
-        # Imported here: a run with nothing left to do should not wait for transformers.
-        from bench.engine.pretrained import load_tokenizer, write_scratch_backbone
-        from bench.engine.tokens import write_tokens
+    def setup(self, *, published: bool) -> Setup:
+        task, recipe = self.task, self._recipe
+        return Setup(
+            task.name,
+            len(task.train),
+            recipe.epochs,
+            recipe.lr,
+            task.classes,
+            task.hypothesis,
+            self._offline,
+            published,
+        )
 
-        store, task = self._store, self.task
+    def write(self, jobs: Sequence[Job]) -> None:
+        """Prepare what `jobs` read and the store lacks. OOD labels are never written, so no worker can read them."""
+        # Imported here: a run with nothing left to do should not wait for transformers.
+        from bench.engine.pretrained import write_scratch_backbone
+
+        store, task, context = self._store, self.task, self.context
         if not self._backbone.pretrained and not self._backbone.folder.exists():
             with store.writing(self._backbone.folder) as draft:
                 write_scratch_backbone(draft, task.train.texts.to_numpy().ravel().tolist())
-        if not store.inputs(self.context.labels_key).exists():
-            with store.writing(store.inputs(self.context.labels_key)) as draft:
+        if not store.inputs(context.labels_key).exists():
+            with store.writing(store.inputs(context.labels_key)) as draft:
                 np.save(draft / "train.npy", task.train.labels)
                 np.save(draft / "dev.npy", task.dev.labels)
-        tokenizer = load_tokenizer(self._backbone)
-        for split in (task.train, *task.scored):
-            folder = store.inputs(self.texts[split.name].key)
+        if any(isinstance(job.stage, FromText) for job in jobs):
+            with store.writing(store.inputs(context.words_key)) as draft:
+                (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
+        self._write_tokens(None, [task.train, *task.scored])
+        for view in {job.view for job in jobs} - {None}:
+            self._write_tokens(view, [task.train, task.dev])
+
+    def _write_tokens(self, view: View | None, splits: Sequence[Split]) -> None:
+        from bench.engine.pretrained import load_tokenizer
+        from bench.engine.tiny import open_tiny, write_tiny
+        from bench.engine.tokens import write_tokens
+
+        store, backbone, max_length = self._store, self._backbone, self._recipe.max_length
+        if view and view.tiny:
+            folder = store.inputs(self.context.tiny_key(view.tiny))
             if not folder.exists():
                 with store.writing(folder) as draft:
-                    write_tokens(draft, tokenizer, split.texts.to_numpy().T.tolist(), self._recipe.max_length)
+                    write_tiny(draft, backbone, max_length, may_download=view.tiny == "published")
+            backbone = open_tiny(folder)
+        tokenizer = load_tokenizer(backbone)
+        for split in splits:
+            folder = store.inputs(self.texts[split.name].key_under(view))
+            if not folder.exists():
+                texts = split.texts.iloc[:, [view.text]] if view and view.text is not None else split.texts
+                with store.writing(folder) as draft:
+                    write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length)
 
     def _name(self, split: Split) -> Texts:
         key = key_of(TOKENS_VERSION, self._tokenizer_key, self._recipe.max_length, split.text_digest)

@@ -6,8 +6,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from bench.methods.core.stages import Derive, Features, Fit, FitLastLayer, Stage, Train, describe
+from bench.methods.core.stages import (
+    Derive,
+    Features,
+    Fit,
+    FromText,
+    Predict,
+    Refit,
+    SolveLastLayer,
+    Stage,
+    Train,
+    View,
+    describe,
+)
 from bench.profiles import Recipe
+
+TEXTS_FILE = "texts.json"
 
 
 def key_of(*parts: object) -> str:
@@ -31,6 +45,9 @@ class Texts:
     key: str
     rows: int
     words: int
+
+    def key_under(self, view: View | None) -> str:
+        return key_of(self.key, describe(view)) if view else self.key
 
 
 @dataclass(frozen=True)
@@ -58,6 +75,14 @@ class Context:
         recipe = [self.recipe.epochs, self.recipe.lr, self.recipe.batch_size, self.recipe.precision]
         return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
 
+    @property
+    def words_key(self) -> str:
+        """Names the training texts as text, for stages that read no tokens."""
+        return key_of(self.train.key, TEXTS_FILE)
+
+    def tiny_key(self, kind: str) -> str:
+        return key_of(self.train.key, "tiny", kind)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -80,13 +105,14 @@ class Job:
         return Job(stage, self.context, self.seed)
 
     @property
-    def kind(self) -> str:
-        name = type(self.stage).__name__
-        return f"{name}({type(self.stage.objective).__name__})" if isinstance(self.stage, Fit) else name
+    def view(self) -> View | None:
+        """How the model that this job trains or runs is handicapped, if it is."""
+        stage = self.stage.checkpoint.origin if isinstance(self.stage, Predict | Features) else self.stage
+        return stage.view if isinstance(stage, Train) else None
 
     @property
     def label(self) -> str:
-        return f"{self.kind} on {self.context.task}, seed {self.seed}"
+        return f"{self.stage.kind} on {self.context.task}, seed {self.seed}"
 
     @property
     def schedule(self) -> Schedule:
@@ -96,27 +122,34 @@ class Job:
 
     @property
     def train_examples(self) -> int:
-        if not isinstance(self.stage, Fit):
+        """An upper bound, as earlier stages may choose the examples."""
+        stage, rows = self.stage, self.context.train.rows
+        if not isinstance(stage, Fit):
             return 0
-        subset = self.stage.subset if isinstance(self.stage, Train) else None
-        return self.schedule.epochs * (subset or self.context.train.rows)
+        if isinstance(stage, SolveLastLayer):
+            return rows
+        if stage.steps:
+            return stage.steps * self.schedule.batch_size
+        return self.schedule.epochs * (stage.subset or rows if isinstance(stage, Train) else rows)
 
     @cached_property
     def work(self) -> float:
-        """A rough cost for the progress display, in words passed forward through the encoder."""
+        """A rough cost for the progress display, in words passed forward through the backbone."""
         train, dev = self.context.train, self.context.dev
+        share = 0.4 if self.view else 1
         match self.stage:
-            case Train(log_train=log_train):
+            case Train(log_train=log_train, objective=objective):
                 # Beside the backward pass, a step pays for dropout and the optimiser.
                 steps = 6 * self.train_examples * train.words / train.rows
-                return steps + self.schedule.epochs * (dev.words + log_train * train.words)
-            case FitLastLayer():
+                checks = self.schedule.epochs * (dev.words + log_train * train.words)
+                return share * (1 + objective.twins) * (steps + checks)
+            case Refit():
                 return 2 * self.train_examples
             case Features():
                 return train.words + dev.words
-            case Derive():
+            case Derive() | FromText():
                 return train.rows
-        return (self.target or train).words
+        return share * (self.target or train).words
 
 
 def count_stages(jobs: list[Job]) -> str:

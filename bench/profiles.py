@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 SCRATCH = "scratch"
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
 def _limited(**limits: float) -> dict[str, Any]:
@@ -30,6 +31,8 @@ class Profile:
     recipe: Recipe
     seeds: int
     trials: int
+    offline: bool = False
+    """Whether a run must not download a weak model."""
 
 
 PROFILES = {
@@ -42,11 +45,12 @@ PROFILES = {
             recipe=Recipe(epochs=3, lr=3e-3, batch_size=32, max_train=4000, max_eval=1000),
             seeds=3,
             trials=2,
+            offline=True,
         ),
         Profile(
             name="cpu",
             description="A two-layer pretrained BERT, for a laptop",
-            backbone="google/bert_uncased_L-2_H-128_A-2",
+            backbone=BERT_TINY,
             revision="30b0a37ccaaa32f332884b96992754e246e48c5f",
             recipe=Recipe(epochs=3, lr=2e-4, batch_size=32, max_train=20_000),
             seeds=3,

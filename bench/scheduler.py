@@ -42,7 +42,7 @@ class Scheduler:
         if error is None and self._planner.graph.receipt(job) is None:
             error = "its output is not in the run folder"
         if error is not None:
-            self._failures[job.key] = f"{job.kind} failed: {error}"
+            self._failures[job.key] = f"{job.stage.kind} failed: {error}"
             log = self.store.log(job.key)
             self._display.say(f"error: {job.label} failed: {error}" + (f" (see {log})" if log.exists() else ""))
         self._display.finish(job)
@@ -51,9 +51,10 @@ class Scheduler:
     def _refresh(self) -> None:
         folder = self._planner.folder
         self.survey = survey = self._planner.survey(self._failures)
-        for study, selection in survey.selections:
-            if selection.trials:
-                folder.save_selection(study.inputs.task.name, study.tuning.key, selection)
+        for study in self._planner.studies:
+            if study.settled and study.unsaved:
+                folder.save_selection(study.inputs.task.name, study.tuning.key, study.settled)
+                study.unsaved = False
         records = dict(survey.recorded)
         for cell in survey.scorable:
             record, predictions = cell.score(self.store, self._command(cell.method.name, cell.inputs.task.name))

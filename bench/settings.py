@@ -8,7 +8,7 @@ import pydantic
 
 from bench.catalog import method_names
 from bench.errors import UsageError, unknown
-from bench.methods import REGISTRY
+from bench.methods import REGISTRY, Method
 from bench.methods.core.method import public_name
 from bench.profiles import Recipe
 
@@ -24,9 +24,11 @@ class Machine:
 class Settings:
     values: dict[type, dict[str, Any]]
     """What the user pinned, by owning class and field name."""
+    common: dict[type, dict[str, Any]]
+    """The same for settings given by their bare name. A method's own value takes precedence."""
 
     def of(self, owner: type) -> dict[str, Any]:
-        return self.values.get(owner, {})
+        return self.common.get(owner, {}) | self.values.get(owner, {})
 
 
 def parse_settings(assignments: Sequence[str]) -> Settings:
@@ -36,23 +38,31 @@ def parse_settings(assignments: Sequence[str]) -> Settings:
         for name, method in method_names().items()
         for item in fields(method)
     }
-    values: dict[type, dict[str, Any]] = {}
+    common = [(method, item) for method, item in of_methods.values() if item.metadata["common"] and not method.parent]
+    settings = Settings({}, {})
     for assignment in assignments:
         key, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise UsageError(f"--set {assignment!r} has no value. Write KEY=VALUE, as in --set epochs=2.")
         key = key.casefold()
-        if key in of_methods and (parent := of_methods[key][0].parent):
-            name, _, setting = key.partition(".")
-            raise UsageError(f"{name} takes its settings from {parent.name}. Use --set {parent.name}.{setting}={text}.")
-        if key not in shared and key not in of_methods:
-            own = [
-                name for name, (method, _) in of_methods.items() if name.split(".")[0] in REGISTRY and not method.parent
-            ]
-            raise unknown("--set key", key, [*shared, *own])
-        owner, item = shared[key] if key in shared else of_methods[key]
-        values.setdefault(owner, {})[item.name] = _convert(key, text, owner, item)
-    return Settings(values)
+        if key in of_methods and (origin := _origin(*of_methods[key])):
+            raise UsageError(f"{key} is taken from {origin.partition('.')[0]}. Use --set {origin}={text}.")
+        if key in shared or key in of_methods:
+            owner, item = shared[key] if key in shared else of_methods[key]
+            settings.values.setdefault(owner, {})[item.name] = _convert(key, text, owner, item)
+        elif owners := [(method, item) for method, item in common if item.name == key]:
+            for method, item in owners:
+                settings.common.setdefault(method, {})[item.name] = _convert(key, text, method, item)
+        else:
+            own = [name for name, owner in of_methods.items() if name.split(".")[0] in REGISTRY and not _origin(*owner)]
+            raise unknown("--set key", key, [*shared, *(item.name for _, item in common), *own])
+    return settings
+
+
+def _origin(method: type[Method], item: Field[Any]) -> str | None:
+    """The key of the setting that this one follows, if it is not the method's own."""
+    owner, name = item.metadata.get("inherits", (method.parent, item.name))
+    return f"{owner.name}.{public_name(name)}" if owner else None
 
 
 def _convert(key: str, text: str, owner: type, item: Field[Any]) -> Any:

@@ -7,10 +7,10 @@ from typing import Any
 
 from bench.graph import Graph, Need
 from bench.jobs import Context, Job, key_of
-from bench.methods import Method, Setup
+from bench.methods import ConfigError, Method, Setup
 from bench.methods.core.method import public_name
-from bench.methods.core.stages import Model, describe
-from bench.results.records import Selection, Trial
+from bench.methods.core.stages import Checkpoint, Model, describe
+from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
 
 TUNING_SEEDS = (0, 1)
 
@@ -24,32 +24,38 @@ class Outlook:
     foreseen: list[Need] = field(default_factory=list)
 
 
+def starting_point(method: type[Method], pinned: Mapping[str, Any], setup: Setup) -> Method:
+    unused = method.unused_fields(setup)
+    if clashes := [name for name in unused if name in pinned]:
+        raise ConfigError(f"the published recipe of {method.name} takes the place of `{clashes[0]}`. Do not --set it.")
+    return replace(method.default(setup.task), **pinned, **dict.fromkeys(unused))
+
+
 class Tuning:
-    def __init__(self, method: type[Method], pinned: Mapping[str, Any], context: Context, trials: int) -> None:
-        self.context = context
-        self._setup = Setup(context.task, context.train.rows, context.recipe.epochs, context.recipe.lr)
+    def __init__(self, start: Method, pinned: Mapping[str, Any], context: Context, setup: Setup, trials: int) -> None:
+        self.context, self.setup, self._start = context, setup, start
         self._models: dict[Method, Model] = {}
         self._jobs: dict[tuple[Method, int], Job] = {}
-        self._start = replace(method.default(context.task), **pinned)
         self._pinned = {public_name(name): value for name, value in sorted(pinned.items())}
-        self._space = {name: values for name, values in method.space(self._setup).items() if name not in pinned}
+        self._space = {name: values for name, values in start.space(setup).items() if name not in pinned}
         # One trial would have nothing to be compared with.
         self._budget = (trials if trials > 1 else 0) if self._space else None
-        self.name = method.name
         self.key = key_of(
-            [method.name, method.version, method.selection],
-            [self._start.config, self._pinned, self._space, self._budget],
-            describe(self.model(self._start).checkpoint),
+            [start.name, start.version, start.selection],
+            [start.short_config, self._pinned, self._space, self._budget],
+            describe(self.model(start).checkpoint),
             context.key,
         )
 
     def configure(self, method: type[Method], selection: Selection) -> Method:
         """`method`, which is the tuned one or a child of it, with the chosen settings."""
-        return method(**{item.name: selection.config[public_name(item.name)] for item in fields(method)})
+        return method(
+            **{item.name: selection.config.get(public_name(item.name), item.default) for item in fields(method)}
+        )
 
     def model(self, method: Method) -> Model:
         if method not in self._models:
-            self._models[method] = method.plan(self._setup)
+            self._models[method] = method.plan(self.setup)
         return self._models[method]
 
     def outlook(self, graph: Graph, seeds: int) -> Outlook:
@@ -76,28 +82,29 @@ class Tuning:
 
     def _job(self, method: Method, seed: int) -> Job:
         if (method, seed) not in self._jobs:
-            self._jobs[method, seed] = Job(self.model(method).checkpoint.stage, self.context, seed)
+            trial = method.trial(self.setup)
+            self._jobs[method, seed] = Job(trial.stage if isinstance(trial, Checkpoint) else trial, self.context, seed)
         return self._jobs[method, seed]
 
     def _jobs_left(self, method: Method, graph: Graph, seeds: int) -> float:
         return len(graph.missing((self._job(method, seed), None) for seed in range(seeds)))
 
     def _merit(self, method: Method, graph: Graph) -> float:
-        merits = []
+        merits, trial = [], method.trial(self.setup)
+        epoch = trial.epoch if isinstance(trial, Checkpoint) else "best"
         for seed in TUNING_SEEDS:
             receipt = graph.receipt(self._job(method, seed))
             assert receipt is not None
-            epochs = receipt.summary["epochs"]
-            epoch = receipt.summary["best_epoch"] if self.model(method).checkpoint.epoch == "best" else len(epochs)
-            merits.append(method.merit(epochs[epoch - 1]["dev"]))
+            lineage = [StageSummary(**stage) for stage in receipt.lineage.values()]
+            merits.append(method.merit(gather_diagnostics(lineage, receipt.key, epoch)))
         return fmean(merits)
 
     def _selection(self, winner: Method, merits: Mapping[Method, float]) -> Selection:
         return Selection(
-            method=self.name,
+            method=self._start.name,
             rule=winner.selection,
             budget=self._budget,
             pinned=self._pinned,
-            trials=[Trial(config=option.config, merit=merit) for option, merit in merits.items()],
-            config=winner.config,
+            trials=[Trial(config=option.short_config, merit=merit) for option, merit in merits.items()],
+            config=winner.short_config,
         )

@@ -3,9 +3,10 @@
 import importlib
 import pkgutil
 
-from bench.methods.core.method import REGISTRY, ConfigError, Method, Setup
+from bench.methods.core.method import REGISTRY, ConfigError, Method, Unsuitable
+from bench.methods.core.setup import Setup
 
 for _module in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_module.name}")
 
-__all__ = ["REGISTRY", "ConfigError", "Method", "Setup"]
+__all__ = ["REGISTRY", "ConfigError", "Method", "Setup", "Unsuitable"]

@@ -1,18 +1,15 @@
-"""Utama, Moosavi and Gurevych (ACL 2020, EMNLP 2020): confidence regularisation with self-debiasing.
-
-A student distils ERM, whose targets are flattened where the bias model is right.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.methods.core.bias import annealed, shallow_bias
+from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
 from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, Setup, register, setting
+from bench.methods.core.method import register
 from bench.methods.core.objective import Batch, Objective, at_gold
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.published import PublishedRecipe
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Column, Conventions, Model, Train
 from bench.methods.erm import erm
 
 
@@ -33,19 +30,25 @@ class ScaledDistillation(Objective):
 
 @register("confreg")
 @dataclass(frozen=True, kw_only=True)
-class ConfReg(Method):
-    """Confidence regularisation (Utama et al., 2020): distil ERM, with less confidence on biased examples."""
+class ConfReg(WithBiasModel):
+    """Confidence regularisation: distil ERM, with its targets flattened where the bias model is right.
 
-    alpha: float = setting(
-        0.8, "Final exponent on the bias model; 1 is no annealing", search=(0.2, 0.4, 0.6, 0.8, 1.0), ge=0, le=1
+    The released `alpha` of 0.8 was chosen on OOD data; a search picks it on ID dev. With an unsure bias model this is
+    plain distillation with softer targets.
+    """
+
+    citation = "Utama et al. (2020)"
+    in_paper = True
+    published = PublishedRecipe(
+        lr=5e-5, batch_size=32, epochs=3, conventions=Conventions(clip=1.0, bias_correction=False, pooler=True)
     )
 
-    def student(self, setup: Setup) -> Train:
-        objective = ScaledDistillation(erm().train_logits("best"), shallow_bias(setup), self.alpha)
-        return Train(objective, keep=("best", "last"))
+    alpha: float = annealing_setting(0.8)
 
     def plan(self, setup: Setup) -> Model:
-        return Model(Checkpoint(self.student(setup), "best"))
+        teacher = self.under_recipe(erm(), setup)
+        objective = ScaledDistillation(teacher.train_logits("best"), self.bias(setup), self.alpha)
+        return Model(Checkpoint(self.under_recipe(Train(objective, keep=("best", "last")), setup)))
 
 
 @register("confreg_last", parent=ConfReg)
@@ -53,4 +56,4 @@ class ConfRegLast(ConfReg):
     """The `confreg` run at its last epoch, as in the authors' code."""
 
     def plan(self, setup: Setup) -> Model:
-        return Model(Checkpoint(self.student(setup), "last"))
+        return Model(replace(super().plan(setup).checkpoint, epoch="last"))

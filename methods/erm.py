@@ -1,7 +1,8 @@
 from dataclasses import dataclass
 
-from bench.methods.core.method import Method, Setup, register
+from bench.methods.core.method import Method, register
 from bench.methods.core.objective import CrossEntropy
+from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Model, Train
 
 
@@ -14,6 +15,10 @@ def erm() -> Train:
 @dataclass(frozen=True, kw_only=True)
 class ERM(Method):
     """Empirical risk minimisation: plain fine-tuning with cross-entropy, and the baseline."""
+
+    citation = "The recipe of Honda et al. (TACL 2024)"
+    family = "baseline"
+    in_paper = True
 
     def plan(self, setup: Setup) -> Model:
         return Model(Checkpoint(erm()))

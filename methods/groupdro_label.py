@@ -5,33 +5,60 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, Setup, register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses
+from bench.methods.core.method import Method, register, setting
+from bench.methods.core.objective import (
+    Batch,
+    Diagnostics,
+    Examples,
+    Objective,
+    example_losses,
+    group_means,
+    membership,
+)
+from bench.methods.core.published import SUBPOPBENCH
+from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Model, Train
+
+
+def eta_setting() -> float:
+    return setting(0.01, "Step size of the group weights", search=(0.001, 0.01, 0.1), ge=0)
 
 
 @dataclass(frozen=True)
 class WorstClass(Objective):
     eta: float
 
-    def initial_state(self, classes: int) -> dict[str, Tensor]:
-        return {"log_q": torch.full((classes,), -math.log(classes))}
+    def members(self, examples: Examples) -> Tensor:
+        """[example, group]"""
+        return membership(examples.labels, examples.classes)
+
+    def initial_state(self, examples: Examples) -> dict[str, Tensor]:
+        groups = self.members(examples).shape[1]
+        return {"log_q": torch.full((groups,), -math.log(groups))}
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        log_q = batch.state["log_q"]
-        member = batch.labels[:, None] == torch.arange(len(log_q), device=log_q.device)  # [example, class]
-        # A class that the batch lacks gets a loss of 0, which leaves its weight as it is until normalisation.
-        class_losses = (member * example_losses(outputs, batch)[:, None]).sum(0) / member.sum(0).clamp_min(1)
-        batch.state["log_q"] = (log_q + self.eta * class_losses.detach()).log_softmax(-1)
-        return (batch.state["log_q"].exp() * class_losses).sum()
+        # A group that the batch lacks gets a loss of 0, which leaves its weight as it is until normalisation.
+        group_losses = group_means(example_losses(outputs, batch), self.members(batch))
+        batch.state["log_q"] = (batch.state["log_q"] + self.eta * group_losses.detach()).log_softmax(-1)
+        return (batch.state["log_q"].exp() * group_losses).sum()
+
+    def diagnose_state(self, state: dict[str, Tensor], examples: Examples) -> Diagnostics:
+        return {"group_weights": state["log_q"].exp().tolist()}
 
 
 @register("groupdro_label", aliases=("groupdro",))
 @dataclass(frozen=True, kw_only=True)
 class GroupDROLabel(Method):
-    """GroupDRO (Sagawa et al., 2020) with classes as groups: shift weight to the class with the highest loss."""
+    """GroupDRO with classes as groups: shift weight to the class with the highest loss.
 
-    eta: float = setting(0.01, "Step size of the class weights", search=(0.001, 0.01, 0.1), ge=0)
+    The original's groups are annotated; no method here reads annotations.
+    """
+
+    citation = "Sagawa et al. (2020)"
+    in_paper = True
+    published = SUBPOPBENCH
+
+    eta: float = eta_setting()
 
     def plan(self, setup: Setup) -> Model:
-        return Model(Checkpoint(Train(WorstClass(self.eta))))
+        return Model(Checkpoint(self.under_recipe(Train(WorstClass(self.eta)), setup)))

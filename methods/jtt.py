@@ -1,13 +1,15 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.method import ConfigError, Method, Setup, register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Examples, Objective, example_losses, percent
-from bench.methods.core.search import Space
-from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
+from bench.methods.core.method import ConfigError, Method, register, setting
+from bench.methods.core.objective import Batch, CrossEntropy, Diagnostics, Examples, Objective, example_losses, percent
+from bench.methods.core.published import SUBPOPBENCH
+from bench.methods.core.search import Space, at_most
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train, last_logits
 from bench.methods.erm import erm
 
 
@@ -33,21 +35,34 @@ class UpweightErrors(Objective):
 @register("jtt")
 @dataclass(frozen=True, kw_only=True)
 class JTT(Method):
-    """Just Train Twice (Liu et al., 2021): upweight what a briefly trained model gets wrong."""
+    """Just Train Twice: upweight what a briefly trained model gets wrong.
+
+    Errors are weighted, not repeated. No `identifier_epochs` beyond `epochs` is searched. Under the published preset,
+    the identifier and the final model each get half of the steps.
+    """
+
+    citation = "Liu et al. (2021)"
+    in_paper = True
+    published = replace(SUBPOPBENCH, steps=15_000, checks=15)
+    fixed_by_preset = ("identifier_epochs",)
 
     lambda_up: float = setting(10.0, "Weight of the identifier's errors; 1 is ERM", search=(2.0, 5.0, 10.0, 20.0), gt=0)
     identifier_epochs: int = setting(1, "The epoch of ERM whose errors are upweighted", search=(1, 2), ge=1)
 
     def plan(self, setup: Setup) -> Model:
+        errors = ErrorSet(self.identifier_logits(setup))
+        return Model(Checkpoint(self.under_recipe(Train(UpweightErrors(errors.values, self.lambda_up)), setup)))
+
+    def identifier_logits(self, setup: Setup) -> Column:
+        if setup.published:
+            return last_logits(self.under_recipe(Train(CrossEntropy(), keep=("last",)), setup))
         if self.identifier_epochs > setup.epochs:
             raise ConfigError(
                 f"jtt.identifier_epochs is {self.identifier_epochs}, but ERM trains for {setup.epochs} epoch(s). "
                 "Lower it or raise epochs."
             )
-        errors = ErrorSet(erm().train_logits(self.identifier_epochs))
-        return Model(Checkpoint(Train(UpweightErrors(errors.values, self.lambda_up))))
+        return erm().train_logits(self.identifier_epochs)
 
     @classmethod
     def space(cls, setup: Setup) -> Space:
-        space = super().space(setup)
-        return {**space, "identifier_epochs": [epoch for epoch in space["identifier_epochs"] if epoch <= setup.epochs]}
+        return at_most(super().space(setup), "identifier_epochs", setup.epochs)

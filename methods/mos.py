@@ -11,15 +11,11 @@ from torch import Tensor, nn
 
 from bench.methods.core import mixture
 from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, Setup, number, register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Objective, at_gold
+from bench.methods.core.method import Method, number, register, setting
+from bench.methods.core.objective import Batch, Diagnostics, Objective
 from bench.methods.core.search import Search, Space, best_of, candidates
+from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Model, Train
-
-
-def classification_loss(outputs: Outputs, labels: Tensor) -> Tensor:
-    """L_C."""
-    return -(at_gold(mixture.routed(outputs), labels) + 1e-8).log().mean()
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class MixtureOfSoftmaxes(Objective):
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
         penalty = mixture.blockwise_penalty(mixture.routes(outputs), self.ell, self.penalty)
-        return classification_loss(outputs, batch.labels) + self.lambda_ * penalty
+        return mixture.classification_loss(outputs, batch.labels) + self.lambda_ * penalty
 
     def scores(self, outputs: Outputs) -> Tensor:
         return mixture.routed(outputs)
@@ -42,7 +38,7 @@ class MixtureOfSoftmaxes(Objective):
     def diagnose(self, outputs: Outputs, labels: Tensor) -> Diagnostics:
         pi = mixture.routes(outputs)
         return {
-            "L_C": float(classification_loss(outputs, labels)),
+            "L_C": float(mixture.classification_loss(outputs, labels)),
             "L_R": mixture.shift_statistic(pi, self.ell),
             # A collapsed router also has L_R = 0; only its mean weights give it away.
             "mean_router_weights": pi.mean(0).tolist(),
@@ -52,8 +48,16 @@ class MixtureOfSoftmaxes(Objective):
 @register("mos")
 @dataclass(frozen=True, kw_only=True)
 class MoS(Method):
-    """Mixture of softmaxes (Honda et al., 2024), deciding with its router."""
+    """Mixture of softmaxes: experts and a router, trained to send different examples to different experts.
 
+    Trials are measured at their selected epoch. With 4, 3 or 2 trials the two stages of the search get 2 + 2, 2 + 1 and
+    1 + 1, starting from the defaults. On dev, L_R is the released form averaged over shuffled full blocks; below 32
+    examples it is undefined and L_C decides alone.
+    """
+
+    citation = "Honda et al. (TACL 2024)"
+    family = "softmax_mixture"
+    in_paper = True
     selection = "L_C + L_R on ID dev"
 
     experts: int = setting(10, "Number of experts, K", search=(5, 10, 15), by_task={"qqp": 15}, ge=1)
@@ -66,9 +70,9 @@ class MoS(Method):
     def plan(self, setup: Setup) -> Model:
         return Model(Checkpoint(Train(MixtureOfSoftmaxes(self.experts, self.lambda_, self.ell, self.penalty))))
 
-    def merit(self, dev: Diagnostics) -> float:
-        penalty = 0.0 if dev["L_R"] is None else number(dev, "L_R")  # undefined below 32 dev examples
-        return -(number(dev, "L_C") + penalty)
+    def merit(self, diagnostics: Diagnostics) -> float:
+        penalty = 0.0 if diagnostics["L_R"] is None else number(diagnostics, "L_R")
+        return -(number(diagnostics, "L_C") + penalty)
 
     def search(self, space: Space, budget: int) -> Search[Self]:
         """K without the penalty, then lambda at the best K. Under five trials both stages shrink."""

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, Setup, register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses
-from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Model
+from bench.methods.core.method import Method, register, setting
+from bench.methods.core.objective import Batch, CrossEntropy, Objective, example_losses
+from bench.methods.core.published import SUBPOPBENCH
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Model, Train
 from bench.methods.erm import erm
 
 
@@ -27,11 +29,22 @@ class BalanceClasses(Objective):
 @register("reweight_crt")
 @dataclass(frozen=True, kw_only=True)
 class ReWeightCRT(Method):
-    """Classifier retraining (Kang et al., 2020): freeze ERM and refit its last layer with balanced classes."""
+    """Classifier retraining: freeze ERM and refit its last layer with balanced classes.
+
+    The layer trains on cached features, and every seed has its own encoder. A class with no training example is left
+    out of the class weights.
+    """
+
+    citation = "Kang et al. (2020)"
+    family = "frozen_features"
+    in_paper = True
+    published = SUBPOPBENCH
+    fixed_by_preset = ("lr", "epochs")
 
     lr: float = setting(1e-3, "Learning rate of the new last layer", search=(1e-4, 1e-3, 1e-2), gt=0)
     epochs: int = setting(5, "Passes over the cached features", ge=1)
 
     def plan(self, setup: Setup) -> Model:
-        features = Features(Checkpoint(erm()))
-        return Model(Checkpoint(FitLastLayer(BalanceClasses(), epochs=self.epochs, lr=self.lr, features=features)))
+        frozen = self.under_recipe(Train(CrossEntropy()), setup) if setup.published else erm()
+        refit = FitLastLayer(BalanceClasses(), epochs=self.epochs, lr=self.lr, features=Features(Checkpoint(frozen)))
+        return Model(Checkpoint(self.under_recipe(refit, setup)))

@@ -55,6 +55,9 @@ def render_json(report: Report) -> str:
                 "model_key": record.model_key,
                 "train_examples": record.train_examples,
                 "train_seconds": record.train_seconds,
+                "known_shortcut": record.known_shortcut,
+                "diagnostics": record.diagnostics,
+                "flags": record.flags,
             }
             for record in records
         ],

@@ -6,13 +6,17 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from bench.results.flags import ONE_LABEL_SHARE
 from bench.results.provenance import provenance
 from bench.results.records import ID_SPLIT
-from bench.results.report import ONE_LABEL_SHARE, Column, Report, Test
+from bench.results.report import Column, Report, Test
 from bench.results.statistics import ALPHA, TOO_FEW_SEEDS
 
 # An underscore inside a word is plain text in Markdown, so `mos_argmin` needs no escape.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+
+Flagged = dict[tuple[str, str], dict[str, list[str]]]
+"""The seeds that have each flag, by method and task."""
 
 
 def escape(text: str) -> str:
@@ -21,12 +25,17 @@ def escape(text: str) -> str:
 
 def render_markdown(report: Report) -> str:
     seeds = max(cell.n_seeds for cells in report.summary.values() for cell in cells.values())
-    rows = [[method, *(_cell(report, column, method, seeds) for column in report.columns)] for method in report.methods]
+    flagged = _flagged(report)
+    rows = [
+        [_name(report, method), *(_cell(report, column, method, seeds, flagged) for column in report.columns)]
+        for method in report.methods
+    ]
     blocks = [
         "# Leaderboard",
         "\n".join(f"- **{escape(heading)}:** {escape(text)}" for heading, text in provenance(report.results)),
         _table(["Method", *map(_title, report.columns)], rows),
-        _legend(report, seeds),
+        _legend(report, seeds, flagged),
+        *_flags(report, flagged),
         *_unfinished(report),
         *_tests(report),
     ]
@@ -43,7 +52,19 @@ def _title(column: Column) -> str:
     return f"{task} {split}" + (" (ID)" if split == ID_SPLIT else "")
 
 
-def _cell(report: Report, column: Column, method: str, usual_seeds: int) -> str:
+def _name(report: Report, method: str) -> str:
+    return f"{method} (known shortcut)" if method in report.known_shortcut else method
+
+
+def _flagged(report: Report) -> Flagged:
+    flagged: Flagged = defaultdict(lambda: defaultdict(list))
+    for record in report.results.records:
+        for flag in record.flags:
+            flagged[record.method, record.task][flag].append(str(record.seed))
+    return flagged
+
+
+def _cell(report: Report, column: Column, method: str, usual_seeds: int, flagged: Flagged) -> str:
     summary = report.summary[column].get(method)
     if summary is None:
         return ""
@@ -53,6 +74,8 @@ def _cell(report: Report, column: Column, method: str, usual_seeds: int) -> str:
         text += " ▲" if test.comparison.diff > 0 else " ▼"
     if summary.one_label:
         text += " †"
+    if column[1] == ID_SPLIT and (method, column[0]) in flagged:
+        text += " ‡"
     if summary.n_seeds < summary.planned_seeds:
         text += f" (n={summary.n_seeds} of {summary.planned_seeds})"
     elif summary.n_seeds != usual_seeds:
@@ -60,7 +83,7 @@ def _cell(report: Report, column: Column, method: str, usual_seeds: int) -> str:
     return text
 
 
-def _legend(report: Report, seeds: int) -> str:
+def _legend(report: Report, seeds: int, flagged: Flagged) -> str:
     spread = (
         f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed, so there are no tests"
     )
@@ -69,13 +92,26 @@ def _legend(report: Report, seeds: int) -> str:
         "ID dev is the selection set; every other split is out of distribution (OOD).",
         "Methods are ordered by mean OOD accuracy, after the baseline.",
     ]
+    if report.known_shortcut:
+        sentences.append("Those marked known shortcut were designed around it, and are ranked apart at the end.")
     if report.baseline is None:
         sentences.append("There is no erm row to test against; name a baseline with `--baseline`.")
     elif seeds > 1:
         sentences.append(f"▲ and ▼: above or below {escape(report.baseline)} at Holm-adjusted p < {ALPHA}.")
     if any(cell.one_label for cells in report.summary.values() for cell in cells.values()):
         sentences.append(f"†: a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split.")
+    if flagged:
+        sentences.append("‡: a seed did not work as the method intends; it is counted, and listed under Flags.")
     return "\n".join(sentences)
+
+
+def _flags(report: Report, flagged: Flagged) -> list[str]:
+    rows = [
+        [_name(report, method), task, ", ".join(seeds), flag]
+        for (method, task), flags in sorted(flagged.items())
+        for flag, seeds in sorted(flags.items())
+    ]
+    return ["## Flags", _table(["Method", "Task", "Seeds", "Flag"], rows)] if rows else []
 
 
 def _unfinished(report: Report) -> list[str]:
@@ -92,7 +128,7 @@ def _tests(report: Report) -> list[str]:
         if all(test.comparison.note == TOO_FEW_SEEDS for test in family.values()):
             continue
         size = sum(test.p_holm is not None for test in family.values())
-        rows = [[method, *_test_cells(family[method])] for method in report.methods if method in family]
+        rows = [[_name(report, name), *_test_cells(family[name])] for name in report.methods if name in family]
         blocks += [
             f"### {escape(_title(column))}: Holm family of {size}",
             _table(["Method", "Difference", "95% interval", "Test", "p", "Holm p", "Verdict"], rows),

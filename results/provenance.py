@@ -13,6 +13,9 @@ def provenance(results: Results) -> list[tuple[str, str]]:
     lines = []
     if records:
         lines += [("Profile", describe_protocol(records[0].protocol)), ("Selection", _selection(records))]
+    if own_recipes := sorted({record.method for record in records if record.own_recipe}):
+        budgets = "follow the recipes of their released code, so their budgets differ from the others'."
+        lines.append(("Preset", f"{', '.join(own_recipes)} {budgets}"))
     for task in results.tasks:
         own = [record for record in records if record.task == task]
         data = {split: data for record in own for split, data in record.data.items()}
@@ -64,6 +67,11 @@ def _selection(records: list[Record]) -> str:
             how = "not tuned (defaults)" if record.config else "not tuned (the fixed recipe)"
         pinned = f" [{describe_settings(selection.pinned)} pinned]" if selection.pinned else ""
         groups[how].add(record.method + pinned)
-    last = sorted({record.method for record in records if record.checkpoint == "last"})
+    last = sorted({record.method for record in records if _skips_selection(record)})
     epoch = "the epoch with the best ID dev accuracy" + (f" (the last for {', '.join(last)})" if last else "")
     return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."
+
+
+def _skips_selection(record: Record) -> bool:
+    """A solver's one result also counts as its last epoch, but there was none to choose from."""
+    return record.checkpoint == "last" and any("train_loss" in epoch for epoch in record.lineage[-1].epochs)

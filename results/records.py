@@ -1,9 +1,12 @@
 """The record of one (method, task, seed), and the rule for which records may share a table."""
 
 import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
+
+from bench.results.flags import id_flags, stage_flags
 
 FORMAT_VERSION = 1
 ID_SPLIT = "dev"
@@ -18,6 +21,11 @@ class Protocol(Stored):
     backbone: str
     backbone_revision: str
     recipe: dict[str, int | float | str | None]
+
+    @property
+    def preset(self) -> str:
+        """The recipe names a preset only if it is not the shared one."""
+        return str(self.recipe.get("preset", "shared"))
 
 
 class SplitData(Stored):
@@ -39,6 +47,8 @@ class SplitScore(Stored):
     """How often each label was predicted."""
     stage: str
     """The key of the stage that holds the head's raw outputs."""
+    chance: float | None = None
+    """The accuracy that the same predictions would have if they were shuffled among the examples."""
 
 
 class Trial(Stored):
@@ -68,6 +78,16 @@ class StageSummary(Stored):
     epochs: list[dict[str, Any]]
     diagnostics: dict[str, Any]
 
+    def dev_at(self, checkpoint: str) -> dict[str, Any]:
+        """The measurements on ID dev at the `best` or the `last` epoch. Empty for a stage that does not train."""
+        return dict(self.epochs[self.best_epoch - 1 if checkpoint == "best" else -1]["dev"]) if self.best_epoch else {}
+
+
+def gather_diagnostics(lineage: Sequence[StageSummary], key: str, checkpoint: str) -> dict[str, Any]:
+    """Those of every stage, a later one's replacing an earlier one's, and the dev measurements of stage `key`."""
+    (final,) = (stage for stage in lineage if stage.key == key)
+    return {name: value for stage in lineage for name, value in stage.diagnostics.items()} | final.dev_at(checkpoint)
+
 
 class Record(Stored):
     version: Literal[1] = 1
@@ -91,6 +111,23 @@ class Record(Stored):
     lineage: list[StageSummary]
     environment: dict[str, Any]
     command: str
+    known_shortcut: bool = False
+    own_recipe: bool = False
+    """Whether the method followed the recipe of its released code, and not the protocol's."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        measured = gather_diagnostics(self.lineage, self.model_key, self.checkpoint)
+        return {name: value for name, value in measured.items() if name != "accuracy"}  # `scores` has it, by any rule
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def flags(self) -> list[str]:
+        """Derived, so that records from before a flag existed get it too."""
+        measured = [self.diagnostics, *(stage.diagnostics for stage in self.lineage)]
+        flags = {flag for values in measured for flag in stage_flags(values)}
+        return [*id_flags(self.scores[ID_SPLIT]), *sorted(flags)]
 
     @property
     def train_examples(self) -> int:
@@ -103,13 +140,16 @@ class Record(Stored):
     @property
     def conditions(self) -> dict[str, object]:
         """Two records may share a table only if they agree on every condition that both state."""
+        # By the method that was tuned, so that a rule is never shown beside a parent with other settings.
+        settings = f"the settings of {self.selection.method} on {self.task}"
         conditions: dict[str, object] = {
             "the profile": self.protocol.profile,
+            "the preset": self.protocol.preset,
             "the backbone's revision": self.protocol.backbone_revision,
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             **{f"the data of {self.task}/{name}": split.digest[:16] for name, split in self.data.items()},
-            # By the method that was tuned, so that a rule is never shown beside a parent with other settings.
-            f"the settings of {self.selection.method} on {self.task}": json.dumps(self.config, sort_keys=True),
+            settings: json.dumps(self.selection.config, sort_keys=True),
+            **{f"{settings} ({name})": value for name, value in self.config.items()},
             f"the stages of {self.method} on {self.task}": self.plan_key,
         }
         if self.selection.budget is not None:

@@ -4,12 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from bench.results import statistics
+from bench.results import flags, statistics
 from bench.results.records import ID_SPLIT
 from bench.results.sources import Results, Score, check_poolable
 from bench.results.statistics import Comparison
-
-ONE_LABEL_SHARE = 0.99
 
 Column = tuple[str, str]
 """(task, split)"""
@@ -43,6 +41,8 @@ class Report:
     columns: list[Column]
     summary: dict[Column, dict[str, Summary]]
     tests: dict[Column, dict[str, Test]]
+    known_shortcut: set[str]
+    """Methods designed around the shortcut. They are ranked apart, after the others."""
 
 
 def build_report(results: Results, baseline: str | None) -> Report:
@@ -60,13 +60,15 @@ def build_report(results: Results, baseline: str | None) -> Report:
         for column in columns
     }
     tests = {column: _test_family(scores[column], baseline) for column in columns}
-    return Report(results, baseline, _ranked(results.methods, summary, baseline), columns, summary, tests)
+    known = {record.method for record in results.records if record.known_shortcut}
+    ranked = sorted(_ranked(results.methods, summary, baseline), key=lambda name: name in known and name != baseline)
+    return Report(results, baseline, ranked, columns, summary, tests, known)
 
 
 def _summarise(seeds: dict[int, Score], planned: int) -> Summary:
     accuracies = [score.accuracy for score in seeds.values()]
     counts = [score.record.scores[score.split] for score in seeds.values() if score.record]
-    one_label = any(max(count.predicted.values()) >= ONE_LABEL_SHARE * count.n for count in counts)
+    one_label = any(map(flags.one_label, counts))
     return Summary(fmean(accuracies), statistics.sample_std(accuracies), len(accuracies), planned, one_label)
 
 

@@ -14,6 +14,12 @@ def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArr
     return np.array(label_of_class, dtype=np.int64).take(np.asarray(scores.argmax(axis=1)))
 
 
+def chance(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
+    """The expected accuracy, in percent, of the same predictions in a random order."""
+    labels = int(max(predicted.max(), gold.max())) + 1
+    return 100 * int(np.bincount(predicted, minlength=labels) @ np.bincount(gold, minlength=labels)) / len(gold) ** 2
+
+
 def accuracy(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
     """In percent."""
     return 100 * int((predicted == gold).sum()) / len(gold)

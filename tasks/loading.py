@@ -37,7 +37,9 @@ class _Loader:
         if len(np.unique(train.labels)) < 2:
             raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
         absent = tuple(name for name in self.spec.ood if name not in splits)
-        return Task(self.spec.name, classes, train, dev, splits, absent, tuple(self.warnings))
+        text = self.spec.text
+        hypothesis = text.index(self.spec.hypothesis or text[-1]) if len(text) == 2 else None
+        return Task(self.spec.name, classes, train, dev, splits, absent, tuple(self.warnings), hypothesis)
 
     def _text_columns(self, name: str) -> list[str]:
         return self.spec.splits[name].text or self.spec.text

@@ -74,6 +74,8 @@ class Task:
     absent: tuple[str, ...]
     """Optional OOD splits whose file was not found."""
     warnings: tuple[str, ...]
+    hypothesis: int | None
+    """Which of the two texts a partial-input model reads, or None if there is one text."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
         ood = {name: split.capped(max_eval) for name, split in self.ood.items()}

@@ -4,17 +4,23 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import torch
 from hypothesis import settings
 
 from bench.cli import main
+from bench.methods.core.objective import Batch, Examples
 from bench.results import sources
+from bench.results.folder import RunFolder
 from bench.tasks import toy
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+TUNED = ["erm", "mos", "mos_uniform", "mos_argmin", "jtt", "confreg", "confreg_last", "groupdro_label", "reweight_crt"]
 
 
 @dataclass
@@ -45,6 +51,11 @@ def records_in(folder):
     return {(record.method, record.seed): record for record in sources.from_folder(folder).records}
 
 
+def predictions_of(folder, record):
+    name = RunFolder.record_name(record.task, record.method, record.seed, record.key)
+    return pd.read_parquet(RunFolder(folder).predictions_path(name))
+
+
 def stages_in(folder):
     """Each stored stage with the time it was written, so that equality shows that nothing ran again."""
     return {path.parent.name: path.stat().st_mtime_ns for path in folder.glob("stages/*/stage.json")}
@@ -54,6 +65,16 @@ def shared_file(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs the reference material {name}, which is not distributed with the project")
     return SHARED / name
+
+
+def examples_of(labels, columns=None, classes=3):
+    labels = torch.as_tensor(labels)
+    return Examples(labels, columns or {}, labels.bincount(minlength=classes))
+
+
+def batch_of(labels, columns=None, counts=(5, 5, 5), step=0, total_steps=1, state=None):
+    labels = torch.as_tensor(labels)
+    return Batch(labels, columns or {}, torch.tensor(counts), step, total_steps, state or {}, torch.arange(len(labels)))
 
 
 class SmallTask:
@@ -78,6 +99,25 @@ class SmallTask:
         return outcome
 
 
+class NoisyTask(SmallTask):
+    """Any number of classes, with label noise, so that every method finds hard examples, and with word overlap."""
+
+    def __init__(self, folder, classes=3, text='["words", "cue"]', rows=240):
+        super().__init__(folder)
+        random = np.random.RandomState(0)
+        for split, size in {"train": rows, "dev": 64, "flipped": 50}.items():
+            labels = random.permutation(size) % classes
+            topics, cues = (np.where(random.rand(size) < 0.8, labels, random.randint(classes, size=size)) for _ in "tc")
+            words = [f"topic{topic} filler{random.randint(5)} cue0" for topic in topics]
+            table = pd.DataFrame({"words": words, "cue": [f"cue{cue}" for cue in cues], "label": labels})
+            table.assign(label=[f"class{label}" for label in labels]).to_csv(folder / f"{split}.csv", index=False)
+        self.file.write_text(self.file.read_text().replace('["words", "cue"]', text))
+
+    def arguments(self, *extra):
+        quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2"]
+        return super().arguments(*(word for value in quick for word in ("--set", value)), *extra)
+
+
 @pytest.fixture
 def small(tmp_path):
     return SmallTask(tmp_path)
@@ -85,10 +125,24 @@ def small(tmp_path):
 
 @pytest.fixture(scope="session")
 def full_run(tmp_path_factory):
-    """Every method, tuned, over three seeds. Tests must not change its folder."""
+    """A method for each way of sharing and searching, tuned, over three seeds. Tests must not change its folder."""
     task = SmallTask(tmp_path_factory.mktemp("full"))
-    task.options = ["--methods", "all", "--seeds", 3, "--trials", 2]
+    task.options = ["--methods", ",".join(TUNED), "--seeds", 3, "--trials", 2]
     task.outcome = task.run(*task.options)
+    return task
+
+
+@pytest.fixture(scope="session")
+def every_method(tmp_path_factory):
+    """The whole registry over two seeds, with the jobs that it ran. Tests must not change its folder."""
+    from bench.runners import local
+
+    task, attempt = NoisyTask(tmp_path_factory.mktemp("every")), local.attempt
+    task.jobs = {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(local, "attempt", lambda job, *rest: attempt(task.jobs.setdefault(job.key, job), *rest))
+        task.outcome = task.run("--methods", "all", "--seeds", 2)
+    task.records = records_in(task.out)
     return task
 
 

@@ -50,3 +50,49 @@ def test_unusable_model_stops_the_run_before_training(small, model, damage, mess
     damage(model)
     assert message in small.run("--model", model, status=2).err
     assert not (small.out / "stages").exists()
+
+
+def tiny_and_backbone_sizes(folder):
+    records = records_in(folder)
+    weights = load_file(folder / "stages" / records["erm", 0].model_key / "best.safetensors")
+    size = sum(values.numel() for name, values in weights.items() if name.startswith("encoder."))
+    return records["poe_weak", 0].diagnostics["tiny_parameters"], size
+
+
+@pytest.fixture
+def no_hub(monkeypatch):
+    def refuse(*arguments, **options):
+        raise OSError("no network")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+
+
+def reshape(folder, **sizes):
+    config = AutoConfig.from_pretrained(folder, **sizes)
+    AutoModel.from_config(config).save_pretrained(folder)
+
+
+@pytest.mark.parametrize("layers", [None, 1, 2], ids=["scratch", "one layer", "two layers"])
+def test_tiny_model_is_smaller_than_a_small_backbone_and_needs_no_download(small, model, no_hub, layers):
+    reshape(model, num_hidden_layers=layers or 1)
+    small.run("--methods", "erm,poe_weak", "--profile", "cpu", "--model", model if layers else "scratch")
+    tiny, backbone = tiny_and_backbone_sizes(small.out)
+    assert tiny < backbone
+
+
+def test_large_backbone_takes_the_published_tiny_model_except_under_smoke(small, model, no_hub, monkeypatch):
+    published = shutil.copytree(model, model.with_name("published"))
+    write_scratch_backbone(published, ["a vocabulary of its own: redcue bluecue"])
+    save_model(published)
+    reshape(model, num_hidden_layers=2, intermediate_size=40_000)
+    options = ["--methods", "erm,poe_weak", "--model", model, "--set", "max_train=32", "--set", "epochs=1"]
+    small.run(*options)
+    cut, backbone = tiny_and_backbone_sizes(small.out)
+    assert backbone / 2 < cut < backbone
+    assert "`tiny` weak model" in small.run(*options, "--profile", "cpu", status=2).err
+    monkeypatch.setattr("bench.engine.tiny.BERT_TINY", str(published))
+    small.run(*options, "--profile", "cpu")
+    assert (
+        tiny_and_backbone_sizes(small.out)[0]
+        == AutoModel.from_pretrained(published, add_pooling_layer=False).num_parameters()
+    )

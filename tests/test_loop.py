@@ -4,15 +4,17 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import examples_of
 from transformers import get_linear_schedule_with_warmup
 
-from bench.engine.loop import Classifier, Diverged, TrainingData, build_optimiser, fit, infer, stream
+from bench.engine.loop import Classifier, Diverged, TrainingData, fit, infer, stream
+from bench.engine.optimiser import Optimiser, build_optimiser
 from bench.engine.stages import CachedFeatures
 from bench.jobs import Schedule
 from bench.methods.core.heads import Head
 from bench.methods.core.mixture import MixtureHead
-from bench.methods.core.objective import CrossEntropy, Examples
-from bench.methods.core.stages import Fit
+from bench.methods.core.objective import CrossEntropy
+from bench.methods.core.stages import Conventions, Fit
 from bench.methods.groupdro_label import WorstClass
 
 FEATURES = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
@@ -24,10 +26,12 @@ def new_model():
     return Classifier(torch.nn.Identity(), Head(4, 2))
 
 
-def train(objective, epochs=4, keep=("best", "last")):
+def train(objective, epochs=4, keep=("best", "last"), **options):
     source = CachedFeatures(FEATURES)
-    data = TrainingData(source, Examples(LABELS, {}), np.arange(50), source, LABELS, classes=2)
-    return fit(new_model(), Fit(objective, keep=keep), Schedule(epochs, 0.05, 8), data, 3, lambda share: None)
+    data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
+    return fit(
+        new_model(), Fit(objective, keep=keep, **options), Schedule(epochs, 0.05, 8), data, 3, lambda share: None
+    )
 
 
 def test_loop_equals_a_plain_one_with_the_transformers_schedule():
@@ -50,7 +54,7 @@ def test_loop_equals_a_plain_one_with_the_transformers_schedule():
 def test_stacked_expert_biases_and_norms_get_no_weight_decay():
     head = MixtureHead(4, 2, experts=3)
     names = {parameter: name for name, parameter in head.named_parameters()}
-    decayed = {names[parameter] for parameter in build_optimiser(head).param_groups[0]["params"]}
+    decayed = {names[parameter] for parameter in build_optimiser(head, 0.01).param_groups[0]["params"]}
     assert decayed == {"dense.weight", "out_weight", "router.dense.weight", "router.out.weight"}
 
 
@@ -97,3 +101,48 @@ def test_inference_returns_rows_in_the_splits_order():
 
     model = new_model()
     torch.testing.assert_close(infer(model, Shuffled(FEATURES)), model(FEATURES))
+
+
+def test_steps_and_checks_replace_epochs_without_changing_the_batches():
+    by_epochs, by_steps = train(CrossEntropy()), train(CrossEntropy(), epochs=1, steps=28, checks=3)
+    torch.testing.assert_close(by_steps.weights["last"], by_epochs.weights["last"], rtol=0, atol=0)
+    assert (len(by_steps.epochs), by_steps.examples) == (3, 200)
+    assert train(CrossEntropy(), steps=9, checks=1).examples == 50 + 16
+
+
+def test_adam_without_bias_correction_and_with_clipping():
+    layer = torch.nn.Linear(3, 1, bias=False).double()
+    conventions = Conventions(warmup=0, weight_decay=0.1, clip=1, bias_correction=False)
+    optimiser, expected = Optimiser(layer, 0.01, 4, conventions), layer.weight.detach().clone()
+    first = second = 0
+    for step, gradient in enumerate(3 * FEATURES[:4, None, :3].double()):
+        layer.weight.grad = gradient.clone()
+        optimiser.step(step)
+        clipped = gradient / max(1, gradient.norm())
+        first, second = 0.9 * first + 0.1 * clipped, 0.999 * second + 0.001 * clipped**2
+        expected -= 0.01 * (1 - step / 4) * (first / (second.sqrt() + 1e-8) + 0.1 * expected)
+    torch.testing.assert_close(layer.weight.detach(), expected)
+
+
+def test_reset_makes_the_next_update_a_first_one():
+    weights = []
+
+    @dataclass(frozen=True)
+    class Resetting(CrossEntropy):
+        def loss(self, outputs, batch):
+            weights.append(model.head.out.weight.detach().clone())
+            return super().loss(outputs, batch)
+
+        def resets_optimiser(self, step, total_steps):
+            return step == 4
+
+    model, source = new_model(), CachedFeatures(FEATURES)
+    data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
+    stage = Fit(Resetting(), conventions=Conventions(weight_decay=0))
+    fit(model, stage, Schedule(1, 0.07, 8), data, 3, lambda share: None)
+    # Adam's first update moves every weight by exactly the rate.
+    moves = torch.stack(weights).diff(dim=0).abs().flatten(1)
+    first_like = [
+        bool(torch.allclose(move, torch.tensor(0.01 * (7 - step)), rtol=1e-3)) for step, move in enumerate(moves)
+    ]
+    assert first_like == [True, False, False, False, True, False]

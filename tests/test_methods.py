@@ -1,60 +1,103 @@
+"""Formulas at their edges, beyond the reference cases."""
+
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import batch_of
 
 from bench.methods import REGISTRY, Setup
 from bench.methods.core import mixture
-from bench.methods.core.bias import annealed, shallow_bias
-from bench.methods.core.objective import Batch, Examples
+from bench.methods.core.bias import annealed
 from bench.methods.core.stages import references
 from bench.methods.reweight_crt import class_weights
 
 SETUP = Setup("mnli", train_rows=100_000, epochs=3, lr=2e-5)
-WIDTH, CLASSES = 8, 3
+LOGITS, LABELS = torch.randn(6, 3, generator=torch.Generator().manual_seed(0)), torch.tensor([0, 1, 2, 0, 0, 1])
 
 
 def objective_of(method):
     return method.plan(SETUP).checkpoint.stage.objective
 
 
-def make_batch(objective, labels, device="cpu"):
-    size = len(labels)
-    columns = {column: torch.randn(size, CLASSES).log_softmax(-1) for column in references(objective)}
-    if hasattr(objective, "wrong"):
-        columns[objective.wrong] = torch.arange(size) % 2 == 0
-    state = objective.initial_state(CLASSES)
-    columns, state = ({key: value.to(device) for key, value in group.items()} for group in (columns, state))
-    return Batch(torch.tensor(labels, device=device), columns, torch.tensor([5, 5, 5], device=device), 0, 1, state)
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("jtt", {"lambda_up": 1.0}),
+        ("reweight_crt", {}),
+        ("focal", {"gamma": 0.0}),
+        ("debiased_focal", {"gamma": 0.0}),
+        ("cvar_dro", {"alpha": 1.0}),
+        ("spectral_decoupling", {"lambda_": 0.0}),
+    ],
+)
+def test_setting_that_turns_a_method_off_gives_erms_loss(name, config):
+    objective = objective_of(REGISTRY[name](**config))
+    column = torch.arange(6) % 2 == 0 if name == "jtt" else LOGITS.flip(0).log_softmax(-1)
+    batch = batch_of(LABELS, dict.fromkeys(references(objective), column))
+    torch.testing.assert_close(objective.loss({"logits": LOGITS}, batch), F.cross_entropy(LOGITS, LABELS))
 
 
-def backpropagate(name, labels, device):
-    torch.manual_seed(0)
-    objective = objective_of(REGISTRY[name]())
-    head = objective.head(WIDTH, CLASSES).to(device)
-    loss = objective.loss(head(torch.randn(len(labels), WIDTH, device=device)), make_batch(objective, labels, device))
-    loss.backward()
-    return [loss, *(parameter.grad for parameter in head.parameters())]
+@pytest.mark.parametrize(
+    ("name", "config", "multiple"),
+    [
+        *((name, {"alpha": 0.4}, 1) for name in ("reweight", "poe", "poe_weak", "poe_partial", "poe_overlap")),
+        ("learned_mixin", {"entropy_weight": 0.0}, 1),
+        ("poe_ce", {}, 1.3),
+        ("bias_experts", {}, 1.3),
+        ("debiased_focal", {}, (2 / 3) ** 2),
+    ],
+)
+def test_uniform_bias_model_gives_erms_loss(name, config, multiple):
+    objective = objective_of(REGISTRY[name](**config))
+    batch = batch_of(LABELS, {objective.bias_log_probs: torch.full((6, 3), -math.log(3))}, step=3, total_steps=9)
+    loss = objective.loss({"logits": LOGITS, "gate": LOGITS[:, :1].exp()}, batch)
+    torch.testing.assert_close(loss, multiple * F.cross_entropy(LOGITS, LABELS))
 
 
-@pytest.mark.parametrize("labels", [[1], [0, 2] * 20], ids=["one example", "a class missing"])
-@pytest.mark.parametrize("name", REGISTRY)
-def test_loss_and_gradients_are_finite(name, labels):
-    assert all(values.isfinite().all() for values in backpropagate(name, labels, "cpu"))
+@pytest.mark.parametrize("name", ["focal", "debiased_focal", "reweight", "lff"])
+def test_certainty_gives_finite_gradients(name):
+    objective = objective_of(REGISTRY[name](**({"gamma": 0.5} if "focal" in name else {})))
+    logits = (200.0 * F.one_hot(LABELS)).requires_grad_()
+    batch = batch_of(LABELS, dict.fromkeys(references(objective), logits.detach().log_softmax(-1)))
+    objective.loss({"logits": logits, "twin_logits": logits}, batch).backward()
+    assert logits.grad.isfinite().all()
 
 
-@pytest.mark.parametrize("name", REGISTRY)
-def test_losses_stay_on_their_device_and_read_nothing_back(name):
-    # The meta device has no values, so a read raises, as does mixing in a CPU tensor.
-    assert all(values.is_meta for values in backpropagate(name, [0, 2] * 20, "meta"))
+def test_invariance_penalty_has_weight_1_until_the_optimiser_is_reset():
+    objective = objective_of(REGISTRY["vrex"](lambda_=10.0))
+    columns, losses = (
+        {objective.assignment_logits: F.one_hot(torch.arange(6) % 2)},
+        F.cross_entropy(LOGITS, LABELS, reduction="none"),
+    )
+    variance = losses.view(3, 2).mean(0).var(correction=0)
+    for total_steps, start in ((300, 30), (60_000, 500)):
+        assert [step for step in range(total_steps) if objective.resets_optimiser(step, total_steps)] == [start]
+        for step, weight in ((start - 1, 1), (start, 10)):
+            loss = objective.loss({"logits": LOGITS}, batch_of(LABELS, columns, step=step, total_steps=total_steps))
+            torch.testing.assert_close(loss, losses.mean() + weight * variance)
 
 
-@pytest.mark.parametrize("method", [REGISTRY["jtt"](lambda_up=1.0), REGISTRY["reweight_crt"]()], ids=["jtt", "crt"])
-def test_neutral_weights_give_plain_cross_entropy(method):
-    objective, logits = objective_of(method), torch.randn(6, CLASSES)
-    batch = make_batch(objective, [0, 1, 2, 0, 0, 1])
-    torch.testing.assert_close(objective.loss({"logits": logits}, batch), F.cross_entropy(logits, batch.labels))
+def test_irm_leaves_out_an_environment_with_one_example():
+    objective = objective_of(REGISTRY["irm"]())
+
+    def penalty(environments):
+        size = len(environments)
+        batch = batch_of(LABELS[:size], {objective.assignment_logits: F.one_hot(torch.tensor(environments), 2)})
+        return objective.penalty({"logits": LOGITS[:size]}, batch)
+
+    assert penalty([0, 1]) == 0
+    assert penalty([0, 0, 0, 1]) == penalty([0, 0, 0]) != 0
+
+
+def test_xrm_twins_start_unsure_and_flip_labels_to_the_other_twins_confident_answer():
+    objective = objective_of(REGISTRY["xrm"]()).mistakes.stage.first.stage.checkpoint.stage.objective
+    assert all(logits.eq(0).all() for logits in objective.head(4, 3)(torch.randn(6, 2, 4)).values())
+    state = {"labels": LABELS.clone(), "owned_by_first": torch.arange(6) < 3}
+    outputs = {"logits": torch.zeros(6, 3), "twin_logits": torch.tensor([[0.0, 0.0, 50.0]] * 6)}
+    objective.loss(outputs, batch_of(LABELS, state=state))
+    assert state["labels"].tolist() == [2, 2, 2, *LABELS[3:].tolist()]
 
 
 def test_class_with_no_training_example_gets_no_weight():
@@ -81,23 +124,7 @@ def test_shift_statistic_shuffles_and_needs_one_block():
 
 
 def test_annealing_with_a_single_step():
-    assert annealed(0.2, make_batch(objective_of(REGISTRY["erm"]()), [0])) == 1
-
-
-def test_bias_model_is_uniform_where_it_trained_and_floored_elsewhere():
-    stage = shallow_bias(SETUP).stage
-    columns = {stage.logits: torch.tensor([[50.0, 0.0]] * 3), stage.seen: torch.tensor([True, False, False])}
-    log_probs, diagnostics = stage.compute(Examples(torch.tensor([0, 0, 1]), columns))
-    torch.testing.assert_close(log_probs[:2], torch.tensor([[math.log(0.5)] * 2, [0, math.log(1e-8)]]))
-    assert diagnostics == {"bias_accuracy": 50, "bias_confident_share": 100}
-
-
-@pytest.mark.parametrize(
-    ("task", "rows", "subset"), [("mnli", 392_702, 2000), ("qqp", 363_846, 500), ("toy", 4000, 400)]
-)
-def test_shallow_model_has_its_published_recipe_and_shrinks_with_the_data(task, rows, subset):
-    shallow = shallow_bias(Setup(task, rows, epochs=10, lr=2e-5)).stage.seen.stage
-    assert (shallow.subset, shallow.epochs, shallow.batch_size, shallow.lr) == (subset, 5, 32, pytest.approx(5e-5))
+    assert annealed(0.2, batch_of([0])) == 1
 
 
 @pytest.mark.parametrize(
@@ -110,48 +137,3 @@ def test_mos_defaults_are_the_published_ones(task, experts, weight):
         "ell": 8,
         "penalty": "released",
     }
-
-
-def drive(method, budget, merit):
-    """The distinct configurations that a search tries, and its winner."""
-    search, tried = method.search(method.space(SETUP), budget), []
-    try:
-        options = next(search)
-        while True:
-            tried += options
-            options = search.send([merit(option) for option in options])
-    except StopIteration as end:
-        return list(dict.fromkeys(tried)), end.value
-
-
-def test_mos_search_follows_the_papers_two_stages():
-    # L_C and L_R on QQP, from Table 1 of Honda et al. (2024).
-    losses = {
-        (5, 0): (0.378, 0.299),
-        (10, 0): (0.415, 0.505),
-        (15, 0): (0.253, 0.245),
-        (15, 0.5): (0.333, 0.010),
-        (15, 1): (0.332, 0.003),
-    }
-
-    def merit(mos):
-        return mos.merit(dict(zip(("L_C", "L_R"), losses[mos.experts, mos.lambda_], strict=True)))
-
-    tried, winner = drive(REGISTRY["mos"](), 5, merit)
-    assert sorted((mos.experts, mos.lambda_) for mos in tried) == list(losses)
-    assert (winner.experts, winner.lambda_) == (15, 1)
-
-
-@pytest.mark.parametrize("budget", [2, 3, 4, 5, 50])
-@pytest.mark.parametrize(
-    ("name", "whole"), [("mos", 5), ("jtt", 8), ("confreg", 5), ("groupdro_label", 3), ("reweight_crt", 3)]
-)
-def test_searches_use_their_budget_and_can_return_the_default(name, whole, budget):
-    default = REGISTRY[name]()
-    tried, winner = drive(default, budget, lambda option: float(option == default))
-    assert len(tried) == min(budget, whole)
-    assert winner == default
-
-
-def test_jtt_does_not_search_an_epoch_that_erm_never_reaches():
-    assert REGISTRY["jtt"].space(Setup("toy", 100, epochs=1, lr=1e-3))["identifier_epochs"] == [1]

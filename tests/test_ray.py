@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import pandas as pd
 import pytest
-from conftest import call, records_in, stages_in
+from conftest import NoisyTask, call, records_in, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
 
@@ -31,6 +31,14 @@ def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_
     second = on_ray(small, *full_run.options)
     assert (second.stdout, stages_in(small.out)) == (first.stdout, stages)
     assert "Ray" not in second.stderr
+
+
+def test_every_method_gives_the_same_weights_on_ray(every_method, tmp_path):
+    task = NoisyTask(tmp_path)
+    outcome = on_ray(task, "--methods", "all")
+    assert outcome.returncode == 0, outcome.stderr
+    expected = {place: record.weights for place, record in every_method.records.items() if place[1] == 0}
+    assert {place: record.weights for place, record in records_in(task.out).items()} == expected
 
 
 def test_failed_trial_exits_1(small):

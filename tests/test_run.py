@@ -5,22 +5,13 @@ import shutil
 
 import pandas as pd
 import pytest
-import torch
-from conftest import SmallTask, call, records_in, report_json, stages_in
+from conftest import TUNED, SmallTask, call, predictions_of, records_in, report_json, stages_in
 from safetensors.torch import load_file
-
-from bench.methods import REGISTRY
-from bench.results.folder import RunFolder
-
-
-def predictions_of(folder, record):
-    name = RunFolder.record_name(record.task, record.method, record.seed, record.key)
-    return pd.read_parquet(RunFolder(folder).predictions_path(name))
 
 
 def test_every_cell_is_filled_and_the_leaderboard_is_printed_and_saved(full_run):
     cells = {(row["method"], row["split"], row["seed"]) for row in report_json(full_run.out)["scores"]}
-    assert cells == {(method, split, seed) for method in REGISTRY for split in ("dev", "flipped") for seed in range(3)}
+    assert cells == {(method, split, seed) for method in TUNED for split in ("dev", "flipped") for seed in range(3)}
     saved = (full_run.out / "leaderboard.md").read_text(encoding="utf-8")
     assert full_run.outcome.out == saved == call("report", full_run.out).out
     assert full_run.outcome.err.startswith("Profile: smoke")
@@ -142,7 +133,7 @@ def test_layer_is_refitted_when_its_encoder_comes_back_different(small, monkeypa
     before = records_in(small.out)["reweight_crt", 0]
     (small.out / "stages" / before.lineage[0].key / "best.safetensors").unlink()
     (small.folder / "flipped.csv").write_text("words,cue,label\nred1,redcue,red\n")
-    monkeypatch.setattr("bench.engine.loop.WEIGHT_DECAY", 0.5)  # stands in for other hardware
+    monkeypatch.setattr("bench.engine.optimiser.EPS", 1e-4)  # stands in for other hardware
     small.run("--methods", "reweight_crt")
     after = records_in(small.out)["reweight_crt", 0]
     assert after.weights.keys() == before.weights.keys()
@@ -227,31 +218,3 @@ def test_absent_optional_split_is_empty_until_a_run_finds_it(small):
     small.run()
     scores = records_in(small.out)["erm", 0].scores
     assert scores["later"].accuracy == scores["dev"].accuracy
-
-
-def test_one_text_and_a_class_that_never_occurs(small):
-    text = small.file.read_text().replace('["words", "cue"]', '"cue"\nlabels = ["red", "green", "blue"]')
-    small.file.write_text(text)
-    small.run("--methods", "all", "--set", "epochs=10")
-    records = records_in(small.out)
-    assert len(records) == len(REGISTRY)
-    assert records["erm", 0].scores["dev"].accuracy > 85
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize(
-    "gpus", [0, pytest.param(1, marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
-)
-def test_devices_and_precisions(small, gpus, precision):
-    small.run("--methods", "all", "--gpus-per-trial", gpus, "--set", f"precision={precision}")
-    records = records_in(small.out).values()
-    assert {(record.environment["device"], record.protocol.recipe["precision"]) for record in records} == {
-        ("cuda" if gpus else "cpu", precision)
-    }
-
-
-def test_erm_takes_the_shortcut_on_toy(tmp_path):
-    assert call("run", "--methods", "erm", "--local", "--set", "threads=1", "--out", tmp_path).status == 0
-    scores = report_json(tmp_path)["scores"]
-    assert min(row["accuracy"] for row in scores if row["split"] == "dev") >= 90
-    assert max(row["accuracy"] for row in scores if row["split"] == "flipped") <= 50

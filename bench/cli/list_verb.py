@@ -1,6 +1,6 @@
 import json
 from argparse import Namespace
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Any
 
 from tabulate import tabulate
@@ -24,30 +24,14 @@ def command(arguments: Namespace) -> int:
 
 
 def _methods() -> list[Entry]:
-    from bench.methods import REGISTRY  # imports torch, which the other lists do not need
-    from bench.methods.core.method import public_name
+    from bench.catalog import describe_method, groups  # imports torch, which the other lists do not need
 
     entries = []
-    for method in REGISTRY.values():
-        settings = {
-            public_name(item.name): {
-                "default": item.default,
-                "by_task": item.metadata["by_task"],
-                "search": item.metadata["search"],
-                "description": item.metadata["doc"],
-            }
-            for item in (() if method.parent else fields(method))
-        }
-        entry = {
-            "name": method.name,
-            "aliases": method.aliases,
-            "description": (method.__doc__ or "").strip().partition("\n")[0],
-            "parent": method.parent.name if method.parent else None,
-            "selection": method.selection,
-            "settings": settings,
-        }
-        details = [f"also called {alias}" for alias in method.aliases]
-        entries.append((entry, details + [_setting(f"{method.name}.{name}", item) for name, item in settings.items()]))
+    for entry in map(describe_method, groups()["all"]):
+        details = [f"{entry['citation']}; in {', '.join(entry['groups'])}"]
+        details += [f"also called {alias}" for alias in entry["aliases"]]
+        details += [_setting(f"{entry['name']}.{name}", item) for name, item in entry["settings"].items()]
+        entries.append((entry, details))
     return entries
 
 

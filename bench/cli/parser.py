@@ -18,13 +18,22 @@ def build_parser() -> ArgumentParser:
         return verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     run = verb("run", "Tune on ID dev, train every seed, and print the leaderboard.")
-    run.add_argument("--methods", type=_names, default=["all"], metavar="all|A,B", help="default: all")
+    run.add_argument(
+        "--methods", type=_names, default=["all"], metavar="all|A,B", help="methods or groups; default: all"
+    )
     run.add_argument("--tasks", type=_names, default=["toy"], metavar="A,B,FILE.toml", help="default: toy")
     run.add_argument(
         "--profile",
         type=_one_of("profile", *PROFILES),
         metavar="|".join(PROFILES),
         help="default: smoke for toy, else paper with a GPU and cpu without",
+    )
+    run.add_argument(
+        "--preset",
+        type=_one_of("preset", "shared", "published"),
+        default="shared",
+        metavar="shared|published",
+        help="one recipe for all (default), or for the paper's baselines that of their released code",
     )
     run.add_argument("--model", metavar="NAME|DIR", help="a backbone in place of the profile's")
     _add_data(run)
@@ -36,7 +45,8 @@ def build_parser() -> ArgumentParser:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads or METHOD.SETTING",
+        help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads, bias_model "
+        "or METHOD.SETTING",
     )
     run.add_argument("--local", action="store_true", help="run the stages in this process, without Ray")
     run.add_argument("--workers", type=_at_least(1), metavar="N", help="stages run at once; default: what fits")

@@ -40,11 +40,22 @@ def select(
     baseline = _find("baseline", baseline, method_names) if baseline else method_names.get(DEFAULT_BASELINE)
     if methods in (None, ["all"]):
         methods = results.methods
-    shown = {_find("method", name, method_names) for name in methods or []} | ({baseline} if baseline else set())
+    shown = {found for name in methods or [] for found in _methods(name, method_names)}
+    shown |= {baseline} if baseline else set()
     results = results.only(shown, [_find("task", name, task_names) for name in tasks] if tasks else results.tasks)
     if not results.scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
     return build_report(results, baseline)
+
+
+def _methods(name: str, names: Mapping[str, str]) -> list[str]:
+    """One method, or those members of a group that have results."""
+    if fold_name(name) not in names:
+        from bench.catalog import groups  # loads torch, which a report needs for nothing else
+
+        if members := groups().get(fold_name(name)):
+            return [names[method.name] for method in members if method.name in names]
+    return [_find("method", name, names)]
 
 
 def _find(kind: str, name: str, names: Mapping[str, str]) -> str:

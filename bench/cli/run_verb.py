@@ -12,14 +12,14 @@ from filelock import FileLock, Timeout
 from tabulate import tabulate
 
 from bench.backbones import resolve_backbone
-from bench.catalog import find_methods
+from bench.catalog import Chosen, find_methods
 from bench.cli.report_verb import select
 from bench.cli.task_names import find_task_files, load_and_warn
 from bench.console import say
 from bench.errors import UsageError
 from bench.inputs import TaskInputs
 from bench.jobs import count_stages
-from bench.methods import REGISTRY, ConfigError
+from bench.methods import REGISTRY
 from bench.planner import Planner
 from bench.profiles import PROFILES, Profile, Recipe
 from bench.progress import ProgressDisplay
@@ -35,7 +35,7 @@ from bench.store import Store
 
 
 def command(arguments: Namespace) -> int:
-    methods = find_methods(arguments.methods)
+    chosen = find_methods(arguments.methods)
     task_files = find_task_files(arguments.tasks)
     settings = parse_settings(arguments.set)
     profile = _profile(arguments, settings)
@@ -46,23 +46,24 @@ def command(arguments: Namespace) -> int:
         gpus=arguments.gpus_per_trial,
     )
     backbone = resolve_backbone(profile.backbone)
+    preset = {"preset": arguments.preset} if arguments.preset != "shared" else {}
     protocol = Protocol(
-        profile=profile.name, backbone=backbone.name, backbone_revision=backbone.revision, recipe=asdict(profile.recipe)
+        profile=profile.name,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        recipe=asdict(profile.recipe) | preset,
     )
     say(f"Profile: {describe_protocol(protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
-    for name, method in REGISTRY.items():
-        if settings.of(method) and method not in [chosen.parent or chosen for chosen in methods]:
-            say(f"warning: --set has no effect on {name}, which is not among --methods.")
+    _warn_of_idle_settings(chosen, settings)
 
-    store = Store((arguments.out or Path("runs", profile.name)).resolve())
-    tasks = [TaskInputs(load_and_warn(path, arguments.data), backbone, profile.recipe, store) for path in task_files]
+    store = Store((arguments.out or Path("runs", "-".join([profile.name, *preset.values()]))).resolve())
+    tasks = [TaskInputs(load_and_warn(path, arguments.data), backbone, profile, store) for path in task_files]
     typed_as = dict(zip((inputs.task.name for inputs in tasks), task_files.values(), strict=True))
     if len({name.casefold() for name in typed_as}) < len(tasks):
         raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
-    try:
-        planner = Planner(methods, tasks, settings, protocol, profile.seeds, profile.trials, store)
-    except ConfigError as error:
-        raise UsageError(str(error)) from error
+    planner = Planner(chosen, tasks, settings, protocol, profile.seeds, profile.trials, store)
+    for reason in planner.left_out:
+        say(f"warning: {reason} It is left out.")
     if arguments.dry_run:
         _print_forecast(planner)
         return 0
@@ -80,6 +81,16 @@ def command(arguments: Namespace) -> int:
     if scheduler.failed_cells:
         say(f"error: {len(scheduler.failed_cells)} of {len(planner.cells)} runs failed. Repeat the command to retry.")
     return 1 if scheduler.failed_cells else 0
+
+
+def _warn_of_idle_settings(chosen: Chosen, settings: Settings) -> None:
+    in_use = {owner for method in chosen.methods for owner in (method.parent or method, method.source())}
+    for name, method in REGISTRY.items():
+        if method in settings.values and method not in in_use:
+            say(f"warning: --set has no effect on {name}, which is not among --methods.")
+    if settings.common and in_use.isdisjoint(settings.common):
+        names = sorted({name for values in settings.common.values() for name in values})
+        say(f"warning: --set {', '.join(names)} has no effect, as none of --methods takes it.")
 
 
 def _profile(arguments: Namespace, settings: Settings) -> Profile:
@@ -101,6 +112,7 @@ def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, 
     words += ["--seeds", str(profile.seeds), "--trials", str(profile.trials)]
     for flag, value in (("--model", arguments.model), ("--data", arguments.data)):
         words += [flag, str(value)] if value else []
+    words += ["--preset", arguments.preset] if arguments.preset != "shared" else []
     for assignment in arguments.set:
         if not parse_settings([assignment]).of(Machine):  # the record adds the threads that its model really had
             words += ["--set", assignment]
@@ -109,10 +121,10 @@ def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, 
 
 def _print_forecast(planner: Planner) -> None:
     survey = planner.survey({})
-    stages = Counter((job.context.task, job.kind) for job in survey.jobs)
+    stages = Counter((job.context.task, job.stage.kind) for job in survey.jobs)
     examples: Counter[tuple[str, str]] = Counter()
     for job in survey.jobs:
-        examples[job.context.task, job.kind] += job.train_examples
+        examples[job.context.task, job.stage.kind] += job.train_examples
     if stages:
         rows = [[*group, count, examples[group]] for group, count in sorted(stages.items())]
         print(tabulate(rows, ["Task", "Stage", "To run", "Training examples"], intfmt=","), end="\n\n")

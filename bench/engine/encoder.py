@@ -2,13 +2,18 @@
 
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bench.engine.tokens import PackedBatch
 
 
-class PaddedEncoder(nn.Module):
+class Encoder(nn.Module):
+    width: int
+
+
+class PaddedEncoder(Encoder):
     """Any `transformers` encoder, padded to the longest example of the batch."""
 
     def __init__(self, model: Any) -> None:
@@ -16,7 +21,7 @@ class PaddedEncoder(nn.Module):
         if hasattr(model, "pooler"):
             model.pooler = None
         self.model = model
-        self.width: int = model.config.hidden_size
+        self.width = model.config.hidden_size
 
     def forward(self, batch: PackedBatch) -> Tensor:
         config = self.model.config
@@ -63,6 +68,29 @@ def _finish_layer(layer: Any, mixed: Tensor, residual: Tensor) -> Tensor:
     attended = layer.attention.output(mixed, residual)
     hidden: Tensor = layer.output(layer.intermediate(attended), attended)
     return hidden
+
+
+class Pooled(Encoder):
+    """The [CLS] vector through BERT's pooler, which is newly initialised for a backbone that has none."""
+
+    def __init__(self, inner: Encoder, pooler: Any) -> None:
+        super().__init__()
+        self.inner, self.width = inner, inner.width
+        self.dense = pooler.dense if hasattr(pooler, "dense") else nn.Linear(self.width, self.width)
+
+    def forward(self, batch: PackedBatch) -> Tensor:
+        return torch.tanh(self.dense(self.inner(batch)))
+
+
+class Twins(Encoder):
+    """Two encoders on one batch: [example, twin, width]."""
+
+    def __init__(self, first: Encoder, second: Encoder) -> None:
+        super().__init__()
+        self.first, self.second, self.width = first, second, first.width
+
+    def forward(self, batch: PackedBatch) -> Tensor:
+        return torch.stack([self.first(batch), self.second(batch)], dim=1)
 
 
 def build_encoder(model: Any) -> PaddedEncoder:

@@ -1,8 +1,10 @@
 """The one training loop, with selection of the best epoch on ID dev."""
 
+import itertools
+import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -10,14 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.engine.optimiser import Optimiser
 from bench.engine.tokens import Rows
 from bench.jobs import Schedule
 from bench.methods.core.heads import Outputs
-from bench.methods.core.objective import Batch, Examples, percent
-from bench.methods.core.stages import Fit
+from bench.methods.core.objective import Batch, Examples, Objective, percent
+from bench.methods.core.stages import Conventions, Fit
 
-WARMUP_SHARE = 0.1
-WEIGHT_DECAY = 0.01
 INFERENCE_BATCH = 128
 OBJECTIVE_STATE = "objective."
 
@@ -65,7 +66,6 @@ class TrainingData:
     """The examples to train on."""
     dev: Source
     dev_labels: Tensor
-    classes: int
 
 
 @dataclass(eq=False)
@@ -76,6 +76,8 @@ class Fitted:
     """Counted from 1."""
     seconds: float = 0.0
     """Spent on optimiser steps."""
+    examples: int = 0
+    state: dict[str, Tensor] = field(default_factory=dict)
 
 
 def stream(seed: int, purpose: str, epoch: int = 0) -> int:
@@ -90,71 +92,68 @@ def fit(
     data: TrainingData,
     seed: int,
     progress: Progress,
-    after_epoch: Callable[[], None] = lambda: None,
+    after_check: Callable[[], None] = lambda: None,
 ) -> Fitted:
     objective, device = stage.objective, model.device
     labels = data.examples.labels.to(device)
     columns = {column: values.to(device) for column, values in data.examples.columns.items()}
-    class_counts = data.examples.labels[data.rows].bincount(minlength=data.classes).to(device)
-    state = {name: value.to(device) for name, value in objective.initial_state(data.classes).items()}
-    starts = range(0, len(data.rows), schedule.batch_size)
-    total_steps = schedule.epochs * len(starts)
-    optimiser = build_optimiser(model)
-    fitted, step, best_accuracy = Fitted(), 0, -1.0
+    class_counts = data.examples.labels[data.rows].bincount(minlength=data.examples.classes).to(device)
+    torch.manual_seed(stream(seed, "state"))
+    state = {name: value.to(device) for name, value in objective.initial_state(data.examples).items()}
+    total_steps = stage.steps or schedule.epochs * math.ceil(len(data.rows) / schedule.batch_size)
+    checks = stage.checks or schedule.epochs
+    optimiser = Optimiser(model, schedule.lr, total_steps, stage.conventions or Conventions())
+    batches = _batches(data.rows, schedule.batch_size, seed, device)
+    fitted, best_accuracy = Fitted(), -1.0
 
-    for epoch in range(1, schedule.epochs + 1):
-        order = np.random.RandomState(stream(seed, "order", epoch)).permutation(data.rows)
-        order_on_device = torch.from_numpy(order).to(device)
-        torch.manual_seed(stream(seed, "dropout", epoch))
+    for check in range(1, checks + 1):  # one for each epoch, unless the stage says otherwise
+        steps = range(*(math.ceil(total_steps * done / checks) for done in (check - 1, check)))
         model.train()
         loss_sum, began = torch.zeros((), device=device), time.perf_counter()
-        for start in starts:
-            span = slice(start, start + schedule.batch_size)
-            rows = order_on_device[span]
-            extras = {column: values[rows] for column, values in columns.items()}
-            batch = Batch(labels[rows], extras, class_counts, step, total_steps, state)
-            loss = objective.loss(model(data.train.take(order[span], device)), batch)
+        for step, (rows, rows_on_device) in zip(steps, batches, strict=False):
+            extras = {column: values[rows_on_device] for column, values in columns.items()}
+            batch = Batch(labels[rows_on_device], extras, class_counts, step, total_steps, state, rows_on_device)
+            loss = objective.loss(model(data.train.take(rows, device)), batch)
             loss.backward()
-            for group in optimiser.param_groups:
-                group["lr"] = schedule.lr * rate_factor(step, total_steps)
-            optimiser.step()
-            optimiser.zero_grad()
+            if objective.resets_optimiser(step, total_steps):
+                optimiser.reset()
+            optimiser.step(step)
             loss_sum += loss.detach()
-            step += 1
-            progress(step / total_steps)
-        mean_loss = loss_sum.item() / len(starts)  # the epoch's one read from the device
+            fitted.examples += len(rows)
+            progress((step + 1) / total_steps)
+        mean_loss = loss_sum.item() / max(len(steps), 1)  # the epoch's one read from the device
         fitted.seconds += time.perf_counter() - began
         if not np.isfinite(mean_loss):
-            raise Diverged(f"the loss became {mean_loss} in epoch {epoch}; try a lower learning rate")
+            raise Diverged(f"the loss became {mean_loss} in epoch {check}; try a lower learning rate")
 
-        outputs = in_float64(infer(model, data.dev))
-        accuracy = percent(objective.scores(outputs).argmax(-1) == data.dev_labels)
-        dev = {"accuracy": accuracy, **objective.diagnose(outputs, data.dev_labels)}
+        dev = evaluate(model, objective, data)
         fitted.epochs.append({"train_loss": mean_loss, "dev": dev})
-        if accuracy > best_accuracy:  # strictly, so the earliest epoch wins a tie
-            best_accuracy, fitted.best_epoch = accuracy, epoch
+        if dev["accuracy"] > best_accuracy:  # strictly, so the earliest epoch wins a tie
+            best_accuracy, fitted.best_epoch = dev["accuracy"], check
             if "best" in stage.keep:
-                fitted.weights["best"] = _snapshot(model, state)
-        after_epoch()
+                fitted.weights["best"] = snapshot(model, state)
+        after_check()
 
     if "last" in stage.keep:
-        fitted.weights["last"] = _snapshot(model, state)
+        fitted.weights["last"] = snapshot(model, state)
+    fitted.state = {name: value.cpu() for name, value in state.items()}
     return fitted
 
 
-def build_optimiser(model: nn.Module) -> torch.optim.AdamW:
-    decayed: list[Tensor] = []
-    exempt: list[Tensor] = []
-    for name, parameter in model.named_parameters():
-        (exempt if name.endswith("bias") or "norm" in name.lower() else decayed).append(parameter)
-    groups = [{"params": decayed, "weight_decay": WEIGHT_DECAY}, {"params": exempt, "weight_decay": 0.0}]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.999), eps=1e-8, fused=True)
+def _batches(rows: Rows, size: int, seed: int, device: torch.device) -> Iterator[tuple[Rows, Tensor]]:
+    """Shuffled epochs without end. Each epoch also seeds torch, for dropout and the objective's own draws."""
+    for epoch in itertools.count(1):
+        order = np.random.RandomState(stream(seed, "order", epoch)).permutation(rows)
+        on_device = torch.from_numpy(order).to(device)
+        torch.manual_seed(stream(seed, "dropout", epoch))
+        for start in range(0, len(order), size):
+            yield order[start : start + size], on_device[start : start + size]
 
 
-def rate_factor(step: int, total_steps: int) -> float:
-    """Linear warm-up, then linear decay to 0."""
-    warmup = int(WARMUP_SHARE * total_steps)
-    return step / warmup if step < warmup else (total_steps - step) / (total_steps - warmup)
+def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dict[str, Any]:
+    outputs = in_float64(infer(model, data.dev))
+    accuracy = percent(objective.scores(outputs).argmax(-1) == data.dev_labels)
+    return {"accuracy": accuracy, **objective.diagnose(outputs, data.dev_labels)}
 
 
 @torch.no_grad()
@@ -163,10 +162,13 @@ def infer(
     source: Source,
     progress: Progress = lambda share: None,
     forward: Callable[[Any], Outputs] | None = None,
+    rows: Rows | None = None,
 ) -> Outputs:
-    """Outputs in eval mode, on the CPU and in the split's order."""
+    """Outputs in eval mode, on the CPU and in the split's order, for `rows` or for every example."""
     model.eval()
     order = source.inference_order()
+    if rows is not None:
+        order = order[np.isin(order, rows)]
     pieces: dict[str, list[Tensor]] = defaultdict(list)
     for start in range(0, len(order), INFERENCE_BATCH):
         inputs = source.take(order[start : start + INFERENCE_BATCH], model.device)
@@ -185,6 +187,6 @@ def in_float64(outputs: Outputs) -> Outputs:
     return {name: values.double() for name, values in outputs.items()}
 
 
-def _snapshot(model: Classifier, state: dict[str, Tensor]) -> dict[str, Tensor]:
+def snapshot(model: Classifier, state: dict[str, Tensor]) -> dict[str, Tensor]:
     tensors = model.state_dict() | {OBJECTIVE_STATE + name: value for name, value in state.items()}
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

@@ -1,29 +1,41 @@
 """Carries out each type of stage."""
 
+import json
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
-from bench.engine.encoder import build_encoder
-from bench.engine.loop import OBJECTIVE_STATE, Classifier, Fitted, Progress, Source, TrainingData, fit, infer, stream
-from bench.engine.pretrained import load_model
+from bench.engine.loop import (
+    Classifier,
+    Fitted,
+    Progress,
+    Source,
+    TrainingData,
+    evaluate,
+    fit,
+    infer,
+    snapshot,
+    stream,
+)
+from bench.engine.models import Models
 from bench.engine.tokens import Rows, Tokens
-from bench.jobs import Job, Texts
-from bench.methods.core.heads import Head, LastLayer, Outputs
+from bench.jobs import TEXTS_FILE, Job, Texts
+from bench.methods.core.heads import FeatureHead, Outputs
 from bench.methods.core.objective import Diagnostics, Examples, Objective
 from bench.methods.core.stages import (
-    Checkpoint,
     Column,
     Derive,
     Features,
     Fit,
-    FitLastLayer,
+    FromText,
     Predict,
+    Refit,
+    SolveLastLayer,
     Train,
     references,
 )
@@ -59,89 +71,100 @@ class StageRunner:
         match stage := self.job.stage:
             case Train():
                 return self._train(stage)
-            case FitLastLayer():
-                return self._fit_last_layer(stage)
+            case Refit():
+                return self._refit(stage)
             case Predict():
-                texts = self.job.target or self.job.context.train
-                return Product(infer(self._restore(stage.checkpoint), self._tokens(texts), self.progress))
+                model = self._models.restored(stage.checkpoint).to(self.device)
+                return Product(infer(model, self._tokens(self.job.target or self.job.context.train), self.progress))
             case Features():
                 return self._features(stage)
             case Derive():
+                torch.manual_seed(stream(self.job.seed, stage.kind))
                 values, diagnostics = stage.compute(self._examples(stage))
                 return Product({stage.values.name: values}, diagnostics=diagnostics)
-        raise TypeError(f"no way to run a {type(stage).__name__} stage")
+            case FromText():
+                rows = json.loads((self.store.inputs(self.job.context.words_key) / TEXTS_FILE).read_bytes())
+                return Product({stage.values.name: torch.tensor([stage.measure(texts) for texts in rows])})
+        raise TypeError(f"no way to run a {stage.kind} stage")
+
+    @property
+    def _models(self) -> Models:
+        return Models(self.job, self.store)
 
     def _train(self, stage: Train) -> Product:
         context = self.job.context
-        model, train = self._new_model(stage.objective), self._tokens(context.train)
-        shuffled = np.random.RandomState(stream(self.job.seed, "subset")).permutation(context.train.rows)
+        model = (self._models.restored(stage.start) if stage.start else self._models.new(stage)).to(self.device)
+        train, size = self._tokens(context.train), context.train.rows
+        allowed = self._column(stage.only).numpy() if stage.only else np.ones(size, dtype=bool)
+        shuffled = np.random.RandomState(stream(self.job.seed, "subset")).permutation(np.flatnonzero(allowed))
         rows = np.sort(shuffled[: stage.subset])
+        logged = np.flatnonzero(~allowed if stage.only else allowed)
         logits: list[Tensor] = []
 
         def log_train() -> None:
             if stage.log_train:
-                logits.append(infer(model, train)["logits"])
+                logits.append(torch.full((size, context.classes), torch.nan))
+                logits[-1][logged] = infer(model, train, rows=logged)["logits"]
 
-        fitted = self._fit(model, stage, train, self._tokens(context.dev), rows, log_train)
-        arrays = {stage.seen.name: torch.from_numpy(np.isin(np.arange(context.train.rows), rows))}
+        data = TrainingData(
+            train, self._examples(stage.objective), rows, self._tokens(context.dev), self._labels("dev")
+        )
+        fitted = self._fit(model, stage, data, log_train)
+        arrays = {stage.seen.name: torch.from_numpy(np.isin(np.arange(size), rows))}
         if stage.log_train:
             arrays |= {stage.train_logits(epoch).name: values for epoch, values in enumerate(logits, start=1)}
             arrays[stage.train_logits("best").name] = logits[fitted.best_epoch - 1].clone()
-        return Product(arrays, fitted)
+        diagnostics = stage.objective.diagnose_state(fitted.state, data.examples)
+        if stage.view and stage.view.tiny:
+            diagnostics["tiny_parameters"] = sum(parameter.numel() for parameter in model.encoder.parameters())
+        return Product(arrays, fitted, diagnostics)
 
-    def _fit_last_layer(self, stage: FitLastLayer) -> Product:
-        train, dev = self._column(stage.features.of("train")), self._column(stage.features.of("dev"))
-        torch.manual_seed(stream(self.job.seed, "last layer"))
-        model = Classifier(torch.nn.Identity(), LastLayer(train.shape[1], self.job.context.classes)).to(self.device)
-        return Product(
-            fitted=self._fit(model, stage, CachedFeatures(train), CachedFeatures(dev), np.arange(len(train)))
+    def _refit(self, stage: Refit) -> Product:
+        train, dev = (self._column(column) for column in (stage.features.of("train"), stage.features.of("dev")))
+        examples = self._examples(stage.objective).take(torch.from_numpy(self._rows_of(stage.features)))
+        head = self._models.to_refit(stage, train.shape[1])
+        model = Classifier(nn.Identity(), head)
+        data = TrainingData(
+            CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev), self._labels("dev")
         )
+        if not isinstance(stage, SolveLastLayer):
+            return Product(fitted=self._fit(model.to(self.device), stage, data))
+        # Solvers stay on the CPU: they are small, and some are SciPy's.
+        torch.manual_seed(stream(self.job.seed, "solver"))
+        began = time.perf_counter()
+        diagnostics = stage.objective.solve(head.out, train, examples)
+        seconds = time.perf_counter() - began
+        epochs = [{"dev": evaluate(model, stage.objective, data)}]
+        fitted = Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1, seconds=seconds, examples=len(train))
+        return Product(fitted=fitted, diagnostics=diagnostics)
 
     def _features(self, stage: Features) -> Product:
-        model = self._restore(stage.checkpoint)
+        model = self._models.restored(stage.checkpoint).to(self.device)
         head = model.head
-        assert isinstance(head, Head), "only a plain head has one set of features"
+        assert isinstance(head, FeatureHead), "only a head with one last layer has one set of features"
 
         def forward(inputs: object) -> Outputs:
-            return {"features": head.features(model.encode(inputs))}
+            hidden = model.encode(inputs)
+            return {"features": hidden if stage.layer == "encoder" else head.features(hidden)}
 
-        train = infer(model, self._tokens(self.job.context.train), self.progress, forward)
+        train = infer(model, self._tokens(self.job.context.train), self.progress, forward, self._rows_of(stage))
         dev = infer(model, self._tokens(self.job.context.dev), forward=forward)
         return Product({stage.of("train").name: train["features"], stage.of("dev").name: dev["features"]})
 
+    def _rows_of(self, features: Features) -> Rows:
+        if features.without is None:
+            return np.arange(self.job.context.train.rows)
+        return np.flatnonzero(~self._column(features.without).numpy())
+
     def _fit(
-        self,
-        model: Classifier,
-        stage: Fit,
-        train: Source,
-        dev: Source,
-        rows: Rows,
-        after_epoch: Callable[[], None] = lambda: None,
+        self, model: Classifier, stage: Fit, data: TrainingData, after_check: Callable[[], None] = lambda: None
     ) -> Fitted:
-        examples = self._examples(stage.objective)
-        data = TrainingData(train, examples, rows, dev, self._labels("dev"), self.job.context.classes)
-        return fit(model, stage, self.job.schedule, data, self.job.seed, self.progress, after_epoch)
-
-    def _new_model(self, objective: Objective) -> Classifier:
-        """Built on the CPU, so that the initial weights are the same on every device."""
-        context = self.job.context
-        torch.manual_seed(stream(self.job.seed, "encoder"))
-        encoder = build_encoder(load_model(context.backbone))
-        torch.manual_seed(stream(self.job.seed, "head"))
-        head = objective.head(encoder.width, context.classes)
-        return Classifier(encoder, head, bf16=context.recipe.precision == "bf16").to(self.device)
-
-    def _restore(self, checkpoint: Checkpoint) -> Classifier:
-        weights: dict[str, Tensor] = {}
-        for link in checkpoint.chain:
-            weights |= load_file(self.store.part(self.job.upstream(link.stage).key, link.part))
-        model = self._new_model(checkpoint.chain[0].stage.objective)
-        model.load_state_dict({name: value for name, value in weights.items() if not name.startswith(OBJECTIVE_STATE)})
-        return model
+        return fit(model, stage, self.job.schedule, data, self.job.seed, self.progress, after_check)
 
     def _examples(self, reader: Objective | Derive) -> Examples:
-        columns = [item for item in references(reader) if isinstance(item, Column)]
-        return Examples(self._labels("train"), {column: self._column(column) for column in columns})
+        labels = self._labels("train")
+        columns = {item: self._column(item) for item in references(reader) if isinstance(item, Column)}
+        return Examples(labels, columns, labels.bincount(minlength=self.job.context.classes))
 
     def _column(self, column: Column) -> Tensor:
         with safe_open(self.store.part(self.job.upstream(column.stage).key, column.part), "pt") as file:
@@ -151,5 +174,5 @@ class StageRunner:
     def _labels(self, split: str) -> Tensor:
         return torch.from_numpy(np.load(self.store.inputs(self.job.context.labels_key) / f"{split}.npy"))
 
-    def _tokens(self, texts: Texts) -> Tokens:
-        return Tokens.open(self.store.inputs(texts.key))
+    def _tokens(self, texts: Texts) -> Source:
+        return Tokens.open(self.store.inputs(texts.key_under(self.job.view)))

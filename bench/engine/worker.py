@@ -40,8 +40,8 @@ def run_job(job: Job, store: Store, device: str, threads: int, progress: Progres
     fitted = product.fitted
     summary = {
         "key": job.key,
-        "kind": job.kind,
-        "examples": job.train_examples,
+        "kind": job.stage.kind,
+        "examples": fitted.examples,
         "seconds": fitted.seconds,
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,

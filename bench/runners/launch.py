@@ -20,9 +20,10 @@ def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
     if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
     for inputs in planner.tasks:
-        if any(job.context is inputs.context for job in jobs):
-            inputs.write()
-    resources = request.divide(training_bytes(load_config(backbone), recipe))
+        if own := [job for job in jobs if job.context is inputs.context]:
+            inputs.write(own)
+    encoders = 1 + any(isinstance(job.stage, Fit) and job.stage.objective.twins for job in jobs)
+    resources = request.divide(training_bytes(load_config(backbone), recipe, encoders))
     where = "in this process" if request.local else f"with Ray Tune on {resources.workers} worker(s)"
     say(f"Running at most {count_stages(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
     if request.local:

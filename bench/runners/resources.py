@@ -73,11 +73,11 @@ def machine_size() -> tuple[int, int]:
     return cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def training_bytes(config: Any, recipe: Recipe) -> float:
+def training_bytes(config: Any, recipe: Recipe, encoders: int = 1) -> float:
     """A rough peak for one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
     width, layers = config.hidden_size, config.num_hidden_layers
     parameters = config.vocab_size * width + 12 * layers * width**2
     per_token_and_layer = 22 * width + 3 * config.num_attention_heads * recipe.max_length
     activations = recipe.batch_size * recipe.max_length * layers * per_token_and_layer
     # Weights, gradients, two moments and two kept checkpoints, all in float32.
-    return float(PROCESS_BYTES + 4 * (6 * parameters + activations))
+    return float(PROCESS_BYTES + 4 * encoders * (6 * parameters + activations))

@@ -1,43 +1,104 @@
-"""The bias model: one that has learned little beyond shortcuts, and the schedule on which its influence fades."""
+"""Bias models, which have learned little beyond shortcuts, and the schedule on which their influence fades."""
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from bench.methods.core.method import Setup
+from bench.methods.core.method import Method, Unsuitable, setting
 from bench.methods.core.objective import Batch, CrossEntropy, Diagnostics, Examples, percent
-from bench.methods.core.stages import Checkpoint, Column, Derive, Predict, Train
+from bench.methods.core.overlap import overlap_logits
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Column, Conventions, Derive, Train, View, last_logits
 
-LOG_FLOOR = math.log(1e-8)
+BiasModel = Literal["shallow", "tiny", "partial", "overlap"]
 
 
-def shallow_bias(setup: Setup) -> Column:
-    """Log-probabilities of the backbone after 5 epochs on a small subset (Utama et al., EMNLP 2020)."""
+def bias_model_setting(default: BiasModel) -> BiasModel:
+    return setting(default, "`shallow`, `tiny`, `partial` or `overlap`", common=True, implied=True)
+
+
+def annealing_setting(default: float, *, search: bool = True) -> float:
+    doc = "Final exponent on the bias model; 1 is no annealing"
+    return setting(default, doc, search=(0.2, 0.4, 0.6, 0.8, 1.0) if search else (), ge=0, le=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithBiasModel(Method):
+    family = "bias_model"
+
+    bias_model: BiasModel = bias_model_setting("shallow")
+
+    @property
+    def knows_shortcut(self) -> bool:
+        return self.bias_model in ("partial", "overlap")
+
+    def bias(self, setup: Setup) -> Column:
+        """log b for each training example."""
+        if self.bias_model == "shallow":
+            return shallow_bias(setup, self.published.conventions if self.published and setup.published else None)
+        if self.bias_model == "tiny":
+            return BiasLogProbs(tiny_snapshots(setup)[-1]).values
+        if setup.hypothesis is None:
+            raise Unsuitable(f"its `{self.bias_model}` bias model needs two texts, and the task has one")
+        if self.bias_model == "overlap":
+            return BiasLogProbs(overlap_logits(setup.hypothesis, setup.classes)).values
+        partial = Train(CrossEntropy(), epochs=min(2, setup.epochs), keep=("last",), view=View(text=setup.hypothesis))
+        return BiasLogProbs(last_logits(partial)).values
+
+
+def shallow_bias(setup: Setup, conventions: Conventions | None = None) -> Column:
+    """The backbone after 5 epochs on a small subset (Utama et al., EMNLP 2020)."""
     published_rows = {"qqp": 500, "fever": 500}.get(setup.task, 2000)
     # The subset gets no debiasing, so it must stay a small share of a small training set.
     rows = max(1, min(published_rows, setup.train_rows // 10))
     # Published as 5e-5 where the shared recipe has 2e-5; the ratio carries over to other backbones.
-    shallow = Train(CrossEntropy(), epochs=5, lr=2.5 * setup.lr, batch_size=32, subset=rows, keep=("last",))
-    return BiasLogProbs(Predict(Checkpoint(shallow, "last")).logits, shallow.seen).values
+    shallow = Train(
+        CrossEntropy(), epochs=5, lr=2.5 * setup.lr, batch_size=32, keep=("last",), conventions=conventions, subset=rows
+    )
+    return BiasLogProbs(last_logits(shallow), shallow.seen).values
+
+
+def tiny_view(setup: Setup) -> View:
+    return View(tiny="cut" if setup.offline else "published")
+
+
+def tiny_snapshots(setup: Setup) -> tuple[Column, ...]:
+    """The logits after each epoch of a model too small to learn much beyond shortcuts (Sanh et al., 2021)."""
+    epochs, lr = setup.scaled_epochs(5), setup.scaled_lr(3e-5)
+    tiny = Train(CrossEntropy(), epochs=epochs, lr=lr, batch_size=32, keep=(), log_train=True, view=tiny_view(setup))
+    return tuple(tiny.train_logits(epoch) for epoch in range(1, epochs + 1))
 
 
 @dataclass(frozen=True)
 class BiasLogProbs(Derive):
     logits: Column
-    seen: Column
+    seen: Column | None = None
+    """Examples that the model has memorised, and so says nothing about."""
 
     def compute(self, examples: Examples) -> tuple[Tensor, Diagnostics]:
-        log_probs = examples[self.logits].log_softmax(-1).clamp_min(LOG_FLOOR)
-        seen = examples[self.seen]
-        confidence, predicted = log_probs[~seen].exp().max(-1)
-        diagnostics: Diagnostics = {
-            "bias_accuracy": percent(predicted == examples.labels[~seen]),
-            "bias_confident_share": percent(confidence > 0.9),
-        }
-        # The model has memorised the examples it saw, so it says nothing about their bias.
+        log_probs = floored_log_probs(examples[self.logits])
+        seen = examples[self.seen] if self.seen else torch.zeros(len(log_probs), dtype=torch.bool)
+        diagnostics = weak_model_diagnostics(log_probs[~seen].exp(), examples.labels[~seen])
         return torch.where(seen[:, None], -math.log(log_probs.shape[-1]), log_probs), diagnostics
+
+
+def floored_log_probs(logits: Tensor) -> Tensor:
+    return logits.log_softmax(-1).clamp_min(math.log(1e-8))
+
+
+def weak_model_diagnostics(probs: Tensor, labels: Tensor) -> Diagnostics:
+    confidence, predicted = probs.max(-1)
+    predicted_counts, gold_counts = (values.bincount(minlength=probs.shape[-1]) for values in (predicted, labels))
+    return {
+        "bias_accuracy": percent(predicted == labels),
+        # What the same predictions would score if they were shuffled among the examples.
+        "bias_chance": 100 * int(predicted_counts @ gold_counts) / len(labels) ** 2,
+        "bias_examples": len(labels),
+        "bias_confident_share": percent(confidence > 0.9),
+    }
 
 
 def annealed(alpha: float, batch: Batch) -> float:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Self, TypeVar
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from bench.methods.core.objective import Diagnostics
+from bench.methods.core.published import PublishedRecipe
 from bench.methods.core.search import Search, Space, best_of, candidates
-from bench.methods.core.stages import Model
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Fit, Model, Stage
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Fit)
 M = TypeVar("M", bound="type[Method]")
+
+Family = Literal["baseline", "softmax_mixture", "bias_model", "no_bias_model", "frozen_features", "classical_mixture"]
 
 REGISTRY: dict[str, type[Method]] = {}
 
@@ -20,21 +25,34 @@ class ConfigError(ValueError):
     """A method cannot run with these settings. The message says what to change."""
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a plan may know about its task and the shared recipe. Nothing here derives from OOD data."""
-
-    task: str
-    train_rows: int
-    epochs: int
-    lr: float
+class Unsuitable(ConfigError):
+    """A method has no meaning on this task. The message says why."""
 
 
 def setting(
-    default: T, doc: str, *, search: Sequence[T] = (), by_task: Mapping[str, T] | None = None, **limits: float
+    default: T,
+    doc: str,
+    *,
+    search: Sequence[T] = (),
+    by_task: Mapping[str, T] | None = None,
+    common: bool = False,
+    implied: bool = False,
+    **limits: float,
 ) -> T:
-    """A method's field. `default` is MNLI's, and serves every task not in `by_task`. `limits` are ge, gt and le."""
-    return field(default=default, metadata={"doc": doc, "search": search, "by_task": by_task or {}, "limits": limits})
+    """A method's field. `default` is MNLI's, and serves every task not in `by_task`. `limits` are ge, gt and le.
+
+    A `common` setting means the same in every method that has it, so its bare name sets it in all of them. An
+    `implied` one is left out of keys while at its default, so that adding it to a method leaves earlier records valid.
+    """
+    metadata = {"doc": doc, "search": search, "by_task": by_task or {}, "limits": limits}
+    return field(default=default, metadata=metadata | {"common": common, "implied": implied})
+
+
+def inherited(source: type[Method], name: str) -> Any:
+    """A field that takes the value which `source` is set or tuned to."""
+    (original,) = (item for item in fields(source) if item.name == name)
+    changes = {"search": (), "common": False, "inherits": (source, name)}
+    return field(default=original.default, metadata={**original.metadata, **changes})
 
 
 def public_name(field_name: str) -> str:
@@ -44,10 +62,20 @@ def public_name(field_name: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Method:
+    """The first line of a method's docstring gives its idea, and the rest its departures from the source."""
+
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     parent: ClassVar[type[Method] | None] = None
     """The method whose chosen configuration this one takes, in place of a search of its own."""
+    citation: ClassVar[str] = ""
+    family: ClassVar[Family] = "no_bias_model"
+    in_paper: ClassVar[bool] = False
+    """Whether Table 2 of Honda et al. (2024) has a row for it."""
+    published: ClassVar[PublishedRecipe | None] = None
+    """The recipe of its released code, for the published preset."""
+    fixed_by_preset: ClassVar[tuple[str, ...]] = ()
+    """Fields that the published recipe takes the place of. Under it they are None."""
     version: ClassVar[int] = 1
     """Raise it when the search or the decision rule changes."""
     selection: ClassVar[str] = "ID dev accuracy"
@@ -56,25 +84,62 @@ class Method:
     def plan(self, setup: Setup) -> Model:
         raise NotImplementedError
 
-    def merit(self, dev: Diagnostics) -> float:
-        """How a search ranks a run, from ID dev at its selected epoch. Higher is better."""
-        return number(dev, "accuracy")
+    def trial(self, setup: Setup) -> Checkpoint | Stage:
+        """What a search runs to judge this configuration."""
+        return self.plan(setup).checkpoint
+
+    def merit(self, diagnostics: Diagnostics) -> float:
+        """How a search ranks a trial, from its stages and ID dev at its selected epoch. Higher is better."""
+        return number(diagnostics, "accuracy")
 
     def search(self, space: Space, budget: int) -> Search[Self]:
         """Try at most `budget` configurations, starting from this one."""
         return best_of(candidates(self, space, budget))
 
+    @property
+    def knows_shortcut(self) -> bool:
+        """Whether it was designed around the very shortcut that the test sets probe."""
+        return False
+
+    @classmethod
+    def under_recipe(cls, stage: F, setup: Setup) -> F:
+        """`stage` with the method's own recipe if the published preset is on, and otherwise as it is."""
+        return cls.published.applied_to(stage, setup) if cls.published and setup.published else stage
+
     @classmethod
     def space(cls, setup: Setup) -> Space:
-        return {field.name: field.metadata["search"] for field in fields(cls) if field.metadata["search"]}
+        searched = {item.name: item.metadata["search"] for item in fields(cls) if item.metadata["search"]}
+        return {name: values for name, values in searched.items() if name not in cls.unused_fields(setup)}
+
+    @classmethod
+    def unused_fields(cls, setup: Setup) -> tuple[str, ...]:
+        return cls.fixed_by_preset if setup.published else ()
 
     @classmethod
     def default(cls, task: str) -> Self:
-        return cls(**{field.name: field.metadata["by_task"].get(task, field.default) for field in fields(cls)})
+        return cls(**{item.name: item.metadata["by_task"].get(task, item.default) for item in fields(cls)})
+
+    @classmethod
+    def source(cls) -> type[Method] | None:
+        """The method that its inherited fields come from, whose search must end before its own begins."""
+        return next((item.metadata["inherits"][0] for item in fields(cls) if "inherits" in item.metadata), None)
+
+    def inheriting(self, chosen: Method) -> Self:
+        taken = {item.name: item.metadata["inherits"][1] for item in fields(self) if "inherits" in item.metadata}
+        return replace(self, **{name: getattr(chosen, original) for name, original in taken.items()})
 
     @property
     def config(self) -> dict[str, Any]:
-        return {public_name(field.name): getattr(self, field.name) for field in fields(self)}
+        return {public_name(item.name): getattr(self, item.name) for item in fields(self)}
+
+    @property
+    def short_config(self) -> dict[str, Any]:
+        """What keys hash: `config` without the implied settings that are at their default."""
+        return {
+            public_name(item.name): getattr(self, item.name)
+            for item in fields(self)
+            if not item.metadata["implied"] or getattr(self, item.name) != item.default
+        }
 
 
 def number(diagnostics: Diagnostics, name: str) -> float:

@@ -1,6 +1,7 @@
-"""The mixture-of-softmaxes head, its three decision rules and its router penalty."""
+"""The mixture-of-softmaxes head, its router penalty, and the three decision rules of any mixture."""
 
 import math
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.methods.core.heads import NORM_EPS, Head, Outputs
+from bench.methods.core.heads import NORM_EPS, Head, LastLayer, Outputs
+from bench.methods.core.objective import at_gold
 
 PenaltyForm = Literal["released", "published"]
 
@@ -21,7 +23,7 @@ class MixtureHead(nn.Module):
 
     def __init__(self, width: int, classes: int, experts: int) -> None:
         super().__init__()
-        self.router = Head(width, experts, bias=False)
+        self.router = Head(width, experts, partial(LastLayer, bias=False))
         self.dense = nn.Linear(width, experts * width)
         self.norm_weight = nn.Parameter(torch.ones(experts, width))
         self.norm_bias = nn.Parameter(torch.zeros(experts, width))
@@ -48,12 +50,23 @@ def routed(outputs: Outputs) -> Tensor:
 
 
 def uniform(outputs: Outputs) -> Tensor:
-    return outputs["expert_logits"].softmax(-1).mean(1)
+    return _experts_in_use(outputs).softmax(-1).mean(1)
 
 
 def argmin(outputs: Outputs) -> Tensor:
     """Each class's probability under its least favourable expert, not renormalised."""
-    return outputs["expert_logits"].softmax(-1).amin(1)
+    return _experts_in_use(outputs).softmax(-1).amin(1)
+
+
+def _experts_in_use(outputs: Outputs) -> Tensor:
+    """All of them, unless the head marks some as unused. Its marks are the same for every example."""
+    logits = outputs["expert_logits"]
+    return logits[:, outputs["in_use"].bool().all(0)] if "in_use" in outputs else logits
+
+
+def classification_loss(outputs: Outputs, labels: Tensor) -> Tensor:
+    """L_C."""
+    return -(at_gold(routed(outputs), labels) + 1e-8).log().mean()
 
 
 def router_penalty(pi: Tensor, ell: int, form: PenaltyForm) -> Tensor:

@@ -27,6 +27,11 @@ def candidates(start: M, space: Space, budget: int) -> list[M]:
     return [start, *(others[index] for index in sorted(ranked[: budget - 1]))]
 
 
+def at_most(space: Space, name: str, limit: int) -> Space:
+    """`space` without the values of one field that the run is too short for."""
+    return {key: [value for value in values if key != name or value <= limit] for key, values in space.items()}
+
+
 def best_of(options: list[M]) -> Search[M]:
     """One round. The earliest candidate wins a tie."""
     merits = yield options

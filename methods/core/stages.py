@@ -5,14 +5,14 @@ A stage names no task, seed or path. Equal descriptions are one stage, which is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import ClassVar, Literal
 
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.objective import Diagnostics, Examples, Objective
+from bench.methods.core.objective import Diagnostics, Examples, Objective, Solver
 
 Epoch = Literal["best", "last"]
 Rule = Callable[[Outputs], Tensor]
@@ -22,9 +22,37 @@ ARRAYS = "arrays"
 
 
 @dataclass(frozen=True)
+class View:
+    """A handicap for a weak model: a smaller encoder than the backbone, or one text of the pair."""
+
+    tiny: Literal["published", "cut"] | None = None
+    """The published tiny BERT wherever that is smaller than the backbone, or always a cut-down backbone."""
+    text: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conventions:
+    """The parts of a recipe that no profile changes. The defaults are the shared recipe's."""
+
+    warmup: float = 0.1
+    """As a share of the steps."""
+    weight_decay: float = 0.01
+    clip: float | None = None
+    bias_correction: bool = True
+    pooler: bool = False
+    """Whether the features are the pooler's output."""
+    dropout: float = 0.0
+    """On the pooler's output."""
+
+
+@dataclass(frozen=True)
 class Stage:
     version: ClassVar[int] = 1
     """Raise it when the stage's numbers change, so that stored stages are not reused."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
 
     def reads(self) -> list[Column | Checkpoint]:
         """The outputs of earlier stages that this one needs."""
@@ -60,16 +88,32 @@ class Checkpoint:
         """The checkpoints whose weights make up the model. Later ones overwrite earlier ones."""
         return [*self.stage.base.chain, self] if self.stage.base else [self]
 
+    @property
+    def origin(self) -> Train:
+        """The stage that built the model's encoder and head."""
+        stage = self.chain[0].stage
+        assert isinstance(stage, Train)
+        return stage
+
 
 @dataclass(frozen=True)
 class Fit(Stage):
-    """A run of the training loop. A setting left at None follows the shared recipe."""
+    """A stage that makes weights. A setting left at None follows the shared recipe."""
 
     objective: Objective
     epochs: int | None = None
     lr: float | None = None
     batch_size: int | None = None
     keep: tuple[Epoch, ...] = ("best",)
+    steps: int | None = None
+    """The length of the run, in place of `epochs`."""
+    checks: int | None = None
+    """Evenly spaced evaluations, which then stand for the epochs in selection and logging."""
+    conventions: Conventions | None = None
+
+    @property
+    def kind(self) -> str:
+        return f"{super().kind}({type(self.objective).__name__})"
 
     @property
     def base(self) -> Checkpoint | None:
@@ -79,12 +123,21 @@ class Fit(Stage):
 
 @dataclass(frozen=True, kw_only=True)
 class Train(Fit):
-    """Trains the backbone and a new head."""
+    """Trains an encoder and a head in the training loop."""
 
     subset: int | None = None
     """Train on this many random examples only."""
+    only: Column | None = None
+    """Train on the examples where this is true only."""
     log_train: bool = False
-    """Store the training set's logits after every epoch, in eval mode."""
+    """Store logits after every epoch, in eval mode: of the examples that `only` leaves out, or without it of all."""
+    start: Checkpoint | None = None
+    """Go on from these weights, and not from the backbone and a new head."""
+    view: View | None = None
+
+    @property
+    def base(self) -> Checkpoint | None:
+        return self.start
 
     def train_logits(self, epoch: int | Literal["best"]) -> Column:
         if not self.log_train:
@@ -113,14 +166,18 @@ class Features(Stage):
     """What the last layer of a model reads, on train and dev."""
 
     checkpoint: Checkpoint
+    without: Column | None = None
+    """Leave out the training examples where this is true, so that a refit never sees them."""
+    layer: Literal["encoder"] | None = None
+    """Take the [CLS] vector instead. A refit then replaces the whole head."""
 
     def of(self, split: Literal["train", "dev"]) -> Column:
         return Column(self, split)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitLastLayer(Fit):
-    """Freezes a model and trains a new last layer on its cached features."""
+class Refit(Fit):
+    """Freezes a model and gives it another last layer, fitted on its cached features."""
 
     features: Features
 
@@ -129,14 +186,39 @@ class FitLastLayer(Fit):
         return self.features.checkpoint
 
     def reads(self) -> list[Column | Checkpoint]:
-        return [self.features.of("train"), self.features.of("dev"), *super().reads()]
+        return [self.features.of("train"), self.features.of("dev"), *references(self.features), *super().reads()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitLastLayer(Refit):
+    """A refit in the training loop."""
+
+
+@dataclass(frozen=True)
+class SolveLastLayer(Refit):
+    """A refit by a solver. It has one result, which counts as its last epoch."""
+
+    objective: Solver
+    keep: tuple[Epoch, ...] = ("last",)
 
 
 @dataclass(frozen=True)
 class Derive(Stage):
-    """Computes one value per training example from earlier stages' columns."""
+    """Computes one value per training example from earlier stages' columns. Torch's generator is seeded for it."""
 
     def compute(self, examples: Examples) -> tuple[Tensor, Diagnostics]:
+        raise NotImplementedError
+
+    @property
+    def values(self) -> Column:
+        return Column(self, "values")
+
+
+@dataclass(frozen=True)
+class FromText(Stage):
+    """Computes features from each training example's texts."""
+
+    def measure(self, texts: Sequence[str]) -> list[float]:
         raise NotImplementedError
 
     @property
@@ -155,15 +237,21 @@ class Model:
         return (self.rule or self.checkpoint.stage.objective.scores)(outputs)
 
 
+def last_logits(stage: Train) -> Column:
+    """The training set's logits under a stage's final weights."""
+    return Predict(Checkpoint(stage, "last")).logits
+
+
 def references(description: Stage | Objective) -> Iterator[Column | Checkpoint]:
     for field in fields(description):
-        value = getattr(description, field.name)
-        if isinstance(value, Column):
-            yield value
-        elif isinstance(value, Checkpoint):
-            yield from value.chain
-        elif isinstance(value, Objective):
-            yield from references(value)
+        setting = getattr(description, field.name)
+        for value in setting if isinstance(setting, tuple) else [setting]:
+            if isinstance(value, Column):
+                yield value
+            elif isinstance(value, Checkpoint):
+                yield from value.chain
+            elif isinstance(value, Objective):
+                yield from references(value)
 
 
 def describe(value: object) -> object:

@@ -1,0 +1,51 @@
+"""AdamW with its schedule, and the variations that published recipes make."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from bench.methods.core.stages import Conventions
+
+BETAS = (0.9, 0.999)
+EPS = 1e-8
+
+
+class Optimiser:
+    def __init__(self, model: nn.Module, lr: float, total_steps: int, conventions: Conventions) -> None:
+        self._model, self._lr, self._total_steps, self._conventions = model, lr, total_steps, conventions
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the moments. The schedule goes on."""
+        self._adam, self._updates = build_optimiser(self._model, self._conventions.weight_decay), 0
+
+    def step(self, step: int) -> None:
+        conventions = self._conventions
+        if conventions.clip is not None:
+            nn.utils.clip_grad_norm_(self._model.parameters(), conventions.clip)
+        self._updates += 1
+        first, second = (1.0 if conventions.bias_correction else 1 - beta**self._updates for beta in BETAS)
+        # torch always corrects the bias. Scaling its rate, eps and decay by this much cancels that exactly.
+        undo = first / math.sqrt(second)
+        for group in self._adam.param_groups:
+            group["lr"] = undo * self._lr * rate_factor(step, self._total_steps, conventions.warmup)
+            group["eps"] = EPS / math.sqrt(second)
+        self._adam.param_groups[0]["weight_decay"] = conventions.weight_decay / undo
+        self._adam.step()
+        self._adam.zero_grad()
+
+
+def build_optimiser(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
+    decayed: list[Tensor] = []
+    exempt: list[Tensor] = []
+    for name, parameter in model.named_parameters():
+        (exempt if name.endswith("bias") or "norm" in name.lower() else decayed).append(parameter)
+    groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": exempt, "weight_decay": 0.0}]
+    return torch.optim.AdamW(groups, betas=BETAS, eps=EPS, fused=True)
+
+
+def rate_factor(step: int, total_steps: int, warmup_share: float) -> float:
+    """Linear warm-up, then linear decay to 0."""
+    warmup = int(warmup_share * total_steps)
+    return step / warmup if step < warmup else (total_steps - step) / (total_steps - warmup)

@@ -1,0 +1,89 @@
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bench.methods.core.environments import InferEnvironments, draw_assignments, inference_steps_setting
+from bench.methods.core.heads import Outputs
+from bench.methods.core.method import Method, register, setting
+from bench.methods.core.objective import Batch, Objective
+from bench.methods.core.published import PublishedRecipe
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Column, Conventions, Model, Train
+from bench.methods.erm import erm
+
+
+class EnvironmentLayers(nn.Module):
+    """A bias-free last layer for each environment. Their mean predicts, and takes in any `frozen` ones too."""
+
+    frozen: Tensor
+
+    def __init__(self, width: int, classes: int, environments: int, frozen: Tensor | None = None) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(0.02 * torch.randn(environments, classes, width))
+        self.register_buffer("frozen", torch.empty(0, classes, width) if frozen is None else frozen.detach().clone())
+
+    def forward(self, features: Tensor) -> Outputs:
+        layers = torch.cat([self.frozen, self.weight])
+        outputs = {"logits": features @ layers.mean(0).T}
+        if self.training:
+            outputs |= {"environment_logits": torch.einsum("md,ecd->mec", features, self.weight), "layers": layers}
+        return outputs
+
+
+@dataclass(frozen=True)
+class InvariantLayers(Objective):
+    assignment_logits: Column
+    environments: int
+    lambda_: float
+
+    def last_layer(self, width: int, classes: int) -> nn.Module:
+        return EnvironmentLayers(width, classes, self.environments)
+
+    def training_logits(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """Each example's logits in an environment that is drawn afresh at every step."""
+        drawn = draw_assignments(batch[self.assignment_logits].T).T
+        return (drawn[..., None] * outputs["environment_logits"]).sum(1)
+
+    def penalty(self, outputs: Outputs) -> Tensor:
+        layers = outputs["layers"].flatten(1)
+        return ((layers - layers.mean(0)).square().sum(1) / layers.abs().sum(1).square()).mean()
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        risk = F.cross_entropy(self.training_logits(outputs, batch), batch.labels)
+        return risk + self.lambda_ * self.penalty(outputs)
+
+
+@register("eiil")
+@dataclass(frozen=True, kw_only=True)
+class EIIL(Method):
+    """EIIL: infer the environments in which ERM is least invariant, and make them agree on a last layer.
+
+    This is the version in BAI's code, which Honda et al. ran; `irm` has the original's penalty. That code selects on
+    the OOD set by default, and this on ID dev.
+    """
+
+    citation = "Creager et al. (2021)"
+    in_paper = True
+    published = PublishedRecipe(
+        lr=5e-5,
+        lr_by_task={"qqp": 2e-5, "fever": 2e-5},
+        batch_size=32,
+        epochs=3,
+        conventions=Conventions(weight_decay=0.0, clip=1.0, pooler=True, dropout=0.1),
+    )
+
+    lambda_: float = setting(
+        1e4, "Weight of the layers' disagreement", search=(1e2, 1e3, 1e4, 1e5), by_task={"qqp": 1e3, "fever": 1e5}, ge=0
+    )
+    environments: int = setting(5, "Number of environments, E", ge=2)
+    inference_steps: int = inference_steps_setting()
+
+    def infer(self, environments: int, setup: Setup) -> Column:
+        reference = self.under_recipe(erm(), setup).train_logits("best")
+        return InferEnvironments(reference, environments, self.inference_steps).values
+
+    def plan(self, setup: Setup) -> Model:
+        objective = InvariantLayers(self.infer(self.environments, setup), self.environments, self.lambda_)
+        return Model(Checkpoint(self.under_recipe(Train(objective), setup)))

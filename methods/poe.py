@@ -1,0 +1,86 @@
+from dataclasses import dataclass
+from typing import Literal
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
+from bench.methods.core.heads import Outputs
+from bench.methods.core.method import register, setting
+from bench.methods.core.objective import Batch, Objective, example_losses
+from bench.methods.core.setup import Setup
+from bench.methods.core.stages import Checkpoint, Column, Model, Train
+
+
+@dataclass(frozen=True)
+class ProductOfExperts(Objective):
+    bias_log_probs: Column
+    alpha: float
+    mu: float
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
+        product = outputs["logits"] + annealed(self.alpha, batch) * batch[self.bias_log_probs]
+        return F.cross_entropy(product, batch.labels) + self.mu * example_losses(outputs, batch).mean()
+
+
+@register("poe")
+@dataclass(frozen=True, kw_only=True)
+class PoE(WithBiasModel):
+    """Product of experts: learn what the bias model leaves unexplained, and predict without it."""
+
+    citation = "Clark et al. (2019); He et al. (2019)"
+
+    alpha: float = annealing_setting(1.0)
+
+    def plan(self, setup: Setup) -> Model:
+        return Model(Checkpoint(Train(ProductOfExperts(self.bias(setup), self.alpha, mu=0.0))))
+
+
+@register("poe_ce")
+@dataclass(frozen=True, kw_only=True)
+class PoEPlusCE(WithBiasModel):
+    """`poe` plus a share of plain cross-entropy, which wins back ID accuracy."""
+
+    citation = "Sanh et al. (2021)"
+
+    mu: float = setting(0.3, "Weight of the plain cross-entropy; 0 is `poe`", search=(0.1, 0.3, 1.0), ge=0)
+    alpha: float = annealing_setting(1.0, search=False)
+
+    def plan(self, setup: Setup) -> Model:
+        return Model(Checkpoint(Train(ProductOfExperts(self.bias(setup), self.alpha, self.mu))))
+
+
+@register("poe_weak")
+@dataclass(frozen=True, kw_only=True)
+class PoEWeak(PoE):
+    """`poe` against a model too small to learn much beyond shortcuts."""
+
+    citation = "Sanh et al. (2021)"
+
+    bias_model: Literal["tiny"] = setting("tiny", "Fixed by the name")
+
+
+@register("poe_partial")
+@dataclass(frozen=True, kw_only=True)
+class PoEPartial(PoE):
+    """`poe` against the backbone reading one text of the pair.
+
+    The bias model is trained first and frozen, not jointly.
+    """
+
+    citation = "Karimi Mahabadi et al. (2020)"
+
+    bias_model: Literal["partial"] = setting("partial", "Fixed by the name")
+
+
+@register("poe_overlap")
+@dataclass(frozen=True, kw_only=True)
+class PoEOverlap(PoE):
+    """`poe` against a logistic regression on word overlap.
+
+    The three word-vector features of the released code are left out.
+    """
+
+    citation = "Clark et al. (2019)"
+
+    bias_model: Literal["overlap"] = setting("overlap", "Fixed by the name")

@@ -1,0 +1,51 @@
+"""Signs that a run did not do what its method intends. They read diagnostics by name, whichever method gave them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bench.results.records import SplitScore
+
+ONE_LABEL_SHARE = 0.99
+COLLAPSED_ROUTER_WEIGHT = 0.95
+ONE_ENVIRONMENT_SHARE = 0.99
+CLOSED_GATE = 0.01
+CHANCE_POINTS = 1.0
+
+
+def at_chance(accuracy: float, chance: float, examples: int) -> bool:
+    """Whether `accuracy` beats `chance`, both in percent, by no more than a point or two standard errors."""
+    return accuracy - chance <= max(CHANCE_POINTS, 2 * math.sqrt(chance * (100 - chance) / examples))
+
+
+def one_label(score: SplitScore) -> bool:
+    return max(score.predicted.values()) >= ONE_LABEL_SHARE * score.n
+
+
+def id_flags(score: SplitScore) -> Iterator[str]:
+    if one_label(score):
+        yield "constant prediction"
+    elif score.chance is not None and at_chance(score.accuracy, score.chance, score.n):
+        yield "at chance"
+
+
+def stage_flags(measured: Mapping[str, Any]) -> Iterator[str]:
+    weights = measured.get("mean_router_weights", [])
+    if len(weights) > 1 and max(weights) >= COLLAPSED_ROUTER_WEIGHT:
+        yield "collapsed router"
+    if "bias_chance" in measured and at_chance(*(measured[f"bias_{x}"] for x in ("accuracy", "chance", "examples"))):
+        yield "weak model at chance"
+    if measured.get("error_set_size") == 0:
+        yield "empty error set"
+    sizes = measured.get("environment_sizes")
+    if sizes and (min(sizes) == 0 or max(sizes) >= ONE_ENVIRONMENT_SHARE * sum(sizes)):
+        yield "collapsed environments"
+    if measured.get("empty_groups"):
+        yield "empty group"
+    if measured.get("classes_with_stand_ins"):
+        yield "class with no forgettable example"
+    if measured.get("mean_gate", math.inf) < CLOSED_GATE:
+        yield "closed gate"

@@ -1,0 +1,91 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import call, report_json
+
+from bench.results import scoring
+from bench.results.flags import id_flags, stage_flags
+from bench.results.records import SplitScore
+
+
+@pytest.mark.parametrize(
+    ("healthy", "faulty", "flag"),
+    [
+        ({"mean_router_weights": [0.9, 0.1]}, {"mean_router_weights": [0.02, 0.98]}, "collapsed router"),
+        ({"mean_router_weights": [1.0]}, {"mean_router_weights": [1.0, 0.0]}, "collapsed router"),
+        (
+            {"bias_accuracy": 54, "bias_chance": 50, "bias_examples": 1000},
+            {"bias_examples": 100},
+            "weak model at chance",
+        ),
+        ({"bias_accuracy": 63, "bias_chance": 55, "bias_examples": 1e5}, {"bias_chance": 62.5}, "weak model at chance"),
+        ({"error_set_size": 1}, {"error_set_size": 0}, "empty error set"),
+        ({"environment_sizes": [97, 3]}, {"environment_sizes": [995, 5]}, "collapsed environments"),
+        ({"environment_sizes": [50, 49, 1]}, {"environment_sizes": [50, 50, 0]}, "collapsed environments"),
+        ({"empty_groups": 0}, {"empty_groups": 1}, "empty group"),
+        ({"classes_with_stand_ins": 0}, {"classes_with_stand_ins": 1}, "class with no forgettable example"),
+        ({"mean_gate": 0.5}, {"mean_gate": 0.001}, "closed gate"),
+    ],
+)
+def test_stage_flags(healthy, faulty, flag):
+    assert (list(stage_flags(healthy)), list(stage_flags(healthy | faulty))) == ([], [flag])
+
+
+@pytest.mark.parametrize(
+    ("predict", "flags"),
+    [
+        (lambda gold: gold, []),
+        (lambda gold: 0 * gold, ["constant prediction"]),
+        (lambda gold: np.random.RandomState(0).permutation(gold), ["at chance"]),
+    ],
+)
+def test_chance_allows_for_unbalanced_classes(predict, flags):
+    gold = (np.arange(1000) < 100).astype(int)
+    predicted = predict(gold)
+    counts = dict(zip("ab", np.bincount(predicted, minlength=2).tolist(), strict=True))
+    accuracy, chance = scoring.accuracy(predicted, gold), scoring.chance(predicted, gold)
+    assert list(id_flags(SplitScore(accuracy=accuracy, n=1000, predicted=counts, stage="", chance=chance))) == flags
+
+
+@pytest.mark.parametrize(
+    ("name", "measure"),
+    [
+        *((name, "bias_accuracy") for name in ("confreg", "poe_weak", "poe_overlap", "bias_experts", "lff")),
+        ("jtt", "error_set_size"),
+        ("forgettables", "forgettable_sizes"),
+        *((name, "environment_sizes") for name in ("eiil", "bai", "irm")),
+        ("xrm", "group_sizes"),
+        ("learned_mixin", "mean_gate"),
+        *((name, "mean_router_weights") for name in ("mos_argmin", "linear_moe", "hme_uniform")),
+    ],
+)
+def test_stored_record_holds_its_methods_diagnostics(every_method, name, measure):
+    (path,) = every_method.out.glob(f"records/small-{name}-seed0-*.json")
+    assert json.loads(path.read_text())["diagnostics"][measure] > ([] if measure.endswith("s") else 0)
+
+
+def test_later_stage_has_the_last_word(every_method):
+    sizes = [every_method.records[name, 0].diagnostics["environment_sizes"] for name in ("eiil", "bai")]
+    assert [(len(values), sum(values)) for values in sizes] == [(5, 240), (2, 240)]
+
+
+def test_bias_model_with_nothing_to_read_is_flagged(small):
+    outcome = small.run("--methods", "poe_overlap")  # these texts share no word
+    assert "weak model at chance" in outcome.out
+    assert "weak model at chance" in report_json(small.out)["runs"][0]["flags"]
+
+
+def test_record_from_before_flags_existed_gets_them(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures" / "run_format_1", tmp_path / "stored")
+    assert "‡" not in call("report", folder).out
+    (path,) = folder.glob("records/*reweight_crt-seed1-*.json")
+    record = json.loads(path.read_text())
+    final = record["lineage"][-1]
+    final["epochs"][final["best_epoch"] - 1]["dev"]["mean_router_weights"] = [1, 0]
+    path.write_text(json.dumps(record))
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in call("report", folder).out.splitlines()]
+    assert ["reweight_crt", "toy", "1", "collapsed router"] in rows
+    assert [row[0] for row in rows if row and row[1].endswith("‡")] == ["reweight_crt"]

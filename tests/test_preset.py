@@ -1,0 +1,71 @@
+"""`--preset published`, and how values published for BERT-base scale."""
+
+import shlex
+from dataclasses import astuple
+
+import pytest
+from conftest import NoisyTask, call, records_in
+from safetensors.torch import load_file
+
+from bench.methods import REGISTRY, Setup
+from bench.methods.core.bias import tiny_snapshots
+
+OFFICIAL_ROWS = {"mnli": 392_702, "qqp": 363_846, "fever": 242_911}
+WITH_OWN_RECIPE = {"confreg", "confreg_last", "jtt", "groupdro_label", "reweight_crt", "risk", "eiil", "bai"}
+SUBPOPBENCH = (0.0, 0.0, 1.0, True, True, 0.5)
+
+
+def paper(task, published=True):
+    return Setup(task, OFFICIAL_ROWS[task], epochs=10, lr=2e-5, published=published)
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "rate", "batch_epochs_steps_checks", "conventions"),
+    [
+        ("confreg", "mnli", 5e-5, (32, 3, None, None), (0.1, 0.01, 1.0, False, True, 0.0)),
+        ("groupdro_label", "fever", 1e-5, (32, None, 30_001, 30), SUBPOPBENCH),
+        ("reweight_crt", "qqp", 1e-5, (32, None, 30_001, 30), SUBPOPBENCH),
+        ("jtt", "mnli", 1e-5, (32, None, 15_000, 15), SUBPOPBENCH),
+        ("risk", "mnli", 1.7e-5, (16, 30, None, None), (0.1, 0.01, None, True, True, 0.0)),
+        ("eiil", "mnli", 5e-5, (32, 3, None, None), (0.1, 0.0, 1.0, True, True, 0.1)),
+        ("bai", "qqp", 2e-5, (32, 3, None, None), (0.1, 0.0, 1.0, True, True, 0.1)),
+    ],
+)
+def test_recipes_are_exact_on_official_data(name, task, rate, batch_epochs_steps_checks, conventions):
+    for checkpoint in REGISTRY[name].default(task).plan(paper(task)).checkpoint.chain:
+        stage = checkpoint.stage
+        assert stage.lr == pytest.approx(rate)
+        assert (stage.batch_size, stage.epochs, stage.steps, stage.checks) == batch_epochs_steps_checks
+        assert astuple(stage.conventions) == conventions
+
+
+def test_preset_changes_only_the_papers_baselines():
+    plans = {name: {method().plan(paper("mnli", on)) for on in (True, False)} for name, method in REGISTRY.items()}
+    assert {name for name in plans if len(plans[name]) == 2} == WITH_OWN_RECIPE
+
+
+def test_scaled_values_are_the_published_ones_at_full_size_and_shrink_with_the_run():
+    smoke = Setup("toy", 4000, epochs=3, lr=3e-3, published=True)
+    for setup, tiny, batch, steps in ((paper("fever"), (5, 3e-5), 100, 30_001), (smoke, (2, 4.5e-3), 8, 151)):
+        stage = tiny_snapshots(setup)[0].stage
+        assert (stage.epochs, stage.lr) == pytest.approx(tiny)
+        assert REGISTRY["forgettables"]().plan(setup).checkpoint.stage.batch_size == batch
+        assert REGISTRY["groupdro_label"]().plan(setup).checkpoint.stage.steps == steps
+
+
+def test_run_under_the_preset_says_so_and_never_mixes_with_the_shared_recipe(tmp_path):
+    task = NoisyTask(tmp_path)
+    task.run("--methods", "erm,focal")
+    shared = records_in(task.out)["erm", 0]
+    outcome = task.run("--methods", "paper", "--preset", "published")
+    records = records_in(task.out)
+    assert "differ in the preset" in outcome.err
+    assert f"**Preset:** {', '.join(sorted(WITH_OWN_RECIPE))} follow" in outcome.out
+    assert len(records) == 12
+    assert records["erm", 0].weights == shared.weights
+    assert records["reweight_crt", 0].config == {"lr": None, "epochs": None}
+    weights = load_file(task.out / "stages" / records["jtt", 0].model_key / "best.safetensors")
+    assert "encoder.dense.weight" in weights
+    assert {name for name in weights if name.startswith("head.")} == {"head.out.weight", "head.out.bias"}
+    again = call(*shlex.split(records["jtt", 0].command)[1:], "--dry-run", "--out", task.out)
+    assert "1 of 1 runs are done" in again.out

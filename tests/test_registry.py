@@ -1,0 +1,176 @@
+"""What holds for every registered method. A new method gets these tests without a line here."""
+
+import csv
+
+import pandas as pd
+import pytest
+import torch
+from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
+from safetensors.torch import load_file
+
+from bench.catalog import groups
+from bench.engine.loop import in_float64
+from bench.engine.stages import StageRunner
+from bench.methods import REGISTRY
+from bench.methods.core.objective import Batch, Solver
+from bench.methods.core.stages import Fit, Refit
+from bench.store import Store
+
+WIDTH = 32
+NEEDS_TWO_TEXTS = {"poe_partial", "poe_overlap"}
+
+
+def scores_of(folder, record):
+    return predictions_of(folder, record).filter(like="score:")
+
+
+def backpropagate(run, name, choose_rows, device="cpu"):
+    """The loss and gradients of each objective that a method trains by batches, on what its earlier stages gave."""
+    for job in (run.jobs[stage.key] for stage in run.records[name, 0].lineage):
+        if not isinstance(job.stage, Fit) or isinstance(objective := job.stage.objective, Solver):
+            continue
+        runner = StageRunner(job, Store(run.out), torch.device("cpu"), print)
+        examples = runner._examples(objective)
+        head = runner._models.to_refit(job.stage, WIDTH) if isinstance(job.stage, Refit) else objective.head(WIDTH, 3)
+        rows = choose_rows(examples.labels)
+        taken = examples.take(rows)
+        columns, state = (
+            {key: value.to(device) for key, value in group.items()}
+            for group in (taken.columns, objective.initial_state(examples))
+        )
+        batch = Batch(taken.labels.to(device), columns, examples.class_counts.to(device), 5, 10, state, rows.to(device))
+        hidden = torch.randn(len(rows), *[2] * objective.twins, WIDTH, device=device)
+        loss = objective.loss(head.to(device)(hidden), batch)
+        loss.backward()
+        yield from [loss, *(parameter.grad for parameter in head.parameters())]
+
+
+def one_example(labels):
+    return torch.tensor([7])
+
+
+def no_class_1(labels):
+    return (labels != 1).nonzero().flatten()[:40]
+
+
+@pytest.fixture(scope="module")
+def repeat(every_method, tmp_path_factory):
+    """Seed 0 again, in the opposite order of methods and with other OOD labels."""
+    task = NoisyTask(tmp_path_factory.mktemp("repeat"))
+    flipped = pd.read_csv(task.folder / "flipped.csv")
+    flipped.assign(label=flipped["label"].to_numpy()[::-1]).to_csv(task.folder / "flipped.csv", index=False)
+    task.run("--methods", ",".join(reversed(REGISTRY)))
+    task.records = records_in(task.out)
+    return task
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+class TestMethod:
+    @pytest.mark.parametrize("choose_rows", [one_example, no_class_1])
+    def test_loss_and_gradients_are_finite(self, every_method, name, choose_rows):
+        assert {bool(values.isfinite().all()) for values in backpropagate(every_method, name, choose_rows)} == {True}
+
+    def test_loss_stays_on_its_device_and_reads_nothing_back(self, every_method, name):
+        # The meta device has no values, so a read raises, as does mixing in a CPU tensor.
+        assert {values.is_meta for values in backpropagate(every_method, name, no_class_1, "meta")} == {True}
+
+    def test_repeats_exactly_whatever_else_runs_and_whatever_the_ood_labels_are(self, every_method, repeat, name):
+        first, again = every_method.records[name, 0], repeat.records[name, 0]
+        assert again.data["flipped"].digest != first.data["flipped"].digest
+        assert again.weights == first.weights
+        assert scores_of(repeat.out, again).equals(scores_of(every_method.out, first))
+
+    def test_differs_under_another_seed_and_from_erm(self, every_method, name):
+        own, *others = (
+            scores_of(every_method.out, every_method.records[place])
+            for place in dict.fromkeys([(name, 0), (name, 1), ("erm", 0)])
+        )
+        assert min((own - other).abs().max(axis=None) for other in others) > 1e-3
+
+    def test_stored_weights_reproduce_the_selected_epoch(self, every_method, name):
+        record = every_method.records[name, 0]
+        outputs = load_file(every_method.out / "stages" / record.scores["dev"].stage / "arrays.safetensors")
+        scores = every_method.jobs[record.model_key].stage.objective.scores(in_float64(outputs))
+        gold = pd.read_csv(every_method.folder / "dev.csv")["label"].str.removeprefix("class").astype(int)
+        accuracy = 100 * (scores.argmax(-1).numpy() == gold).mean()
+        assert accuracy == pytest.approx(record.lineage[-1].dev_at(record.checkpoint)["accuracy"])
+
+
+def test_two_classes_and_one_that_never_occurs_in_a_single_epoch(tmp_path):
+    task = NoisyTask(tmp_path, classes=2, rows=97)  # the last batch has one example
+    task.file.write_text('labels = ["class0", "unseen", "class1"]\n' + task.file.read_text())
+    task.run("--methods", "all", "--set", "epochs=1")
+    assert {name for name, _ in records_in(task.out)} == set(REGISTRY)
+
+
+def test_five_classes_and_one_text_leave_out_only_what_needs_two(tmp_path):
+    task = NoisyTask(tmp_path, classes=5, text='"words"')
+    outcome = task.run("--methods", "all")
+    assert {name for name, _ in records_in(task.out)} == set(REGISTRY) - NEEDS_TWO_TEXTS
+    for name in NEEDS_TWO_TEXTS:
+        assert f"warning: {name} cannot run on small" in outcome.err
+        assert "needs two texts" in task.run("--methods", f"all,{name}", status=2).err
+
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize(
+    ("gpus", "precision"), [(0, "bf16"), *(pytest.param(1, name, marks=needs_gpu) for name in ("fp32", "bf16"))]
+)
+def test_two_classes_on_other_devices_and_precisions(tmp_path, gpus, precision):
+    task = NoisyTask(tmp_path, classes=2, rows=100)
+    task.run("--methods", "all", "--gpus-per-trial", gpus, "--set", f"precision={precision}")
+    seen = [
+        (record.environment["device"], record.protocol.recipe["precision"]) for record in records_in(task.out).values()
+    ]
+    assert seen == [("cuda" if gpus else "cpu", precision)] * len(REGISTRY)
+
+
+def test_shared_stages_are_trained_once_for_each_seed(every_method):
+    def users(name, place):
+        key = every_method.records[name, 0].lineage[place].key
+        return {run for run, record in every_method.records.items() if key in [stage.key for stage in record.lineage]}
+
+    with_shallow = {"confreg", "confreg_last", "reweight", "poe", "poe_ce", "learned_mixin", "debiased_focal"}
+    with_held_out = {"dfr", "afr", "self_disagreement", *(method.name for method in groups()["classical_mixture"])}
+    assert users("poe", 0) == {(name, 0) for name in with_shallow}
+    assert users("poe_weak", 0) == {("poe_weak", 0), ("bias_experts", 0)}
+    assert users("dfr", 1) == {(name, 0) for name in with_held_out}
+    assert users("irm", 1) == {("irm", 0), ("vrex", 0)}
+
+
+def test_pairing_follows_weights_that_are_built_on(every_method):
+    for baseline, paired in {"erm": {"reweight_crt", "forgettables"}, "eiil": {"bai"}, "poe": set()}.items():
+        tests = report_json(every_method.out, "--baseline", baseline)["tests"]
+        assert {test["method"] for test in tests if test["test"] == "paired"} == paired
+
+
+def test_refits_see_only_examples_that_their_encoder_did_not(every_method):
+    for name in ("dfr", "afr", "self_disagreement", "hme"):
+        _, encoder, *_, refit = every_method.records[name, 0].lineage
+        assert (encoder.examples, refit.examples) == (3 * 192, 48)
+
+
+def test_known_shortcuts_are_marked_in_every_table_and_ranked_apart(every_method):
+    assert {name for (name, _), record in every_method.records.items() if record.known_shortcut} == NEEDS_TWO_TEXTS
+    names = [line.split("|")[1].strip() for line in every_method.outcome.out.splitlines() if line.startswith("| ")]
+    assert set(names[len(REGISTRY) - 1 : len(REGISTRY) + 1]) == {f"{name} (known shortcut)" for name in NEEDS_TWO_TEXTS}
+    assert NEEDS_TWO_TEXTS.isdisjoint(names)
+
+
+def test_families_divide_the_registry():
+    sizes = {name: len(members) for name, members in groups().items()}
+    assert sizes.pop("all") == len(REGISTRY) == sum(sizes.values()) - sizes["paper"]
+    assert set(groups()).isdisjoint(REGISTRY)
+
+
+def test_paper_group_is_the_published_table():
+    with shared_file("spec/paper-results.csv").open() as table:
+        assert {method.name for method in groups()["paper"]} == {row["method"] for row in csv.DictReader(table)}
+
+
+def test_report_takes_groups(every_method):
+    shown = {row["method"] for row in report_json(every_method.out, "--methods", "Frozen_Features,mos")["summary"]}
+    assert shown == {"erm", "mos", "reweight_crt", "dfr", "afr", "self_disagreement"}
+    assert call("report", every_method.out, "--methods", "papers").status == 2
