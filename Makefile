@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test install
+.PHONY: demo test docs install
 
 demo: $(INSTALLED)
-	$(BIN)/bench run --tasks toy
+	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe,poe_partial,xrm,dfr
 
 test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate_methods.py
 
 install: $(INSTALLED)
 

@@ -34,6 +34,7 @@ def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_downloa
             num_hidden_layers=1,
             num_attention_heads=1,
             intermediate_size=2 * width,
+            initializer_range=width**-0.5,  # at BERT's 0.02, next to nothing of the text reaches so narrow a [CLS]
         ).save_pretrained(folder)
     load_tokenizer(backbone).save_pretrained(folder)
 

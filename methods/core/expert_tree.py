@@ -18,7 +18,8 @@ from bench.methods.core.solvers import minimise
 
 Algorithm = Literal["em", "gradient"]
 
-INNER_ITERATIONS = 20
+INNER_ITERATIONS = 10
+"""Of L-BFGS in each round. An M step need only improve, and more iterations do not save rounds."""
 IN_USE_SHARE = 1e-3
 """The ridge makes an expert with less of the data uniform, which would cap every Argmin score at 1 / C."""
 

@@ -1,0 +1,121 @@
+"""Rewrites the reference part of methods.md from the registry. `make docs` runs it, and a test keeps it current."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from bench.catalog import describe_method, groups
+from bench.methods import Method, Setup
+from bench.methods.core.setup import PAPER_EPOCHS, PAPER_LR
+from bench.methods.core.stages import Features, Fit, Stage, Train
+
+PAGE = Path(__file__).with_name("methods.md")
+MARKER = "<!-- The rest of this page is generated from the registry by `make docs`. -->"
+MNLI = Setup("mnli", 392_702, PAPER_EPOCHS, PAPER_LR, ("entailment", "neutral", "contradiction"))
+
+
+def page() -> str:
+    every = groups()["all"]
+    blocks = [
+        PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER,
+        "## Groups",
+        table(
+            ["Group", "Methods"], [[f"`{name}`", links(members)] for name, members in groups().items() if name != "all"]
+        ),
+        "## Published recipes",
+        table(
+            ["Method", "Rate", "Batch", "Length", "Warm-up", "Decay", "Clip", "Dropout", "Adam's bias correction"],
+            [row for method in every for row in recipe_rows(method)],
+        ),
+        "## Reference",
+        "Stages are shown for MNLI under `paper`, in running order. By default they follow the shared recipe.",
+        *(block for method in every for block in section(method)),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def table(headers: list[str], rows: list[list[str]]) -> str:
+    """Without padding, so that one long cell does not change every line."""
+    return re.sub(r"( ){2,}|(---)-+", r"\1\2", tabulate(rows, headers, tablefmt="github", disable_numparse=True))
+
+
+def links(methods: list[type[Method]]) -> str:
+    return ", ".join(f"[`{method.name}`](#{method.name})" for method in methods)
+
+
+def recipe_rows(method: type[Method]) -> Iterator[list[str]]:
+    if (recipe := method.published) and not method.parent:
+        given = recipe.conventions
+        yield [
+            f"`{method.name}`",
+            with_tasks(recipe.lr, dict(recipe.lr_by_task)),
+            str(recipe.batch_size),
+            f"{recipe.steps:,} steps, {recipe.checks} checks" if recipe.steps else f"{recipe.epochs} epochs",
+            f"{given.warmup:.0%}",
+            *(show(value) if value else "none" for value in (given.weight_decay, given.clip, given.dropout)),
+            "on" if given.bias_correction else "off",
+        ]
+
+
+def section(method: type[Method]) -> Iterator[str]:
+    entry = describe_method(method)
+    yield f"### {method.name}"
+    facts = [entry["description"], f"Source: {entry['citation']}."]
+    facts += [f"Also called `{alias}`." for alias in method.aliases] + ["**Known shortcut.**"] * entry["known_shortcut"]
+    yield "\n".join([*facts, f"Its settings are those of `{method.parent.name}`."] if method.parent else facts)
+    if method.parent:
+        return
+    stages = dict.fromkeys(in_order(method.default(MNLI.task).plan(MNLI).checkpoint.stage))
+    yield "Stages: " + " → ".join(map(describe_stage, stages)) + "."
+    rows = [
+        [
+            f"`{name}`",
+            with_tasks(item["default"], item["by_task"]),
+            ", ".join(map(show, item["search"])),
+            item["description"],
+        ]
+        for name, item in entry["settings"].items()
+    ]
+    if rows:
+        yield table(["Setting", "Default", "Search", "Meaning"], rows)
+    if method.selection != Method.selection:
+        yield f"Tuned by {method.selection}."
+    if entry["notes"]:
+        yield f"Departures and choices: {entry['notes']}"
+
+
+def in_order(stage: Stage) -> Iterator[Stage]:
+    for earlier in dict.fromkeys(reference.stage for reference in stage.reads()):
+        yield from in_order(earlier)
+    yield stage
+
+
+def describe_stage(stage: Stage) -> str:
+    details: list[object] = []
+    if isinstance(stage, Train):
+        view = stage.view
+        details += [view and ("tiny encoder" if view.tiny else "one text"), stage.objective.twins and "two encoders"]
+        details += [stage.subset and f"{stage.subset:,} examples", stage.only and "chosen examples"]
+        details += [stage.start and "from the earlier weights"]
+    if isinstance(stage, Fit):
+        details += [stage.epochs and f"{stage.epochs} epochs", stage.lr and f"rate {stage.lr:g}"]
+        details += [stage.batch_size and f"batch {stage.batch_size}"]
+    if isinstance(stage, Features):
+        details += [stage.without and "held-out examples", stage.layer and "[CLS] vector"]
+    said = ", ".join(str(detail) for detail in details if detail)
+    return f"`{stage.kind}`" + (f" ({said})" if said else "")
+
+
+def with_tasks(default: Any, by_task: dict[str, Any]) -> str:
+    return "; ".join([show(default), *(f"{task} {show(value)}" for task, value in by_task.items())])
+
+
+def show(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
