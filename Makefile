@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test docs install
+.PHONY: demo test test-cluster benchmark-scheduling docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe,poe_partial,xrm,dfr
@@ -11,7 +11,13 @@ test: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not cluster'
+
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest -m cluster
+
+benchmark-scheduling: $(INSTALLED)
+	$(BIN)/python benchmarks/scheduling.py
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_methods.py

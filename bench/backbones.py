@@ -19,8 +19,7 @@ def resolve_backbone(name: str) -> Backbone:
     if folder.is_dir():
         if not (folder / "config.json").is_file():
             raise UsageError(f"{folder} has no config.json. Name a folder written by transformers' save_pretrained.")
-        files = sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
-        return Backbone(name, key_of([(path.name, sha256_of(path)) for path in files]), folder.resolve())
+        return Backbone(name, key_of([(path.name, sha256_of(path)) for path in model_files(folder)]), folder.resolve())
 
     from huggingface_hub import hf_hub_download
 
@@ -33,6 +32,10 @@ def resolve_backbone(name: str) -> Backbone:
             f"({str(error).strip().splitlines()[0]}). Check the name and the network, or pass --model DIR."
         ) from error
     return Backbone(name, snapshot.name, snapshot, from_hub=True)
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
 
 
 def sha256_of(path: Path) -> str:

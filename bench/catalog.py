@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, get_args
 
 from bench.errors import unknown
@@ -39,7 +39,7 @@ def find_methods(names: Sequence[str]) -> Chosen:
 
 def describe_method(method: type[Method]) -> dict[str, Any]:
     idea, _, notes = inspect.cleandoc(method.__doc__ or "").partition("\n")
-    own = [] if method.parent else [item for item in fields(method) if "inherits" not in item.metadata]
+    own = [] if method.parent else [item for item in method.settings() if "inherits" not in item.metadata]
     return {
         "name": method.name,
         "aliases": method.aliases,

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from bench.graph import Need
 from bench.inputs import TaskInputs
-from bench.jobs import Job, key_of
+from bench.jobs import Context, Job, key_of
 from bench.methods import Method
 from bench.methods.core.stages import ARRAYS, Model, Predict, describe
 from bench.results import scoring
@@ -18,6 +18,8 @@ from bench.results.records import Protocol, Record, Selection, SplitData, SplitS
 from bench.store import Store
 from bench.tasks import Split
 
+MACHINE = ("threads", "micro_batch")
+
 
 @dataclass(frozen=True, eq=False)
 class PlannedCell:
@@ -25,6 +27,7 @@ class PlannedCell:
     model: Model
     selection: Selection
     inputs: TaskInputs
+    context: Context
     protocol: Protocol
     seed: int
 
@@ -32,7 +35,7 @@ class PlannedCell:
     def predictions(self) -> dict[str, Job]:
         stage, inputs = Predict(self.model.checkpoint), self.inputs
         return {
-            split.name: Job(stage, inputs.context, self.seed, inputs.texts[split.name]) for split in inputs.task.scored
+            split.name: Job(stage, self.context, self.seed, inputs.texts[split.name]) for split in inputs.task.scored
         }
 
     @property
@@ -66,7 +69,7 @@ class PlannedCell:
         scored = {split.name: self._score_split(split, store) for split in task.scored}
         receipt = store.receipt(self.predictions[task.dev.name].key)
         assert receipt is not None
-        model_key = Job(self.model.checkpoint.stage, self.inputs.context, self.seed).key
+        model_key = Job(self.model.checkpoint.stage, self.context, self.seed).key
         environment = receipt.lineage[model_key]["environment"]
         record = Record(
             key=self.key,
@@ -86,8 +89,10 @@ class PlannedCell:
             weights=receipt.inputs,
             lineage=[StageSummary(**stage) for key, stage in receipt.lineage.items() if key != receipt.key],
             environment=environment,
-            command=f"{command} --set threads={environment['threads']}",
+            command=command
+            + "".join(f" --set {name}={environment[name]}" for name in MACHINE if environment.get(name)),
             known_shortcut=self.method.knows_shortcut,
+            recipe_changes=dict(self.method.recipe),
             own_recipe=self.model.checkpoint.stage.conventions is not None,
         )
         return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)

@@ -56,3 +56,14 @@ class Graph:
             if current and (current.checksum != receipt.inputs.get(upstream.key) or self._is_stale(upstream, current)):
                 return True
         return False
+
+
+def ancestry(jobs: Iterable[Job]) -> dict[str, Job]:
+    """The jobs and all that they rest on, by key."""
+    found: dict[str, Job] = {}
+    stack = list(jobs)
+    while stack:
+        if (job := stack.pop()).key not in found:
+            found[job.key] = job
+            stack += [upstream for upstream, _ in job.inputs]
+    return found

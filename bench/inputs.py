@@ -1,16 +1,20 @@
 """Binds a task to a backbone and a recipe, and writes the tokens and labels that its jobs read."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from bench.backbones import model_files
 from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts, key_of
 from bench.methods import Setup
 from bench.methods.core.stages import FromText, View
 from bench.profiles import Profile
+from bench.results.records import Protocol
+from bench.selection import RULES
 from bench.store import Store
 from bench.tasks import Split, Task
 
@@ -18,7 +22,8 @@ TOKENS_VERSION = 1
 
 
 class TaskInputs:
-    def __init__(self, task: Task, backbone: Backbone, profile: Profile, store: Store) -> None:
+    def __init__(self, task: Task, backbone: Backbone, profile: Profile, protocol: Protocol, store: Store) -> None:
+        self._rule, self._published = RULES[protocol.select], protocol.preset == "published"
         self._recipe, self._offline, self._store = profile.recipe, profile.offline, store
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         # A scratch model's vocabulary comes from the training split.
@@ -38,9 +43,11 @@ class TaskInputs:
             labels_key=key_of(self.task.train.digest, self.task.dev.digest),
             backbone=self._backbone,
             recipe=self._recipe,
+            select_by=self._rule.measure if self._rule else "accuracy",
         )
 
-    def setup(self, *, published: bool) -> Setup:
+    @property
+    def setup(self) -> Setup:
         task, recipe = self.task, self._recipe
         return Setup(
             task.name,
@@ -50,7 +57,7 @@ class TaskInputs:
             task.classes,
             task.hypothesis,
             self._offline,
-            published,
+            self._published,
         )
 
     def write(self, jobs: Sequence[Job]) -> None:
@@ -59,15 +66,19 @@ class TaskInputs:
         from bench.engine.pretrained import write_scratch_backbone
 
         store, task, context = self._store, self.task, self.context
-        if not self._backbone.pretrained and not self._backbone.folder.exists():
-            with store.writing(self._backbone.folder) as draft:
+        if not self._backbone.pretrained and not store.holds_inputs(self._backbone.folder):
+            with store.writing_inputs(self._backbone.folder) as draft:
                 write_scratch_backbone(draft, task.train.texts.to_numpy().ravel().tolist())
-        if not store.inputs(context.labels_key).exists():
-            with store.writing(store.inputs(context.labels_key)) as draft:
+        if self._backbone.origin and not store.holds_inputs(self._backbone.folder):
+            with store.writing_inputs(self._backbone.folder) as draft:
+                for path in model_files(self._backbone.origin):
+                    shutil.copyfile(path, draft / path.name)
+        if not store.holds_inputs(store.inputs(context.labels_key)):
+            with store.writing_inputs(store.inputs(context.labels_key)) as draft:
                 np.save(draft / "train.npy", task.train.labels)
                 np.save(draft / "dev.npy", task.dev.labels)
         if any(isinstance(job.stage, FromText) for job in jobs):
-            with store.writing(store.inputs(context.words_key)) as draft:
+            with store.writing_inputs(store.inputs(context.words_key)) as draft:
                 (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
         self._write_tokens(None, [task.train, *task.scored])
         for view in {job.view for job in jobs} - {None}:
@@ -81,16 +92,16 @@ class TaskInputs:
         store, backbone, max_length = self._store, self._backbone, self._recipe.max_length
         if view and view.tiny:
             folder = store.inputs(self.context.tiny_key(view.tiny))
-            if not folder.exists():
-                with store.writing(folder) as draft:
+            if not store.holds_inputs(folder):
+                with store.writing_inputs(folder) as draft:
                     write_tiny(draft, backbone, max_length, may_download=view.tiny == "published")
             backbone = open_tiny(folder)
         tokenizer = load_tokenizer(backbone)
         for split in splits:
             folder = store.inputs(self.texts[split.name].key_under(view))
-            if not folder.exists():
+            if not store.holds_inputs(folder):
                 texts = split.texts.iloc[:, [view.text]] if view and view.text is not None else split.texts
-                with store.writing(folder) as draft:
+                with store.writing_inputs(folder) as draft:
                     write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length)
 
     def _name(self, split: Split) -> Texts:

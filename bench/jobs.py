@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -36,6 +36,12 @@ class Backbone:
     folder: Path
     pretrained: bool = True
     from_hub: bool = False
+    origin: Path | None = None
+    """Where its files are, if `folder` is only where they will be copied."""
+
+    def copied_to(self, folder: Path) -> "Backbone":
+        """For workers that cannot see this machine's files."""
+        return replace(self, folder=folder, origin=self.folder) if self.pretrained else self
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Schedule:
     epochs: int
     lr: float
     batch_size: int
+    select_by: str = "accuracy"
+    """The measurement on ID dev that chooses the epoch."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +76,13 @@ class Context:
     labels_key: str
     backbone: Backbone
     recipe: Recipe
+    select_by: str = "accuracy"
 
     @cached_property
     def key(self) -> str:
         # Caps on rows and on length act through the keys of the texts.
-        recipe = [self.recipe.epochs, self.recipe.lr, self.recipe.batch_size, self.recipe.precision]
+        recipe: list[object] = [self.recipe.epochs, self.recipe.lr, self.recipe.batch_size, self.recipe.precision]
+        recipe += [self.select_by] if self.select_by != "accuracy" else []
         return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
 
     @property
@@ -118,7 +128,8 @@ class Job:
     def schedule(self) -> Schedule:
         stage, recipe = self.stage, self.context.recipe
         assert isinstance(stage, Fit)
-        return Schedule(stage.epochs or recipe.epochs, stage.lr or recipe.lr, stage.batch_size or recipe.batch_size)
+        sizes = stage.epochs or recipe.epochs, stage.lr or recipe.lr, stage.batch_size or recipe.batch_size
+        return Schedule(*sizes, self.context.select_by)
 
     @property
     def train_examples(self) -> int:

@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 SCRATCH = "scratch"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+SEARCHABLE = ("lr", "epochs", "batch_size")
+"""The other recipe keys decide what data a model sees, or suit the hardware."""
 
 
 def _limited(**limits: float) -> dict[str, Any]:

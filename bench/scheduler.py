@@ -1,21 +1,31 @@
 """The driver's side of a run: hands out jobs whose inputs exist, and records cells as they finish."""
 
+import errno
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
+from bench.failures import Failure
 from bench.jobs import Job
 from bench.planner import Planner
 from bench.progress import ProgressDisplay
+from bench.pruning import Pruner
 from bench.results.ledger import Ledger
 from bench.results.records import Cell
+
+MAX_DEATHS = 3
+"""Of a job's workers, before the job itself is taken for the cause."""
 
 
 class Scheduler:
     def __init__(self, planner: Planner, display: ProgressDisplay, command: Callable[[str, str], str]) -> None:
         """`command` gives the command line that repeats a method on a task."""
-        self._planner, self._display, self._command = planner, display, command
-        self._ledger = Ledger(planner.folder, planner.cells)
-        self._running: set[str] = set()
-        self._failures: dict[str, str] = {}
+        self._planner, self.display, self._command = planner, display, command
+        self._ledger, self._pruner = Ledger(planner.folder, planner.cells), Pruner(planner)
+        self._searching = planner.studies
+        self._running: dict[str, Job] = {}
+        self._failures: dict[str, Failure] = {}
+        self._deaths: Counter[str] = Counter()
         self._superseded: set[str] = set()
         self.store = planner.store
         self.failed_cells: list[Cell] = []
@@ -29,44 +39,61 @@ class Scheduler:
         wanted = self.survey.wanted
         for job in wanted.values():
             if job.key not in self._running and not any(upstream.key in wanted for upstream, _ in job.inputs):
-                self._running.add(job.key)
+                self._running[job.key] = job
                 return job
         return None
 
     def advance(self, job: Job, share: float) -> None:
-        self._display.advance(job, share)
+        self.display.advance(job, share)
 
-    def finish(self, job: Job, error: str | None) -> None:
-        self._running.remove(job.key)
-        self._planner.graph.forget(job)
-        if error is None and self._planner.graph.receipt(job) is None:
-            error = "its output is not in the run folder"
-        if error is not None:
-            self._failures[job.key] = f"{job.stage.kind} failed: {error}"
-            log = self.store.log(job.key)
-            self._display.say(f"error: {job.label} failed: {error}" + (f" (see {log})" if log.exists() else ""))
-        self._display.finish(job)
+    def give_back(self, job: Job) -> None:
+        """For a job that was stopped through no fault of its own."""
+        del self._running[job.key]
+        self._planner.forget(job)
         self._refresh()
 
+    def finish(self, job: Job, failure: Failure | None) -> None:
+        del self._running[job.key]
+        self._planner.forget(job)
+        stored = self._planner.graph.receipt(job) is not None
+        if failure is None and not stored:
+            failure = Failure("fault", "its output is not in the run folder")
+        if failure and failure.cause == "disk":
+            raise OSError(errno.ENOSPC, failure.message)
+        self._deaths[job.key] += bool(failure and failure.cause == "died")
+        if failure and failure.cause == "died" and self._deaths[job.key] < MAX_DEATHS:
+            self.display.say(f"warning: the worker of {job.label} died. Another goes on from its last finished epoch.")
+        else:
+            if failure:
+                self._fail(job, failure)
+            self.display.finish(job)
+        self._refresh()
+
+    def _fail(self, job: Job, failure: Failure) -> None:
+        self._failures[job.key] = replace(failure, message=f"{job.stage.kind} failed: {failure.message}")
+        see = f" (see {self.store.root / failure.log})" if failure.log else ""
+        self.display.say(f"warning: {job.label} failed: {failure.message}{see}")
+
     def _refresh(self) -> None:
-        folder = self._planner.folder
         self.survey = survey = self._planner.survey(self._failures)
-        for study in self._planner.studies:
-            if study.settled and study.unsaved:
-                folder.save_selection(study.inputs.task.name, study.tuning.key, study.settled)
-                study.unsaved = False
+        ended = [study for study in self._searching if study.settled]
+        self._searching = [study for study in self._searching if not study.settled]
+        for study in ended:
+            study.save()
+            self._pruner.note_ended(study)
         records = dict(survey.recorded)
         for cell in survey.scorable:
             record, predictions = cell.score(self.store, self._command(cell.method.name, cell.inputs.task.name))
-            folder.save_record(cell.record_name, record, predictions)
+            self._planner.folder.save_record(cell.record_name, record, predictions)
             records[cell.record_name] = record
         self.failed_cells += survey.failed
-        if records or survey.failed:
-            reasons = self._ledger.publish(records, survey.failed)
-            if new := [reason for reason in reasons if reason not in self._superseded]:
-                self._superseded.update(new)
-                self._display.say(
-                    f"warning: earlier records in this folder differ in {new[0]}. They are kept, but leave the "
-                    "leaderboard until their command is repeated."
-                )
-        self._display.expect(survey.jobs)
+        reasons = self._ledger.publish(records, survey.failed)
+        if new := [reason for reason in reasons if reason not in self._superseded]:
+            self._superseded.update(new)
+            self.display.say(
+                f"warning: earlier records in this folder differ in {new[0]}. They are kept, but leave the "
+                "leaderboard until their command is repeated."
+            )
+        if ended or self.finished:
+            self._pruner.prune(survey.goals, self._ledger.stages, self._running.values())
+        self.display.expect(survey.jobs)

@@ -3,67 +3,107 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, replace
 
 from bench.cells import PlannedCell
+from bench.configs import Configs
+from bench.failures import Failure
 from bench.graph import Graph
 from bench.inputs import TaskInputs
-from bench.methods import Method, Setup
+from bench.methods import ConfigError, Method
+from bench.methods.core.method import RECIPE_PREFIX
+from bench.profiles import Recipe
 from bench.results.folder import RunFolder
-from bench.results.records import Protocol, Selection
-from bench.tuning import Outlook, Tuning, starting_point
+from bench.results.records import FROM_FILE, Protocol, Selection
+from bench.selection import RULES
+from bench.settings import Settings
+from bench.tuning import Brief, Outlook, Tuning
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a command asks of every study."""
+
+    protocol: Protocol
+    settings: Settings
+    seeds: int
+    trials: int
+    configs: Configs | None = None
 
 
 class Study:
     def __init__(
-        self,
-        method: type[Method],
-        pinned: Mapping[str, Any],
-        inputs: TaskInputs,
-        setup: Setup,
-        trials: int,
-        folder: RunFolder,
-        source: Study | None,
+        self, method: type[Method], inputs: TaskInputs, terms: Terms, folder: RunFolder, source: Study | None
     ) -> None:
         """`source` is the study of the method that this one inherits settings from."""
-        self.inputs, self._method, self._folder, self._source = inputs, method, folder, source
-        self._start = starting_point(method, pinned, setup)
-        self._arguments = pinned, inputs.context, setup, trials
+        self.inputs, self._terms, self._folder, self._source = inputs, terms, folder, source
+        self._setup = inputs.setup
+        self._start, self._brief = self._prepare(method)
         self._tunings: dict[Method, tuple[Tuning, Selection | None]] = {}
         self._cells: dict[tuple[type[Method], int, str], PlannedCell] = {}
         self._use(self._start)
+        for name, values in self._brief.space.items():  # so that a value which cannot work is refused at once
+            for value in values:
+                self.tuning.model(self._start.changed({name: value}))
         self.open_cells: list[tuple[type[Method], int]] = []
         self.settled: Selection | None = None
-        self.unsaved = False
-        """Whether the search has ended since the run folder last heard of it."""
 
-    def outlook(self, graph: Graph, seeds: int) -> Outlook:
+    def outlook(self, graph: Graph, failures: Mapping[str, Failure]) -> Outlook:
         if self.settled:
             return Outlook(self.settled)
-        earlier = self._source.outlook(graph, seeds) if self._source else None
+        earlier = self._source.outlook(graph, failures) if self._source else None
         if self._source and earlier:
-            self._use(self._start.inheriting(self._source.configured(self._source._method, earlier.selection)))
-        own = Outlook(self._stored) if self._stored else self.tuning.outlook(graph, seeds)
+            self._use(self._start.inheriting(self._source.tuning.start.configured(earlier.selection.config)))
+        own = Outlook(self._stored) if self._stored else self.tuning.outlook(graph, self._terms.seeds, failures)
         if earlier and earlier.wanted:
             return Outlook(own.selection, earlier.wanted, [*earlier.foreseen, *own.wanted, *own.foreseen])
         if not own.wanted:
-            self.settled, self.unsaved = own.selection, not self._stored and bool(own.selection.trials)
-        return own
+            from_file = self._terms.configs is not None and own.selection.config
+            self.settled = own.selection.model_copy(update={"rule": FROM_FILE} if from_file else {})
+        return replace(own, selection=self.settled or own.selection)
 
-    def configured(self, method: type[Method], selection: Selection) -> Method:
-        return self.tuning.configure(method, selection)
+    def save(self) -> None:
+        """Keeps the result of a search that has ended, so that it outlives its stages."""
+        if self.settled and self.settled.trials and not self._stored:
+            self._folder.save_selection(self.inputs.task.name, self.tuning.key, self.settled)
 
-    def cell(self, method: type[Method], seed: int, selection: Selection, protocol: Protocol) -> PlannedCell:
+    def cell(self, method: type[Method], seed: int, selection: Selection) -> PlannedCell:
         """Kept between surveys, so that its keys are hashed once."""
         place = method, seed, selection.model_dump_json()
         if place not in self._cells:
-            configured = self.configured(method, selection)
-            model = self.tuning.model(configured)
-            self._cells[place] = PlannedCell(configured, model, selection, self.inputs, protocol, seed)
+            chosen, tuning = method.configured(selection.config), self.tuning
+            self._cells[place] = PlannedCell(
+                chosen, tuning.model(chosen), selection, self.inputs, tuning.context(chosen), self._terms.protocol, seed
+            )
         return self._cells[place]
+
+    def _prepare(self, method: type[Method]) -> tuple[Method, Brief]:
+        """Where the search starts, and what it may try."""
+        terms, setup = self._terms, self._setup
+        pinned, searched = terms.settings.of(method), terms.settings.searched_of(method)
+        unused = method.unused_fields(setup)
+        if clashes := [name for name in unused if name in pinned or name in searched]:
+            raise ConfigError(f"the published recipe of {method.name} takes the place of `{clashes[0]}`. Leave it out.")
+        start = method.default(setup.task)
+        if terms.configs is not None:
+            start = start.changed(terms.configs.of(setup.task, method))
+            return start.changed(pinned | dict.fromkeys(unused)), Brief(pinned, {}, 0)
+        # A method that builds on another's winner has that winner's recipe too.
+        recipe = {} if self._source else terms.settings.searched_of(Recipe)
+        shortest = replace(setup, epochs=min(recipe.get("epochs", [setup.epochs])))
+        space = {name: values for name, values in method.space(shortest).items() if name not in pinned}
+        # A searched key starts from its default if that is among its values, and otherwise from the first of them.
+        for owner, prefix, dimensions in ((start, "", searched), (self.inputs.context.recipe, RECIPE_PREFIX, recipe)):
+            for name, values in dimensions.items():
+                space[prefix + name] = values
+                start = start.changed(
+                    {prefix + name: getattr(owner, name) if getattr(owner, name) in values else values[0]}
+                )
+        brief = Brief(pinned, space, terms.trials, RULES[terms.protocol.select])
+        return start.changed(pinned | dict.fromkeys(unused)), brief
 
     def _use(self, start: Method) -> None:
         if start not in self._tunings:
-            tuning = Tuning(start, *self._arguments)
+            tuning = Tuning(start, self._brief, self.inputs.context, self._setup)
             self._tunings[start] = tuning, self._folder.selection(self.inputs.task.name, start.name, tuning.key)
         self.tuning, self._stored = self._tunings[start]

@@ -1,16 +1,20 @@
 """Drives one method's search on one task. It is given a `Context`, so it can see train and dev only."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from bench.failures import Failure
 from bench.graph import Graph, Need
 from bench.jobs import Context, Job, key_of
-from bench.methods import ConfigError, Method, Setup
-from bench.methods.core.method import public_name
+from bench.methods import Method, Setup
+from bench.methods.core.method import number, public_name
+from bench.methods.core.search import Space
 from bench.methods.core.stages import Checkpoint, Model, describe
 from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
+from bench.selection import Rule
 
 TUNING_SEEDS = (0, 1)
 
@@ -24,54 +28,59 @@ class Outlook:
     foreseen: list[Need] = field(default_factory=list)
 
 
-def starting_point(method: type[Method], pinned: Mapping[str, Any], setup: Setup) -> Method:
-    unused = method.unused_fields(setup)
-    if clashes := [name for name in unused if name in pinned]:
-        raise ConfigError(f"the published recipe of {method.name} takes the place of `{clashes[0]}`. Do not --set it.")
-    return replace(method.default(setup.task), **pinned, **dict.fromkeys(unused))
+@dataclass(frozen=True)
+class Brief:
+    """What a search may try, and how it ranks its trials."""
+
+    pinned: Mapping[str, Any]
+    space: Space
+    trials: int
+    rule: Rule | None = None
+    """In place of the method's own."""
 
 
 class Tuning:
-    def __init__(self, start: Method, pinned: Mapping[str, Any], context: Context, setup: Setup, trials: int) -> None:
-        self.context, self.setup, self._start = context, setup, start
-        self._models: dict[Method, Model] = {}
-        self._jobs: dict[tuple[Method, int], Job] = {}
-        self._pinned = {public_name(name): value for name, value in sorted(pinned.items())}
-        self._space = {name: values for name, values in start.space(setup).items() if name not in pinned}
+    def __init__(self, start: Method, brief: Brief, context: Context, setup: Setup) -> None:
+        self.start, self._brief, self._context, self._setup = start, brief, context, setup
+        self._pinned = {public_name(name): value for name, value in sorted(brief.pinned.items())}
+        self._rule_name = brief.rule.words if brief.rule else start.selection
         # One trial would have nothing to be compared with.
-        self._budget = (trials if trials > 1 else 0) if self._space else None
+        self._budget = (brief.trials if brief.trials > 1 else 0) if brief.space else None
+        self._trials: dict[Method, tuple[list[Job], str]] = {}
         self.key = key_of(
-            [start.name, start.version, start.selection],
-            [start.short_config, self._pinned, self._space, self._budget],
+            [start.name, start.version, self._rule_name],
+            [start.short_config, self._pinned, brief.space, self._budget],
             describe(self.model(start).checkpoint),
             context.key,
         )
 
-    def configure(self, method: type[Method], selection: Selection) -> Method:
-        """`method`, which is the tuned one or a child of it, with the chosen settings."""
-        return method(
-            **{item.name: selection.config.get(public_name(item.name), item.default) for item in fields(method)}
-        )
+    def context(self, method: Method) -> Context:
+        """A searched recipe applies to all of a configuration's stages, its teachers' too."""
+        if not method.recipe:
+            return self._context
+        return replace(self._context, recipe=replace(self._context.recipe, **dict(method.recipe)))
 
     def model(self, method: Method) -> Model:
-        if method not in self._models:
-            self._models[method] = method.plan(self.setup)
-        return self._models[method]
+        return method.plan(self._setup_of(method))
 
-    def outlook(self, graph: Graph, seeds: int) -> Outlook:
+    def outlook(self, graph: Graph, seeds: int, failures: Mapping[str, Failure]) -> Outlook:
         """Replays the search over the finished trials, so that it needs no state of its own to resume."""
         if not self._budget:
-            return Outlook(self._selection(self._start, {}))
+            return Outlook(self._selection(self.start, {}))
         merits: dict[Method, float] = {}
         wanted: list[Need] = []
         foreseen: list[Need] = []
-        search = self._start.search(self._space, self._budget)
+        search = self.start.search(self._brief.space, self._budget)
         try:
             options = next(search)
             while True:
-                needs: list[Need] = [(self._job(option, seed), None) for option in options for seed in TUNING_SEEDS]
+                # A trial that cannot work loses. If none can, they all stay wanted, and so fail the method's cells.
+                viable = [option for option in options if self._is_viable(option, graph, failures)] or options
+                needs: list[Need] = [(job, None) for option in viable for job in self.jobs(option)]
                 if not wanted and all(graph.has(*need) for need in needs):
-                    merits |= {option: self._merit(option, graph) for option in options}
+                    merits |= {
+                        option: self._merit(option, graph) if option in viable else -math.inf for option in options
+                    }
                     options = search.send([merits[option] for option in options])
                 else:
                     (foreseen if wanted else wanted).extend(needs)
@@ -80,31 +89,64 @@ class Tuning:
         except StopIteration as end:
             return Outlook(self._selection(end.value, merits), wanted, foreseen)
 
-    def _job(self, method: Method, seed: int) -> Job:
-        if (method, seed) not in self._jobs:
-            trial = method.trial(self.setup)
-            self._jobs[method, seed] = Job(trial.stage if isinstance(trial, Checkpoint) else trial, self.context, seed)
-        return self._jobs[method, seed]
+    def tried(self, selection: Selection) -> list[Job]:
+        """The jobs of every trial of a search that has ended."""
+        if not selection.trials:
+            return []
+        merits = {key_of(trial.config): -math.inf if trial.merit is None else trial.merit for trial in selection.trials}
+        jobs: list[Job] = []
+        search = self.start.search(self._brief.space, self._budget or 0)
+        try:
+            options = next(search)
+            while True:
+                jobs += [job for option in options for job in self.jobs(option)]
+                options = search.send([merits.get(key_of(option.short_config), -math.inf) for option in options])
+        except StopIteration:
+            return jobs
+
+    @property
+    def considered(self) -> list[Job]:
+        return [job for jobs, _ in self._trials.values() for job in jobs]
+
+    def jobs(self, method: Method) -> list[Job]:
+        if method not in self._trials:
+            trial, context = method.trial(self._setup_of(method)), self.context(method)
+            stage, epoch = (trial.stage, trial.epoch) if isinstance(trial, Checkpoint) else (trial, "")
+            self._trials[method] = [Job(stage, context, seed) for seed in TUNING_SEEDS], epoch
+        return self._trials[method][0]
+
+    def _setup_of(self, method: Method) -> Setup:
+        recipe = self.context(method).recipe
+        return replace(self._setup, epochs=recipe.epochs, lr=recipe.lr)
+
+    def _is_viable(self, method: Method, graph: Graph, failures: Mapping[str, Failure]) -> bool:
+        missing = graph.missing((job, None) for job in self.jobs(method)) if failures else {}
+        return not any(key in failures and failures[key].cause == "method" for key in missing)
 
     def _jobs_left(self, method: Method, graph: Graph, seeds: int) -> float:
-        return len(graph.missing((self._job(method, seed), None) for seed in range(seeds)))
+        first = self.jobs(method)[0]
+        return len(graph.missing((Job(first.stage, first.context, seed), None) for seed in range(seeds)))
 
     def _merit(self, method: Method, graph: Graph) -> float:
-        merits, trial = [], method.trial(self.setup)
-        epoch = trial.epoch if isinstance(trial, Checkpoint) else "best"
-        for seed in TUNING_SEEDS:
-            receipt = graph.receipt(self._job(method, seed))
+        merits, epoch, rule = [], self._trials[method][1], self._brief.rule
+        for job in self.jobs(method):
+            receipt = graph.receipt(job)
             assert receipt is not None
             lineage = [StageSummary(**stage) for stage in receipt.lineage.values()]
-            merits.append(method.merit(gather_diagnostics(lineage, receipt.key, epoch)))
+            measured = gather_diagnostics(lineage, receipt.key, epoch)
+            # A trial that makes no model, such as XRM's twins, can only be judged by its own rule.
+            merits.append(number(measured, rule.measure) if rule and epoch else method.merit(measured))
         return fmean(merits)
 
     def _selection(self, winner: Method, merits: Mapping[Method, float]) -> Selection:
         return Selection(
-            method=self._start.name,
-            rule=winner.selection,
+            method=self.start.name,
+            rule=self._rule_name,
             budget=self._budget,
             pinned=self._pinned,
-            trials=[Trial(config=option.short_config, merit=merit) for option, merit in merits.items()],
+            trials=[
+                Trial(config=option.short_config, merit=merit if math.isfinite(merit) else None)
+                for option, merit in merits.items()
+            ],
             config=winner.short_config,
         )

@@ -133,7 +133,7 @@ class XRM(Method):
         """The twins' rate first, then eta with the trials that are left."""
         rates = {name: values for name, values in space.items() if name == "twin_lr_scale"}
         others = {name: values for name, values in space.items() if name not in rates}
-        first = candidates(Twins(twin_lr_scale=self.twin_lr_scale), rates, budget)
+        first = candidates(Twins(twin_lr_scale=self.twin_lr_scale, recipe=self.recipe), rates, budget)
         twins = (yield from best_of(first)) if rates else first[0]
         left = budget - len(first) if rates else budget
         second = candidates(replace(self, twin_lr_scale=twins.twin_lr_scale), others, max(left, 1))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import pandas as pd
+import pyarrow.parquet
 from pydantic import ValidationError
 
 from bench.results.errors import ResultsError
@@ -47,8 +48,9 @@ class RunFolder:
 
     def complete_record(self, name: str) -> Record | None:
         try:
-            return self.record(name) if self.predictions_path(name).is_file() else None
-        except DamagedFile:
+            pyarrow.parquet.read_metadata(self.predictions_path(name))  # it is at the end, so a cut file has none
+            return self.record(name)
+        except (DamagedFile, OSError, pyarrow.ArrowInvalid):
             return None
 
     def record_names(self) -> set[str]:
@@ -78,8 +80,11 @@ class RunFolder:
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.partial")
-    draft.write_bytes(content)
-    draft.replace(path)
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def _write(path: Path, stored: Stored) -> None:

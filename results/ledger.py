@@ -1,6 +1,6 @@
 """Keeps a run folder's manifest current while a command runs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from bench.results.folder import DamagedFile, RunFolder
 from bench.results.records import Cell, Record
@@ -16,6 +16,8 @@ class Ledger:
         self._planned = {cell.place: cell.model_copy(update={"problem": NOT_FINISHED}) for cell in planned}
         self._cells: dict[tuple[str, str, int], Cell] = {}
         self._earlier: dict[tuple[str, str, int], Mapping[str, object]] = {}
+        self._stages: dict[tuple[str, str, int], set[str]] = {}
+        self._written = False
         rerun = {(cell.task, cell.method) for cell in self._planned.values()}
         try:
             cells = folder.manifest().cells
@@ -27,13 +29,23 @@ class Ledger:
                     self._cells[cell.place] = cell
                 continue
             try:
-                self._earlier[cell.place] = folder.record(cell.record).conditions
-                self._cells[cell.place] = cell
+                record = folder.record(cell.record)
+                self._cells[cell.place], self._earlier[cell.place] = cell, record.conditions
+                self._stages[cell.place] = {stage.key for stage in record.lineage}
             except DamagedFile:
                 self._cells[cell.place] = cell.model_copy(update={"record": None, "problem": "its record is damaged"})
 
-    def publish(self, records: Mapping[str, Record], failures: Iterable[Cell] = ()) -> list[str]:
+    @property
+    def stages(self) -> set[str]:
+        """The keys of all that the current records rest on."""
+        return {key for place, cell in self._cells.items() if cell.record for key in self._stages[place]}
+
+    def publish(self, records: Mapping[str, Record], failures: Sequence[Cell] = ()) -> list[str]:
         """Make `records`, by name, current. Returns the conditions over which earlier ones were superseded."""
+        if self._written and not records and not failures:
+            return []
+        self._written = True
+        self._stages |= {(r.task, r.method, r.seed): {stage.key for stage in r.lineage} for r in records.values()}
         conditions = {name: value for record in records.values() for name, value in record.conditions.items()}
         reasons = set()
         for place, earlier in list(self._earlier.items()):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from bench.results.records import Protocol, Record, SplitData
+from bench.results.records import FROM_FILE, Protocol, Record, SplitData
 from bench.results.sources import Results
 
 
@@ -62,13 +62,20 @@ def _selection(records: list[Record]) -> str:
     for record in records:
         selection = record.selection
         if selection.trials:
-            how = f"tuned by {selection.rule} in at most {selection.budget} trials"
+            failed = sum(trial.merit is None for trial in selection.trials)
+            how = f"tuned by {selection.rule} in {len(selection.trials)} of at most {selection.budget} trials"
+            how += f" ({failed} failed on {record.task})" if failed else ""
+            how += f", which also chose its {' and '.join(record.recipe_changes)}" if record.recipe_changes else ""
+        elif selection.rule == FROM_FILE:
+            changes = f", with {describe_settings(record.recipe_changes)}" if record.recipe_changes else ""
+            how = f"not tuned here (settings from {FROM_FILE}{changes})"
         else:
             how = "not tuned (defaults)" if record.config else "not tuned (the fixed recipe)"
         pinned = f" [{describe_settings(selection.pinned)} pinned]" if selection.pinned else ""
         groups[how].add(record.method + pinned)
     last = sorted({record.method for record in records if _skips_selection(record)})
-    epoch = "the epoch with the best ID dev accuracy" + (f" (the last for {', '.join(last)})" if last else "")
+    measure = "worst-class accuracy" if records[0].protocol.select == "worst_class" else "accuracy"
+    epoch = f"the epoch with the best ID dev {measure}" + (f" (the last for {', '.join(last)})" if last else "")
     return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."
 
 

@@ -10,6 +10,12 @@ from bench.results.flags import id_flags, stage_flags
 
 FORMAT_VERSION = 1
 ID_SPLIT = "dev"
+BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy")
+"""Measured in training by the decision rule that selects, which is not always the method's own."""
+FROM_FILE = "a configs file"
+"""The rule of a selection that was handed in."""
+PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
+"""A protocol's recipe names these only where they have another value."""
 
 
 class Stored(BaseModel):
@@ -24,8 +30,11 @@ class Protocol(Stored):
 
     @property
     def preset(self) -> str:
-        """The recipe names a preset only if it is not the shared one."""
-        return str(self.recipe.get("preset", "shared"))
+        return str((PROTOCOL_DEFAULTS | self.recipe)["preset"])
+
+    @property
+    def select(self) -> str:
+        return str((PROTOCOL_DEFAULTS | self.recipe)["select"])
 
 
 class SplitData(Stored):
@@ -53,7 +62,8 @@ class SplitScore(Stored):
 
 class Trial(Stored):
     config: dict[str, Any]
-    merit: float
+    merit: float | None
+    """None for a trial that failed."""
 
 
 class Selection(Stored):
@@ -114,12 +124,14 @@ class Record(Stored):
     known_shortcut: bool = False
     own_recipe: bool = False
     """Whether the method followed the recipe of its released code, and not the protocol's."""
+    recipe_changes: dict[str, int | float] = {}
+    """Values that a search, or a configs file, put in the place of the protocol's recipe."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def diagnostics(self) -> dict[str, Any]:
         measured = gather_diagnostics(self.lineage, self.model_key, self.checkpoint)
-        return {name: value for name, value in measured.items() if name != "accuracy"}  # `scores` has it, by any rule
+        return {name: value for name, value in measured.items() if name not in BY_SELECTION_RULE}
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -145,6 +157,7 @@ class Record(Stored):
         conditions: dict[str, object] = {
             "the profile": self.protocol.profile,
             "the preset": self.protocol.preset,
+            "the selection rule": self.protocol.select,
             "the backbone's revision": self.protocol.backbone_revision,
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             **{f"the data of {self.task}/{name}": split.digest[:16] for name, split in self.data.items()},
@@ -168,6 +181,7 @@ class Cell(Stored):
     seed: int
     record: str | None = None
     problem: str | None = None
+    log: str | None = None
 
     @property
     def place(self) -> tuple[str, str, int]:

@@ -26,6 +26,17 @@ from conftest import call
         (["--set", "confreg.alpha=2"], "less than or equal to 1"),
         (["--set", "max_length=513"], "at most 512 tokens"),
         (["--methods", "jtt", "--set", "jtt.identifier_epochs=4"], "ERM trains for 3"),
+        (["--search", "lr=1e-3,1e-2"], "Add --trials"),
+        (["--trials", 2, "--search", "lr="], "has no value"),
+        (["--trials", 2, "--search", "lr=1e-3,fast"], "--search lr=fast"),
+        (["--trials", 2, "--search", "max_train=10,20"], "same for all trials"),
+        (["--trials", 2, "--search", "lr=1,2", "--set", "lr=1"], "both pinned"),
+        (["--trials", 2, "--methods", "jtt", "--search", "jtt.identifier_epochs=1,9"], "ERM trains for 3"),
+        (["--select", "flipped"], "unknown selection rule"),
+        (["--configs", "absent.json"], "cannot read absent.json"),
+        (["--configs", "absent.json", "--trials", 2], "no search"),
+        (["--address", "auto"], "not allowed with"),
+        (["--set", "micro_batch=0"], "greater than or equal to 1"),
         (["--seeds", "0"], "at least 1"),
         (["--gpus-per-trial", "2"], "from 0 to 1"),
         (["--tasks", "mnli"], "--data DIR"),
@@ -77,6 +88,7 @@ def test_default_profile(small, monkeypatch):
     assert call("run", "--dry-run").err.startswith("Profile: smoke")
     for gpu, profile in ((False, "cpu"), (True, "paper")):
         monkeypatch.setattr("torch.cuda.is_available", lambda gpu=gpu: gpu)
+        monkeypatch.setattr("torch.cuda.device_count", lambda gpu=gpu: int(gpu))
         outcome = call("run", "--tasks", small.file, "--model", "scratch", "--dry-run")
         assert outcome.err.startswith(f"Profile: {profile}")
 

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from conftest import examples_of
 from transformers import get_linear_schedule_with_warmup
 
-from bench.engine.loop import Classifier, Diverged, TrainingData, fit, infer, stream
+from bench.engine.loop import Classifier, Diverged, Hooks, TrainingData, _encode, fit, infer, stream
 from bench.engine.optimiser import Optimiser, build_optimiser
 from bench.engine.stages import CachedFeatures
 from bench.jobs import Schedule
@@ -29,9 +29,7 @@ def new_model():
 def train(objective, epochs=4, keep=("best", "last"), **options):
     source = CachedFeatures(FEATURES)
     data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
-    return fit(
-        new_model(), Fit(objective, keep=keep, **options), Schedule(epochs, 0.05, 8), data, 3, lambda share: None
-    )
+    return fit(new_model(), Fit(objective, keep=keep, **options), Schedule(epochs, 0.05, 8), data, 3, Hooks())
 
 
 def test_loop_equals_a_plain_one_with_the_transformers_schedule():
@@ -139,10 +137,28 @@ def test_reset_makes_the_next_update_a_first_one():
     model, source = new_model(), CachedFeatures(FEATURES)
     data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
     stage = Fit(Resetting(), conventions=Conventions(weight_decay=0))
-    fit(model, stage, Schedule(1, 0.07, 8), data, 3, lambda share: None)
+    fit(model, stage, Schedule(1, 0.07, 8), data, 3, Hooks())
     # Adam's first update moves every weight by exactly the rate.
     moves = torch.stack(weights).diff(dim=0).abs().flatten(1)
     first_like = [
         bool(torch.allclose(move, torch.tensor(0.01 * (7 - step)), rtol=1e-3)) for step, move in enumerate(moves)
     ]
     assert first_like == [True, False, False, False, True, False]
+
+
+def test_micro_batches_keep_no_activations_and_replay_their_dropout():
+    def gradient_and_saved(micro_batch):
+        torch.manual_seed(0)
+        encoder = torch.nn.Sequential(torch.nn.Linear(4, 500), torch.nn.Dropout(0.5), torch.nn.Linear(500, 4))
+        model, source, saved = Classifier(encoder, Head(4, 2)), CachedFeatures(FEATURES), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda value: saved.append(value.numel()) or value, lambda v: v):
+            if micro_batch:
+                hidden = _encode(model, source, np.arange(50), micro_batch)
+            else:
+                hidden = torch.cat([model.encode(rows) for rows in FEATURES.split(8)])
+        hidden.square().sum().backward()
+        return encoder[0].weight.grad, sum(saved)
+
+    (plain, plain_saved), (chunked, chunked_saved) = gradient_and_saved(None), gradient_and_saved(8)
+    torch.testing.assert_close(chunked, plain)
+    assert chunked_saved < plain_saved / 50

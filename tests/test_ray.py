@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -81,17 +82,38 @@ def test_bootstrap_file_keeps_ray_from_probing_cloud_metadata(tmp_path, monkeypa
     assert probes == ["probe"]
 
 
-def test_worker_killed_for_memory_ends_the_run_with_a_message(small, monkeypatch):
+@pytest.mark.parametrize(("kills", "status"), [(3, 0), (4, 1)])
+def test_kill_by_the_memory_monitor_halves_the_workers_and_then_counts_against_the_job(
+    small, monkeypatch, kills, status
+):
     for name, value in QUIET_ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
     from ray.exceptions import OutOfMemoryError
 
-    def killed(tuner):
-        raise RuntimeError("Caught unexpected exception") from OutOfMemoryError("1 worker(s) were killed")
+    from bench.engine.worker import attempt
+
+    workers = []
+
+    def fit(searcher, resources):
+        while isinstance(trial := searcher.suggest("trial"), dict):
+            if trial["job"].stage.kind == "Train(WorstClass)" and len(workers) < kills:
+                workers.append(resources.workers)
+                raise RuntimeError("Caught unexpected exception") from OutOfMemoryError("1 worker(s) were killed")
+            assert attempt(trial["job"], trial["store"], resources, lambda share: None) is None
+            searcher.on_trial_result("trial", {"share": 1.0, "cause": None})
+            searcher.on_trial_complete("trial")
 
     monkeypatch.setattr("bench.runners.launch.private_ray", lambda cpus, gpus: nullcontext())
-    monkeypatch.setattr("ray.tune.Tuner.__init__", lambda tuner, *arguments, **options: None)
-    monkeypatch.setattr("ray.tune.Tuner.fit", killed)
-    outcome = call(*small.arguments())
-    assert outcome.status == 1
-    assert "ran out of memory" in outcome.err
+    monkeypatch.setattr("bench.runners.tune._fit", fit)
+    outcome = call(*small.arguments("--methods", "groupdro,erm", "--workers", 2))
+    assert (outcome.status, workers) == (status, [2, 1, 1, 1][:kills])
+    assert ("erm", 0) in records_in(small.out)
+    assert ("micro_batch" in outcome.out) == bool(status)
+
+
+def test_address_where_nothing_listens_fails_at_once(small):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        outcome = call(*small.arguments("--address", f"127.0.0.1:{unused.getsockname()[1]}"))
+    assert (outcome.status, "no Ray cluster answers" in outcome.err) == (2, True)
+    assert "HOST:PORT" in call(*small.arguments("--address", "http://127.0.0.1:8265")).err

@@ -9,7 +9,7 @@ from conftest import NoisyTask, call, predictions_of, records_in, report_json, s
 from safetensors.torch import load_file
 
 from bench.catalog import groups
-from bench.engine.loop import in_float64
+from bench.engine.loop import Hooks, in_float64
 from bench.engine.stages import StageRunner
 from bench.methods import REGISTRY
 from bench.methods.core.objective import Batch, Solver
@@ -29,7 +29,7 @@ def backpropagate(run, name, choose_rows, device="cpu"):
     for job in (run.jobs[stage.key] for stage in run.records[name, 0].lineage):
         if not isinstance(job.stage, Fit) or isinstance(objective := job.stage.objective, Solver):
             continue
-        runner = StageRunner(job, Store(run.out), torch.device("cpu"), print)
+        runner = StageRunner(job, Store(run.out), torch.device("cpu"), Hooks())
         examples = runner._examples(objective)
         head = runner._models.to_refit(job.stage, WIDTH) if isinstance(job.stage, Refit) else objective.head(WIDTH, 3)
         rows = choose_rows(examples.labels)

@@ -1,9 +1,11 @@
 import pytest
-from transformers import BertConfig
 
+from bench.costs import worker_bytes
 from bench.errors import UsageError
+from bench.jobs import Backbone, Context, Job, Texts
+from bench.methods.erm import erm
 from bench.profiles import PROFILES
-from bench.runners.resources import Request, Resources, training_bytes
+from bench.runners.resources import Node, Request, Resources
 
 
 @pytest.fixture
@@ -11,6 +13,7 @@ def machine(monkeypatch):
     def pretend(cores=16, gigabytes=64, cards=0):
         monkeypatch.setattr("bench.runners.resources.machine_size", lambda: (cores, gigabytes * 2**30))
         monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: cards > 0)
 
     return pretend
 
@@ -39,7 +42,47 @@ def test_request_for_absent_gpus_fails_at_once(machine, cards, options):
         Request(**options)
 
 
-@pytest.mark.parametrize(("gigabytes", "workers"), [(8, 1), (24, 1), (64, 4)])
-def test_bert_base_gets_only_the_workers_that_fit_in_memory(machine, gigabytes, workers):
+@pytest.mark.parametrize(
+    ("gigabytes", "micro_batch", "workers"), [(8, None, 1), (24, None, 1), (64, None, 4), (24, 8, 4)]
+)
+def test_bert_base_gets_only_the_workers_that_fit_in_memory(machine, tmp_path, gigabytes, micro_batch, workers):
     machine(gigabytes=gigabytes)
-    assert Request().divide(training_bytes(BertConfig(), PROFILES["paper"].recipe)).workers == workers
+    (tmp_path / "config.json").write_text('{"vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12}')
+    texts = Texts("", 1000, 30_000)
+    context = Context("mnli", 3, texts, texts, "", Backbone("base", "", tmp_path), PROFILES["paper"].recipe)
+    assert Request().divide(worker_bytes([Job(erm(), context, 0)], micro_batch)).workers == workers
+
+
+CLUSTER = [Node(cpus=2, gpus=0, memory=8e9), Node(cpus=32, gpus=4, memory=256e9), Node(cpus=8, gpus=2, memory=64e9)]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, Resources(6, 4, 1)),
+        ({"gpus": 0.5}, Resources(12, 2, 0.5)),
+        ({"gpus": 0.4}, Resources(12, 2, 0.4)),
+        ({"threads": 16}, Resources(2, 16, 1)),
+        ({"workers": 4}, Resources(4, 8, 1)),
+        ({"gpus": 0}, Resources(18, 2, 0)),
+    ],
+)
+def test_dividing_a_cluster_whose_head_has_no_gpu(machine, options, expected):
+    machine(cards=0)
+    assert Request(cluster=CLUSTER, **options).divide(1e9) == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes", "asked", "available"),
+    [
+        ({"threads": 40}, CLUSTER, "40 CPU(s)", "32 CPU(s)"),
+        ({"gpus": 0.5}, CLUSTER[:1], "0.5 GPU", "0 GPU(s)"),
+        ({"gpus": 8}, CLUSTER, "is 8", "has is 4"),
+        ({"workers": 7}, CLUSTER, "7 worker(s)", "4 GPU(s)"),
+    ],
+)
+def test_request_that_the_cluster_cannot_meet_shows_both_amounts(options, nodes, asked, available):
+    with pytest.raises(UsageError) as refusal:
+        Request(cluster=nodes, **options)
+    assert asked in str(refusal.value)
+    assert available in str(refusal.value)

@@ -81,7 +81,7 @@ def test_jtt_does_not_search_an_epoch_that_erm_never_reaches():
 def test_bai_builds_on_the_winner_of_eiils_search_and_needs_no_stages_once_done(tmp_path):
     task = NoisyTask(tmp_path)
     options = ["--trials", 2, "--set", "eiil.environments=3"]
-    assert "no effect on eiil" not in task.run("--methods", "bai", *options).err
+    assert "eiil.environments has no effect" not in task.run("--methods", "bai", *options).err
     assert "(0 to train)" in task.run("--methods", "eiil", *options).err
     bai, eiil = (records_in(task.out)[name, 0] for name in ("bai", "eiil"))
     assert (bai.config["eiil_lambda"], bai.config["eiil_environments"]) == (eiil.config["lambda"], 3)

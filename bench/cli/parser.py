@@ -6,6 +6,7 @@ from pathlib import Path
 import bench
 from bench.errors import unknown
 from bench.profiles import PROFILES
+from bench.selection import RULES
 
 
 def build_parser() -> ArgumentParser:
@@ -45,13 +46,30 @@ def build_parser() -> ArgumentParser:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads, bias_model "
-        "or METHOD.SETTING",
+        help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads, micro_batch, "
+        "bias_model or METHOD.SETTING",
     )
-    run.add_argument("--local", action="store_true", help="run the stages in this process, without Ray")
+    run.add_argument(
+        "--search",
+        action="append",
+        default=[],
+        metavar="KEY=A,B",
+        help="add or replace a search dimension: lr, epochs, batch_size or METHOD.SETTING",
+    )
+    run.add_argument(
+        "--select",
+        type=_one_of("selection rule", *RULES),
+        default="declared",
+        metavar="|".join(RULES),
+        help="what ranks trials on ID dev; default: accuracy, unless the method declares a rule",
+    )
+    run.add_argument("--configs", type=_path, metavar="FILE", help="take the winners from a tuning.json; no search")
+    where = run.add_mutually_exclusive_group()
+    where.add_argument("--local", action="store_true", help="run the stages in this process, without Ray")
+    where.add_argument("--address", metavar="auto|HOST:PORT", help="join this running Ray cluster")
     run.add_argument("--workers", type=_at_least(1), metavar="N", help="stages run at once; default: what fits")
     run.add_argument("--gpus-per-trial", type=float, metavar="X", help="0 to 1; default: 1 if a GPU is found")
-    run.add_argument("--dry-run", action="store_true", help="check the input and count the work; train nothing")
+    run.add_argument("--dry-run", action="store_true", help="check the input and estimate the work; train nothing")
 
     report = verb("report", "Make the leaderboard from run folders or a table of scores.")
     report.add_argument("sources", nargs="+", type=_path, metavar="RUN_DIR|SCORES.csv")
@@ -62,6 +80,13 @@ def build_parser() -> ArgumentParser:
     report.add_argument("--methods", type=_names, metavar="A,B", help="show only these, beside the baseline")
     report.add_argument("--tasks", type=_names, metavar="A,B", help="show only these")
     report.add_argument("--output", type=_path, metavar="FILE", help="write here instead of standard output")
+
+    status = verb("status", "Show which runs are done, and why any failed.")
+    status.add_argument("folder", type=_path, metavar="RUN_DIR")
+
+    clean = verb("clean", "Free a run folder's weights. Records and predictions stay.")
+    clean.add_argument("folder", type=_path, metavar="RUN_DIR")
+    clean.add_argument("--dry-run", action="store_true", help="say what would be freed and forfeited")
 
     listing = verb("list", "Show the methods, tasks or profiles.")
     listing.add_argument("what", type=_one_of("list", "methods", "tasks", "profiles"), metavar="methods|tasks|profiles")

@@ -1,25 +1,22 @@
 import shlex
 from argparse import Namespace
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
-import torch
-from filelock import FileLock, Timeout
-from tabulate import tabulate
-
 from bench.backbones import resolve_backbone
 from bench.catalog import Chosen, find_methods
+from bench.cli.forecast import print_forecast
 from bench.cli.report_verb import select
 from bench.cli.task_names import find_task_files, load_and_warn
+from bench.configs import Configs
 from bench.console import say
 from bench.errors import UsageError
 from bench.inputs import TaskInputs
-from bench.jobs import count_stages
-from bench.methods import REGISTRY
+from bench.jobs import Backbone
+from bench.lock import exclusive
+from bench.methods import ConfigError, Method
 from bench.planner import Planner
 from bench.profiles import PROFILES, Profile, Recipe
 from bench.progress import ProgressDisplay
@@ -27,47 +24,55 @@ from bench.results import sources
 from bench.results.folder import write_atomically
 from bench.results.markdown import render_markdown
 from bench.results.provenance import describe_protocol
-from bench.results.records import Protocol
+from bench.results.records import PROTOCOL_DEFAULTS, Protocol
+from bench.results.searches import TUNING_FILE, write_searches
+from bench.runners.cluster import joined, submitted_address
 from bench.runners.resources import Request
 from bench.scheduler import Scheduler
 from bench.settings import Machine, Settings, parse_settings
 from bench.store import Store
+from bench.study import Terms
 
 
 def command(arguments: Namespace) -> int:
     chosen = find_methods(arguments.methods)
     task_files = find_task_files(arguments.tasks)
-    settings = parse_settings(arguments.set)
-    profile = _profile(arguments, settings)
-    request = Request(
-        local=arguments.local,
-        workers=arguments.workers,
-        threads=settings.of(Machine).get("threads"),
-        gpus=arguments.gpus_per_trial,
-    )
-    backbone = resolve_backbone(profile.backbone)
-    preset = {"preset": arguments.preset} if arguments.preset != "shared" else {}
-    protocol = Protocol(
-        profile=profile.name,
-        backbone=backbone.name,
-        backbone_revision=backbone.revision,
-        recipe=asdict(profile.recipe) | preset,
-    )
-    say(f"Profile: {describe_protocol(protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
-    _warn_of_idle_settings(chosen, settings)
+    settings = parse_settings(arguments.set, arguments.search)
+    address = None if arguments.local else arguments.address or submitted_address()
+    with joined(address) if address else nullcontext() as nodes:
+        machine = settings.of(Machine)
+        request = Request(arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine)
+        try:
+            return _run(arguments, chosen, task_files, settings, request)
+        except ConfigError as error:
+            raise UsageError(str(error)) from error
 
-    store = Store((arguments.out or Path("runs", "-".join([profile.name, *preset.values()]))).resolve())
-    tasks = [TaskInputs(load_and_warn(path, arguments.data), backbone, profile, store) for path in task_files]
+
+def _run(
+    arguments: Namespace, chosen: Chosen, task_files: dict[Path, str], settings: Settings, request: Request
+) -> int:
+    profile = _profile(arguments, settings, request)
+    backbone = resolve_backbone(profile.backbone)
+    terms = _terms(arguments, profile, backbone, settings)
+    say(f"Profile: {describe_protocol(terms.protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
+    _warn_of_idle_options(chosen, terms)
+
+    store = Store(_run_folder(arguments, profile))
+    if request.cluster:
+        backbone = backbone.copied_to(store.inputs(backbone.revision))
+    tasks = [
+        TaskInputs(load_and_warn(path, arguments.data), backbone, profile, terms.protocol, store) for path in task_files
+    ]
     typed_as = dict(zip((inputs.task.name for inputs in tasks), task_files.values(), strict=True))
     if len({name.casefold() for name in typed_as}) < len(tasks):
         raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
-    planner = Planner(chosen, tasks, settings, protocol, profile.seeds, profile.trials, store)
+    planner = Planner(chosen, tasks, terms, store)
     for reason in planner.left_out:
         say(f"warning: {reason} It is left out.")
     if arguments.dry_run:
-        _print_forecast(planner)
+        print_forecast(planner, request)
         return 0
-    with _exclusive(store):
+    with exclusive(store):
         display = ProgressDisplay()
         scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, typed_as))
         if scheduler.finished:
@@ -77,85 +82,87 @@ def command(arguments: Namespace) -> int:
 
             with closing(display):
                 launch(planner, scheduler, request)
-        _publish_leaderboard(store.root)
-    if scheduler.failed_cells:
-        say(f"error: {len(scheduler.failed_cells)} of {len(planner.cells)} runs failed. Repeat the command to retry.")
-    return 1 if scheduler.failed_cells else 0
+        _publish(store.root, with_searches=terms.configs is None)
+    if failed := scheduler.failed_cells:
+        status = shlex.join(["bench", "status", str(store.root)])
+        say(
+            f"error: {len(failed)} of {len(planner.cells)} runs failed. See `{status}`, or repeat the command to retry."
+        )
+    return 1 if failed else 0
 
 
-def _warn_of_idle_settings(chosen: Chosen, settings: Settings) -> None:
-    in_use = {owner for method in chosen.methods for owner in (method.parent or method, method.source())}
-    for name, method in REGISTRY.items():
-        if method in settings.values and method not in in_use:
-            say(f"warning: --set has no effect on {name}, which is not among --methods.")
-    if settings.common and in_use.isdisjoint(settings.common):
-        names = sorted({name for values in settings.common.values() for name in values})
-        say(f"warning: --set {', '.join(names)} has no effect, as none of --methods takes it.")
-
-
-def _profile(arguments: Namespace, settings: Settings) -> Profile:
+def _profile(arguments: Namespace, settings: Settings, request: Request) -> Profile:
     """The named or default profile, with the command's overrides."""
     only_toy = all(name.casefold() == "toy" for name in arguments.tasks)
-    use_gpu = torch.cuda.is_available() and arguments.gpus_per_trial != 0
-    profile = PROFILES[arguments.profile or ("smoke" if only_toy else "paper" if use_gpu else "cpu")]
+    profile = PROFILES[arguments.profile or ("smoke" if only_toy else "paper" if request.gpus_each else "cpu")]
+    if arguments.configs and (arguments.search or arguments.trials):
+        raise UsageError("--configs runs with no search. Leave out --trials and --search, or --configs.")
+    trials = 0 if arguments.configs else profile.trials if arguments.trials is None else arguments.trials
+    if arguments.search and trials < 2:
+        raise UsageError(
+            f"--search needs trials to spend, and this run has {trials}. Add --trials N, with N of 2 or more."
+        )
     return replace(
         profile,
         backbone=arguments.model or profile.backbone,
         recipe=replace(profile.recipe, **settings.of(Recipe)),
         seeds=arguments.seeds or profile.seeds,
-        trials=profile.trials if arguments.trials is None else arguments.trials,
+        trials=trials,
     )
 
 
+def _terms(arguments: Namespace, profile: Profile, backbone: Backbone, settings: Settings) -> Terms:
+    protocol = Protocol(
+        profile=profile.name,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        recipe=asdict(profile.recipe) | _protocol_options(arguments),
+    )
+    configs = Configs.read(arguments.configs) if arguments.configs else None
+    return Terms(protocol, settings, profile.seeds, profile.trials, configs)
+
+
+def _protocol_options(arguments: Namespace) -> dict[str, str]:
+    return {name: vars(arguments)[name] for name, usual in PROTOCOL_DEFAULTS.items() if vars(arguments)[name] != usual}
+
+
+def _run_folder(arguments: Namespace, profile: Profile) -> Path:
+    name = profile.name + ("-published" if arguments.preset == "published" else "")
+    folder: Path = (arguments.out or Path("runs", name)).resolve()
+    if "working_dir_files" in folder.parts:
+        raise UsageError(
+            f"{folder} is in the job's working directory, which Ray deletes. Give an absolute --out on lasting storage."
+        )
+    return folder
+
+
+def _warn_of_idle_options(chosen: Chosen, terms: Terms) -> None:
+    in_use = {owner for method in chosen.methods for owner in (method.parent or method, method.source())}
+    of_methods = [given for given in terms.settings.assignments if issubclass(given.owner, Method)]
+    effective = {given.key for given in of_methods if given.owner in in_use}
+    for flag, key in dict.fromkeys((given.flag, given.key) for given in of_methods if given.key not in effective):
+        say(f"warning: {flag} {key} has no effect, as none of --methods takes it.")
+    if terms.configs and (tuned := terms.configs.searches.protocol) and tuned != terms.protocol:
+        say(f"warning: {terms.configs.path} was tuned under another protocol: {describe_protocol(tuned)}")
+
+
 def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, str], method: str, task: str) -> str:
-    words = ["bench", "run", "--methods", method, "--tasks", typed_as[task], "--profile", profile.name]
-    words += ["--seeds", str(profile.seeds), "--trials", str(profile.trials)]
-    for flag, value in (("--model", arguments.model), ("--data", arguments.data)):
-        words += [flag, str(value)] if value else []
-    words += ["--preset", arguments.preset] if arguments.preset != "shared" else []
-    for assignment in arguments.set:
-        if not parse_settings([assignment]).of(Machine):  # the record adds the threads that its model really had
-            words += ["--set", assignment]
-    return shlex.join(words)
+    options = [("methods", method), ("tasks", typed_as[task]), ("profile", profile.name)]
+    options += [("seeds", str(profile.seeds)), ("trials", str(profile.trials)), *_protocol_options(arguments).items()]
+    options += [(name, str(vars(arguments)[name])) for name in ("model", "data", "configs") if vars(arguments)[name]]
+    # The record adds the threads and the micro-batch that its model really had.
+    options += [("set", pin) for pin in arguments.set if not parse_settings([pin]).of(Machine)]
+    options += [("search", dimension) for dimension in arguments.search]
+    return shlex.join(["bench", "run", *(word for name, value in options for word in (f"--{name}", value))])
 
 
-def _print_forecast(planner: Planner) -> None:
-    survey = planner.survey({})
-    stages = Counter((job.context.task, job.stage.kind) for job in survey.jobs)
-    examples: Counter[tuple[str, str]] = Counter()
-    for job in survey.jobs:
-        examples[job.context.task, job.stage.kind] += job.train_examples
-    if stages:
-        rows = [[*group, count, examples[group]] for group, count in sorted(stages.items())]
-        print(tabulate(rows, ["Task", "Stage", "To run", "Training examples"], intfmt=","), end="\n\n")
-    done = f"{len(survey.recorded)} of {len(planner.cells)} runs are done"
-    print(f"{done}. At most {count_stages(survey.jobs)} remain.")
-
-
-@contextmanager
-def _exclusive(store: Store) -> Iterator[None]:
-    """One command at a time writes to a run folder. The system frees the lock of one that dies."""
-    lock = FileLock(store.root / ".lock")
-    try:
-        store.root.mkdir(parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-    except Timeout:
-        say(f"Waiting for another `bench run` to finish with {store.root}.")
-        lock.acquire()
-    except OSError as error:
-        raise UsageError(f"cannot write to {store.root} ({error.strerror}). Choose another --out.") from error
-    try:
-        yield
-    finally:
-        store.clear_drafts()
-        lock.release()
-
-
-def _publish_leaderboard(root: Path) -> None:
+def _publish(root: Path, *, with_searches: bool) -> None:
     results, path = sources.from_folder(root), root / "leaderboard.md"
     if not results.scores:
         path.unlink(missing_ok=True)
         return
+    if with_searches:  # a run from a configs file must not replace it
+        write_searches(root / TUNING_FILE, results.records)
     text = render_markdown(select(results))
     write_atomically(path, text.encode())
     print(text, end="")

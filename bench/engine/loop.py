@@ -5,14 +5,16 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from bench.engine.optimiser import Optimiser
+from bench.engine.savepoint import Fitted, Savepoint
 from bench.engine.tokens import Rows
 from bench.jobs import Schedule
 from bench.methods.core.heads import Outputs
@@ -68,16 +70,13 @@ class TrainingData:
     dev_labels: Tensor
 
 
-@dataclass(eq=False)
-class Fitted:
-    weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)
-    epochs: list[dict[str, Any]] = field(default_factory=list)
-    best_epoch: int = 0
-    """Counted from 1."""
-    seconds: float = 0.0
-    """Spent on optimiser steps."""
-    examples: int = 0
-    state: dict[str, Tensor] = field(default_factory=dict)
+@dataclass(frozen=True)
+class Hooks:
+    progress: Progress = lambda share: None
+    log: Callable[[], Tensor] | None = None
+    """Called after each epoch. What it returns is kept."""
+    savepoint: Savepoint | None = None
+    micro_batch: int | None = None
 
 
 def stream(seed: int, purpose: str, epoch: int = 0) -> int:
@@ -85,54 +84,50 @@ def stream(seed: int, purpose: str, epoch: int = 0) -> int:
     return int(np.random.SeedSequence([seed, epoch, *purpose.encode()]).generate_state(1)[0])
 
 
-def fit(
-    model: Classifier,
-    stage: Fit,
-    schedule: Schedule,
-    data: TrainingData,
-    seed: int,
-    progress: Progress,
-    after_check: Callable[[], None] = lambda: None,
-) -> Fitted:
+def fit(model: Classifier, stage: Fit, schedule: Schedule, data: TrainingData, seed: int, hooks: Hooks) -> Fitted:
     objective, device = stage.objective, model.device
     labels = data.examples.labels.to(device)
     columns = {column: values.to(device) for column, values in data.examples.columns.items()}
     class_counts = data.examples.labels[data.rows].bincount(minlength=data.examples.classes).to(device)
-    torch.manual_seed(stream(seed, "state"))
-    state = {name: value.to(device) for name, value in objective.initial_state(data.examples).items()}
     total_steps = stage.steps or schedule.epochs * math.ceil(len(data.rows) / schedule.batch_size)
-    checks = stage.checks or schedule.epochs
+    checks = stage.checks or schedule.epochs  # one for each epoch, unless the stage says otherwise
+    steps_by = [math.ceil(total_steps * check / checks) for check in range(checks + 1)]
     optimiser = Optimiser(model, schedule.lr, total_steps, stage.conventions or Conventions())
-    batches = _batches(data.rows, schedule.batch_size, seed, device)
-    fitted, best_accuracy = Fitted(), -1.0
+    torch.manual_seed(stream(seed, "state"))
+    fitted = Fitted(state=objective.initial_state(data.examples))
+    fitted = (hooks.savepoint and hooks.savepoint.restore(model, optimiser)) or fitted
+    fitted.state = state = {name: value.to(device) for name, value in fitted.state.items()}
+    batches = _batches(data.rows, schedule.batch_size, seed, device, steps_by[len(fitted.epochs)])
 
-    for check in range(1, checks + 1):  # one for each epoch, unless the stage says otherwise
-        steps = range(*(math.ceil(total_steps * done / checks) for done in (check - 1, check)))
+    for check in range(len(fitted.epochs) + 1, checks + 1):
+        steps = range(steps_by[check - 1], steps_by[check])
         model.train()
         loss_sum, began = torch.zeros((), device=device), time.perf_counter()
         for step, (rows, rows_on_device) in zip(steps, batches, strict=False):
             extras = {column: values[rows_on_device] for column, values in columns.items()}
             batch = Batch(labels[rows_on_device], extras, class_counts, step, total_steps, state, rows_on_device)
-            loss = objective.loss(model(data.train.take(rows, device)), batch)
+            loss = objective.loss(model.head(_encode(model, data.train, rows, hooks.micro_batch)), batch)
             loss.backward()
             if objective.resets_optimiser(step, total_steps):
                 optimiser.reset()
             optimiser.step(step)
             loss_sum += loss.detach()
             fitted.examples += len(rows)
-            progress((step + 1) / total_steps)
+            hooks.progress((step + 1) / total_steps)
         mean_loss = loss_sum.item() / max(len(steps), 1)  # the epoch's one read from the device
         fitted.seconds += time.perf_counter() - began
         if not np.isfinite(mean_loss):
             raise Diverged(f"the loss became {mean_loss} in epoch {check}; try a lower learning rate")
 
-        dev = evaluate(model, objective, data)
-        fitted.epochs.append({"train_loss": mean_loss, "dev": dev})
-        if dev["accuracy"] > best_accuracy:  # strictly, so the earliest epoch wins a tie
-            best_accuracy, fitted.best_epoch = dev["accuracy"], check
-            if "best" in stage.keep:
-                fitted.weights["best"] = snapshot(model, state)
-        after_check()
+        fitted.epochs.append({"train_loss": mean_loss, "dev": evaluate(model, objective, data)})
+        scores = [epoch["dev"][schedule.select_by] for epoch in fitted.epochs]
+        fitted.best_epoch = 1 + scores.index(max(scores))  # the earliest wins a tie
+        if fitted.best_epoch == check and "best" in stage.keep:
+            fitted.weights["best"] = snapshot(model, state)
+        if hooks.log:
+            fitted.logged[check] = hooks.log()
+        if hooks.savepoint and check < checks:
+            hooks.savepoint.save(model, optimiser, fitted)
 
     if "last" in stage.keep:
         fitted.weights["last"] = snapshot(model, state)
@@ -140,20 +135,39 @@ def fit(
     return fitted
 
 
-def _batches(rows: Rows, size: int, seed: int, device: torch.device) -> Iterator[tuple[Rows, Tensor]]:
+def _batches(rows: Rows, size: int, seed: int, device: torch.device, first_step: int) -> Iterator[tuple[Rows, Tensor]]:
     """Shuffled epochs without end. Each epoch also seeds torch, for dropout and the objective's own draws."""
-    for epoch in itertools.count(1):
+    done, skipped = divmod(first_step, math.ceil(len(rows) / size))
+    for epoch in itertools.count(done + 1):
         order = np.random.RandomState(stream(seed, "order", epoch)).permutation(rows)
         on_device = torch.from_numpy(order).to(device)
-        torch.manual_seed(stream(seed, "dropout", epoch))
-        for start in range(0, len(order), size):
+        if not skipped:  # in mid-epoch, the savepoint has restored the generator
+            torch.manual_seed(stream(seed, "dropout", epoch))
+        for start in range(skipped * size, len(order), size):
             yield order[start : start + size], on_device[start : start + size]
+        skipped = 0
+
+
+def _encode(model: Classifier, source: Source, rows: Rows, micro_batch: int | None) -> Tensor:
+    """In chunks, each keeps no activations and runs again in the backward pass. The head still sees the whole batch."""
+    if micro_batch is None or micro_batch >= len(rows):
+        return model.encode(source.take(rows, model.device))
+    chunks = [
+        source.take(rows[start : start + micro_batch], model.device) for start in range(0, len(rows), micro_batch)
+    ]
+    # checkpoint replays dropout only on the devices of its tensor arguments, and a packed batch is no tensor.
+    on_device = torch.empty(0, device=model.device)
+    return torch.cat(
+        [checkpoint(lambda chunk, _: model.encode(chunk), chunk, on_device, use_reentrant=False) for chunk in chunks]
+    )
 
 
 def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dict[str, Any]:
     outputs = in_float64(infer(model, data.dev))
-    accuracy = percent(objective.scores(outputs).argmax(-1) == data.dev_labels)
-    return {"accuracy": accuracy, **objective.diagnose(outputs, data.dev_labels)}
+    labels = data.dev_labels
+    right = objective.scores(outputs).argmax(-1) == labels
+    worst = min(percent(right[labels == label]) for label in labels.unique())
+    return {"accuracy": percent(right), "worst_class_accuracy": worst, **objective.diagnose(outputs, labels)}
 
 
 @torch.no_grad()

@@ -20,6 +20,18 @@ class Optimiser:
         """Forgets the moments. The schedule goes on."""
         self._adam, self._updates = build_optimiser(self._model, self._conventions.weight_decay), 0
 
+    def state(self) -> dict[str, Tensor]:
+        by_parameter = self._adam.state_dict()["state"]
+        moments = {f"{index}.{name}": value for index, own in by_parameter.items() for name, value in own.items()}
+        return moments | {"updates": torch.tensor(self._updates)}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._updates, whole = int(state.pop("updates")), self._adam.state_dict()
+        for key, value in state.items():
+            index, _, name = key.partition(".")
+            whole["state"].setdefault(int(index), {})[name] = value
+        self._adam.load_state_dict(whole)
+
     def step(self, step: int) -> None:
         conventions = self._conventions
         if conventions.clip is not None:

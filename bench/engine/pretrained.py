@@ -59,7 +59,9 @@ def check_backbone(backbone: Backbone, max_length: int) -> None:
     if not backbone.pretrained:
         _check_length(backbone, max_length, BertConfig().max_position_embeddings)
         return
-    source, revision = (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.folder), "main")
+    source, revision = (
+        (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.origin or backbone.folder), "main")
+    )
     try:
         tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
         model, loading = AutoModel.from_pretrained(

@@ -2,8 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,8 +11,7 @@ from torch import Tensor, nn
 
 from bench.engine.loop import (
     Classifier,
-    Fitted,
-    Progress,
+    Hooks,
     Source,
     TrainingData,
     evaluate,
@@ -23,6 +21,7 @@ from bench.engine.loop import (
     stream,
 )
 from bench.engine.models import Models
+from bench.engine.savepoint import Fitted
 from bench.engine.tokens import Rows, Tokens
 from bench.jobs import TEXTS_FILE, Job, Texts
 from bench.methods.core.heads import FeatureHead, Outputs
@@ -65,7 +64,7 @@ class StageRunner:
     job: Job
     store: Store
     device: torch.device
-    progress: Progress
+    hooks: Hooks
 
     def run(self) -> Product:
         match stage := self.job.stage:
@@ -75,7 +74,9 @@ class StageRunner:
                 return self._refit(stage)
             case Predict():
                 model = self._models.restored(stage.checkpoint).to(self.device)
-                return Product(infer(model, self._tokens(self.job.target or self.job.context.train), self.progress))
+                return Product(
+                    infer(model, self._tokens(self.job.target or self.job.context.train), self.hooks.progress)
+                )
             case Features():
                 return self._features(stage)
             case Derive():
@@ -99,21 +100,20 @@ class StageRunner:
         shuffled = np.random.RandomState(stream(self.job.seed, "subset")).permutation(np.flatnonzero(allowed))
         rows = np.sort(shuffled[: stage.subset])
         logged = np.flatnonzero(~allowed if stage.only else allowed)
-        logits: list[Tensor] = []
 
-        def log_train() -> None:
-            if stage.log_train:
-                logits.append(torch.full((size, context.classes), torch.nan))
-                logits[-1][logged] = infer(model, train, rows=logged)["logits"]
+        def log() -> Tensor:
+            logits = torch.full((size, context.classes), torch.nan)
+            logits[logged] = infer(model, train, rows=logged)["logits"]
+            return logits
 
         data = TrainingData(
             train, self._examples(stage.objective), rows, self._tokens(context.dev), self._labels("dev")
         )
-        fitted = self._fit(model, stage, data, log_train)
+        fitted = self._fit(model, stage, data, replace(self.hooks, log=log if stage.log_train else None))
         arrays = {stage.seen.name: torch.from_numpy(np.isin(np.arange(size), rows))}
         if stage.log_train:
-            arrays |= {stage.train_logits(epoch).name: values for epoch, values in enumerate(logits, start=1)}
-            arrays[stage.train_logits("best").name] = logits[fitted.best_epoch - 1].clone()
+            arrays |= {stage.train_logits(epoch).name: values for epoch, values in fitted.logged.items()}
+            arrays[stage.train_logits("best").name] = fitted.logged[fitted.best_epoch].clone()
         diagnostics = stage.objective.diagnose_state(fitted.state, data.examples)
         if stage.view and stage.view.tiny:
             diagnostics["tiny_parameters"] = sum(parameter.numel() for parameter in model.encoder.parameters())
@@ -128,7 +128,7 @@ class StageRunner:
             CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev), self._labels("dev")
         )
         if not isinstance(stage, SolveLastLayer):
-            return Product(fitted=self._fit(model.to(self.device), stage, data))
+            return Product(fitted=self._fit(model.to(self.device), stage, data, replace(self.hooks, micro_batch=None)))
         # Solvers stay on the CPU: they are small, and some are SciPy's.
         torch.manual_seed(stream(self.job.seed, "solver"))
         began = time.perf_counter()
@@ -147,7 +147,7 @@ class StageRunner:
             hidden = model.encode(inputs)
             return {"features": hidden if stage.layer == "encoder" else head.features(hidden)}
 
-        train = infer(model, self._tokens(self.job.context.train), self.progress, forward, self._rows_of(stage))
+        train = infer(model, self._tokens(self.job.context.train), self.hooks.progress, forward, self._rows_of(stage))
         dev = infer(model, self._tokens(self.job.context.dev), forward=forward)
         return Product({stage.of("train").name: train["features"], stage.of("dev").name: dev["features"]})
 
@@ -156,10 +156,8 @@ class StageRunner:
             return np.arange(self.job.context.train.rows)
         return np.flatnonzero(~self._column(features.without).numpy())
 
-    def _fit(
-        self, model: Classifier, stage: Fit, data: TrainingData, after_check: Callable[[], None] = lambda: None
-    ) -> Fitted:
-        return fit(model, stage, self.job.schedule, data, self.job.seed, self.progress, after_check)
+    def _fit(self, model: Classifier, stage: Fit, data: TrainingData, hooks: Hooks) -> Fitted:
+        return fit(model, stage, self.job.schedule, data, self.job.seed, hooks)
 
     def _examples(self, reader: Objective | Derive) -> Examples:
         labels = self._labels("train")

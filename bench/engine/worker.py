@@ -4,6 +4,8 @@ import math
 import platform
 import time
 import traceback
+from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -12,31 +14,54 @@ from safetensors.torch import save_file
 
 import bench
 from bench.backbones import sha256_of
-from bench.engine.loop import Progress
+from bench.engine.loop import Diverged, Hooks, Progress
+from bench.engine.savepoint import Savepoint
 from bench.engine.stages import StageRunner
+from bench.failures import LESS_MEMORY, Failure, is_disk_full
 from bench.jobs import Job, key_of
+from bench.methods.core.objective import MethodFailed
 from bench.methods.core.stages import ARRAYS
+from bench.runners.resources import Resources
 from bench.store import Receipt, Store, part_path, save_receipt
 
 PROGRESS_INTERVAL = 2.0
 
 
-def attempt(job: Job, store: Store, device: str, threads: int, progress: Progress) -> str | None:
-    """None on success. A failure is logged and returned in one line, so that other jobs go on."""
+def attempt(job: Job, store: Store, resources: Resources, progress: Progress) -> Failure | None:
+    """A failure is logged and returned in one line, so that other jobs go on."""
+    log = store.log(job.key)
     try:
-        run_job(job, store, device, threads, _throttled(progress))
+        run_job(job, store, resources, _throttled(progress))
     except Exception as error:
-        store.log(job.key).parent.mkdir(exist_ok=True)
-        store.log(job.key).write_text(f"{job.label}\n{traceback.format_exc()}", encoding="utf-8")
-        return f"{type(error).__name__}: {error}".splitlines()[0]
-    store.log(job.key).unlink(missing_ok=True)
+        failure = _failure(error)
+        with suppress(OSError):  # a full disk takes no log
+            log.parent.mkdir(exist_ok=True)
+            log.write_text(f"{job.label}\n{traceback.format_exc()}", encoding="utf-8")
+            failure = replace(failure, log=str(log.relative_to(store.root)))
+        return failure
+    log.unlink(missing_ok=True)
+    store.savepoint(job.key).unlink(missing_ok=True)
     return None
 
 
-def run_job(job: Job, store: Store, device: str, threads: int, progress: Progress) -> None:
-    torch.set_num_threads(threads)
+def _failure(error: Exception) -> Failure:
+    message = f"{type(error).__name__}: {error}".splitlines()[0]
+    if is_disk_full(error):
+        return Failure("disk", message)
+    # The CPU's allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
+        return Failure("fault", f"out of memory; {LESS_MEMORY}")
+    return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message)
+
+
+def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
+    torch.set_num_threads(resources.threads)
+    device = resources.device if torch.cuda.is_available() else "cpu"  # the driver has warned of such a node
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
-    product = StageRunner(job, store, torch.device(device), progress).run()
+    checksums = {receipt.key: receipt.checksum for receipt in inputs}
+    savepoint = Savepoint(store.savepoint(job.key), checksums, store.writing_file)
+    hooks = Hooks(progress, savepoint=savepoint, micro_batch=resources.micro_batch)
+    product = StageRunner(job, store, torch.device(device), hooks).run()
     fitted = product.fitted
     summary = {
         "key": job.key,
@@ -46,7 +71,7 @@ def run_job(job: Job, store: Store, device: str, threads: int, progress: Progres
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,
         "diagnostics": product.diagnostics,
-        "environment": _environment(device, threads),
+        "environment": _environment(device, resources),
     }
     lineage = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()} | {job.key: summary}
     parts = {ARRAYS: product.arrays, **fitted.weights}
@@ -58,7 +83,7 @@ def run_job(job: Job, store: Store, device: str, threads: int, progress: Progres
             key=job.key,
             checksum=key_of([sha256_of(path) for path in paths.values()]),
             sizes={name: path.stat().st_size for name, path in paths.items()},
-            inputs={receipt.key: receipt.checksum for receipt in inputs},
+            inputs=checksums,
             lineage=lineage,
         )
         save_receipt(draft, receipt)
@@ -77,12 +102,13 @@ def _throttled(progress: Progress) -> Progress:
     return report
 
 
-def _environment(device: str, threads: int) -> dict[str, Any]:
+def _environment(device: str, resources: Resources) -> dict[str, Any]:
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,
-        "threads": threads,
+        "threads": resources.threads,
+        "micro_batch": resources.micro_batch,
         "python": platform.python_version(),
         "shortcut-bench": bench.__version__,
         **{library: version(library) for library in ("torch", "transformers", "numpy")},

@@ -7,5 +7,4 @@ from bench.scheduler import Scheduler
 
 def run_locally(scheduler: Scheduler, resources: Resources) -> None:
     while job := scheduler.next_job():
-        error = attempt(job, scheduler.store, resources.device, resources.threads, partial(scheduler.advance, job))
-        scheduler.finish(job, error)
+        scheduler.finish(job, attempt(job, scheduler.store, resources, partial(scheduler.advance, job)))

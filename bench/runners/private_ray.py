@@ -5,16 +5,17 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-# Ray reads these as it is imported. The third keeps the node on loopback; otherwise Ray looks for a routable address.
-QUIET_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+# Ray reads these as it is imported.
+NO_USAGE_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/"}
+QUIET_ENVIRONMENT = NO_USAGE_REPORTS | {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # keeps the node on loopback; otherwise Ray looks for a routable address
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+NODE_RESOURCES = {"TPU": 0.0}
+"""A node that might have TPUs asks a metadata server about them."""
 # Tune runs each trial in a new thread. glibc would give each a heap of its own and keep them all, so that a reused
 # worker grows to several times what one stage needs.
 WORKER_ENVIRONMENT = {"MALLOC_ARENA_MAX": "1"}
@@ -30,30 +31,34 @@ def write_bootstrap_config(home: Path) -> Path:
 
 
 @contextmanager
-def private_ray(cpus: int, gpus: int) -> Iterator[None]:
+def starting_quietly(scratch_home: Path) -> Iterator[None]:
+    """Import Ray and start its head in this block. Keep the folder until Ray stops, as the head reads it later."""
     os.environ.update(QUIET_ENVIRONMENT, RAY_AUTH_TOKEN=_TOKEN)
-    import ray
+    write_bootstrap_config(scratch_home)
+    real_home, os.environ["HOME"] = str(Path.home()), str(scratch_home)
+    try:
+        yield
+    finally:
+        os.environ["HOME"] = real_home
 
-    real_home = str(Path.home())
-    # The folder outlives `ray.init`, since the head reads the file some time after it has started.
-    with tempfile.TemporaryDirectory(prefix="bench-ray-") as scratch_home:
-        write_bootstrap_config(Path(scratch_home))
-        try:
-            os.environ["HOME"] = scratch_home
-            try:
-                ray.init(
-                    address="local",
-                    num_cpus=cpus,
-                    num_gpus=gpus,
-                    resources={"TPU": 0},  # a node that might have TPUs asks a metadata server about them
-                    include_dashboard=False,
-                    object_store_memory=256 * 2**20,  # jobs exchange data through the run folder
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
-                    runtime_env={"env_vars": {"HOME": real_home, **WORKER_ENVIRONMENT}},
-                )
-            finally:
-                os.environ["HOME"] = real_home
-            yield
-        finally:
-            ray.shutdown()
+
+@contextmanager
+def private_ray(cpus: int, gpus: int) -> Iterator[None]:
+    worker_environment = {"HOME": str(Path.home()), **WORKER_ENVIRONMENT}
+    with tempfile.TemporaryDirectory(prefix="bench-ray-") as scratch_home, ExitStack() as cleanup:
+        with starting_quietly(Path(scratch_home)):
+            import ray
+
+            cleanup.callback(ray.shutdown)
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                resources=NODE_RESOURCES,
+                include_dashboard=False,
+                object_store_memory=256 * 2**20,  # jobs exchange data through the run folder
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": worker_environment},
+            )
+        yield

@@ -1,18 +1,16 @@
-"""Divides this machine among workers."""
+"""Divides a machine, or a cluster's nodes, among workers."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from bench.errors import UsageError
-from bench.profiles import Recipe
 
 # A container often sees all of its host's cores and memory, so the default stays modest.
 MAX_DEFAULT_CPU_WORKERS = 8
 USABLE_MEMORY_SHARE = 0.8
-PROCESS_BYTES = 700e6
 
 
 @dataclass(frozen=True)
@@ -21,10 +19,25 @@ class Resources:
     threads: int
     gpus: float
     """Per worker."""
+    micro_batch: int | None = None
 
     @property
     def device(self) -> str:
         return "cuda" if self.gpus else "cpu"
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int
+    memory: float
+    """Bytes that workers may use."""
+    id: str = ""
+    address: str = ""
+
+    def places(self, threads: int, gpus: float) -> int:
+        """How many workers fit. A worker's share of a GPU cannot span two cards."""
+        return min(self.cpus // threads, self.gpus * int(1 / gpus)) if gpus else self.cpus // threads
 
 
 @dataclass(frozen=True)
@@ -35,49 +48,62 @@ class Request:
     workers: int | None = None
     threads: int | None = None
     gpus: float | None = None
+    micro_batch: int | None = None
+    cluster: Sequence[Node] | None = None
 
     def __post_init__(self) -> None:
-        gpus = self._gpus_each
+        gpus, workers, threads, nodes = self.gpus_each, self.workers or 1, self.threads or 1, self._nodes
         if not 0 <= gpus <= 1:
-            raise UsageError(f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU. Give from 0 to 1.")
+            raise UsageError(
+                f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU, and the most that a node has is "
+                f"{max(node.gpus for node in nodes)}. Give from 0 to 1."
+            )
         if self.local and self.workers not in (None, 1):
             raise UsageError("--local runs one stage at a time. Leave out --workers or --local.")
-        if gpus and (self.workers or 1) > self._gpu_places:
+        if self.cluster is not None and self._places(threads) < workers:
+            sizes = "; ".join(sorted({f"{node.cpus} CPU(s) and {node.gpus} GPU(s)" for node in nodes}))
             raise UsageError(
-                f"{self.workers or 1} worker(s) with {gpus:g} GPU each do not fit the {torch.cuda.device_count()} "
+                f"{workers} worker(s) with {threads} CPU(s) and {gpus:g} GPU each do not fit the cluster, whose "
+                f"{len(nodes)} node(s) have {sizes}. Lower --workers, threads or --gpus-per-trial."
+            )
+        if self.cluster is None and gpus and workers > nodes[0].gpus * int(1 / gpus):
+            raise UsageError(
+                f"{workers} worker(s) with {gpus:g} GPU each do not fit the {nodes[0].gpus} "
                 "GPU(s) found. Lower --workers or --gpus-per-trial; 0 runs on the CPU."
             )
 
+    @property
+    def gpus_each(self) -> float:
+        return int(any(node.gpus for node in self._nodes)) if self.gpus is None else self.gpus
+
     def divide(self, worker_bytes: float) -> Resources:
+        workers = (
+            1 if self.local else self.workers or max(sum(self._room(node, worker_bytes) for node in self._nodes), 1)
+        )
+        # The most threads at which all the workers still fit. This machine alone may be oversubscribed.
+        most = max(node.cpus for node in self._nodes)
+        fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
+        return Resources(workers, self.threads or next(fitting, 1), self.gpus_each, self.micro_batch)
+
+    @property
+    def _nodes(self) -> Sequence[Node]:
+        if self.cluster is not None:
+            return self.cluster
         cores, memory = machine_size()
-        if self._gpus_each:
-            room = self._gpu_places
-        else:
-            in_memory = int(USABLE_MEMORY_SHARE * memory / worker_bytes)
-            room = max(1, min(cores // (self.threads or 1), in_memory, MAX_DEFAULT_CPU_WORKERS))
-        workers = 1 if self.local else self.workers or room
-        return Resources(workers, self.threads or max(cores // workers, 1), self._gpus_each)
+        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        return [Node(cores, gpus, USABLE_MEMORY_SHARE * memory)]
 
-    @property
-    def _gpus_each(self) -> float:
-        return min(torch.cuda.device_count(), 1) if self.gpus is None else self.gpus
+    def _places(self, threads: int) -> int:
+        return sum(node.places(threads, self.gpus_each) for node in self._nodes)
 
-    @property
-    def _gpu_places(self) -> int:
-        return torch.cuda.device_count() * int(1 / self._gpus_each)
+    def _room(self, node: Node, worker_bytes: float) -> int:
+        places = node.places(self.threads or 1, self.gpus_each)
+        if self.gpus_each:
+            return places if self.cluster is not None else node.gpus * int(1 / self.gpus_each)
+        return min(places, max(int(node.memory / worker_bytes), 1), MAX_DEFAULT_CPU_WORKERS)
 
 
 def machine_size() -> tuple[int, int]:
     """Cores, and bytes of memory in all: what is free changes, and the default threads should not."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
-def training_bytes(config: Any, recipe: Recipe, encoders: int = 1) -> float:
-    """A rough peak for one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
-    width, layers = config.hidden_size, config.num_hidden_layers
-    parameters = config.vocab_size * width + 12 * layers * width**2
-    per_token_and_layer = 22 * width + 3 * config.num_attention_heads * recipe.max_length
-    activations = recipe.batch_size * recipe.max_length * layers * per_token_and_layer
-    # Weights, gradients, two moments and two kept checkpoints, all in float32.
-    return float(PROCESS_BYTES + 4 * encoders * (6 * parameters + activations))

@@ -1,21 +1,29 @@
 """One Tune trial is one stage whose inputs exist. The driver owns the graph, so workers never wait or plan.
 
-Import this only once `private_ray` has started, as Ray reads its settings on import.
+Import this only once Ray has started, as Ray reads its settings on import.
 """
 
 import io
+import logging
 import os
 import tempfile
+import time
 from contextlib import redirect_stdout
+from dataclasses import asdict, replace
 from typing import Any
 
 from ray import tune
 from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
+from bench.failures import LESS_MEMORY, Failure
 from bench.jobs import Job
+from bench.runners.cluster import NO_NODE_SECONDS, live_nodes
 from bench.runners.resources import Resources
 from bench.scheduler import Scheduler
+
+DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
+WATCH_SECONDS = 5.0
 
 
 class ReadyStages(Searcher):
@@ -24,8 +32,8 @@ class ReadyStages(Searcher):
     def __init__(self, scheduler: Scheduler, resources: Resources) -> None:
         super().__init__(metric="share", mode="max")
         self._scheduler, self._resources = scheduler, resources
-        self._jobs: dict[str, Job] = {}
-        self._errors: dict[str, str | None] = {}
+        self.in_flight: dict[str, Job] = {}
+        self._outcomes: dict[str, Failure | None] = {}
         self.fault: Exception | None = None
 
     def suggest(self, trial_id: str) -> Any:
@@ -34,58 +42,87 @@ class ReadyStages(Searcher):
         job = self._scheduler.next_job()
         if job is None:
             return None
-        self._jobs[trial_id] = job
-        store, resources = self._scheduler.store, self._resources
-        return {"job": job, "store": store, "device": resources.device, "threads": resources.threads}
+        self.in_flight[trial_id] = job
+        return {"job": job, "store": self._scheduler.store, "resources": self._resources}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
-        self._scheduler.advance(self._jobs[trial_id], result["share"])
-        if "failure" in result:
-            self._errors[trial_id] = result["failure"]
+        self._scheduler.advance(self.in_flight[trial_id], result["share"])
+        if "cause" in result:
+            failure = Failure(result["cause"], result["message"], result["log"]) if result["cause"] else None
+            self._outcomes[trial_id] = failure
 
     def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
-        failure = self._errors.pop(trial_id, "its worker died, perhaps for lack of memory; try fewer --workers")
+        if self.fault:  # the run is being stopped
+            return
         try:
-            self._scheduler.finish(self._jobs.pop(trial_id), failure)
+            self._scheduler.finish(self.in_flight.pop(trial_id), self._outcomes.pop(trial_id, DIED))
         except Exception as fault:  # Tune would log it as the trial's and carry on
-            self.fault = self.fault or fault
+            self.fault = fault
 
     def save(self, checkpoint_path: str) -> None:
         """The run folder is the only state."""
 
 
+class Watchdog(tune.Stopper):
+    """Ends a run that has met a fault, or that would wait for ever because its nodes are gone."""
+
+    def __init__(self, searcher: ReadyStages, resources: Resources) -> None:
+        self._searcher, self._resources = searcher, resources
+        self._looked = self._had_room = time.monotonic()
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        now, resources = time.monotonic(), self._resources
+        if now - self._looked > WATCH_SECONDS:
+            self._looked = now
+            if any(node.places(resources.threads, resources.gpus) for node in live_nodes()):
+                self._had_room = now
+            elif now - self._had_room > NO_NODE_SECONDS:
+                self._searcher.fault = ConnectionError(
+                    f"no node with {resources.threads} CPU(s) and {resources.gpus:g} GPU is left in the cluster. "
+                    "Finished epochs are kept; add one, and repeat the command."
+                )
+        return self._searcher.fault is not None
+
+
 def run_trial(config: dict[str, Any]) -> None:
     from bench.engine.worker import attempt
 
-    def report(share: float) -> None:
-        tune.report({"share": share})
-
-    failure = attempt(config["job"], config["store"], config["device"], config["threads"], report)
-    tune.report({"share": 1.0, "failure": failure})
+    failure = attempt(config["job"], config["store"], config["resources"], lambda share: tune.report({"share": share}))
+    tune.report({"share": 1.0, **(asdict(failure) if failure else {"cause": None})})
 
 
 def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
-    # Left alone, Tune turns the first Ctrl-C into a normal return.
-    os.environ["TUNE_DISABLE_SIGINT_HANDLER"] = "1"
-    searcher = ReadyStages(scheduler, resources)
+    # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
+    os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
+    logging.getLogger("ray.tune").disabled = True
+    while not scheduler.finished:
+        searcher = ReadyStages(scheduler, resources)
+        try:
+            _fit(searcher, resources)
+        except RuntimeError as error:
+            # When Ray's memory monitor kills a worker, Tune ends the experiment and not just the trial.
+            if not isinstance(error.__cause__, OutOfMemoryError):
+                raise
+            alone, resources = resources.workers == 1, replace(resources, workers=max(resources.workers // 2, 1))
+            scheduler.display.say(f"warning: a node ran out of memory. Going on with {resources.workers} worker(s).")
+            for job in searcher.in_flight.values():
+                scheduler.finish(job, DIED) if alone else scheduler.give_back(job)
+        if searcher.fault:
+            raise searcher.fault
+
+
+def _fit(searcher: ReadyStages, resources: Resources) -> None:
     # Even at verbose=0, Tune prints a banner that points to its scratch folder.
     with tempfile.TemporaryDirectory(prefix="bench-tune-") as storage, redirect_stdout(io.StringIO()):
-        tuner = tune.Tuner(
+        tune.Tuner(
             tune.with_resources(run_trial, {"cpu": resources.threads, "gpu": resources.gpus}),
             tune_config=tune.TuneConfig(
                 search_alg=searcher, num_samples=-1, max_concurrent_trials=resources.workers, reuse_actors=True
             ),
-            run_config=tune.RunConfig(name="stages", storage_path=storage, verbose=0),
-        )
-        try:
-            tuner.fit()
-        except RuntimeError as error:
-            # When Ray's memory monitor kills a worker, Tune ends the experiment and not just the trial.
-            if isinstance(error.__cause__, OutOfMemoryError):
-                raise MemoryError(
-                    f"this machine ran out of memory with {resources.workers} worker(s). Finished stages are kept; "
-                    "free some memory or lower --workers, and repeat the command."
-                ) from error
-            raise
-    if searcher.fault:
-        raise searcher.fault
+            run_config=tune.RunConfig(
+                name="stages", storage_path=storage, verbose=0, stop=Watchdog(searcher, resources)
+            ),
+        ).fit()

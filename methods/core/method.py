@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from bench.methods.core.objective import Diagnostics
@@ -17,6 +17,9 @@ F = TypeVar("F", bound=Fit)
 M = TypeVar("M", bound="type[Method]")
 
 Family = Literal["baseline", "softmax_mixture", "bias_model", "no_bias_model", "frozen_features", "classical_mixture"]
+
+RECIPE_PREFIX = "recipe."
+"""Marks a key of the shared recipe in a search space."""
 
 REGISTRY: dict[str, type[Method]] = {}
 
@@ -81,6 +84,9 @@ class Method:
     selection: ClassVar[str] = "ID dev accuracy"
     """What `merit` measures, in words for reports."""
 
+    recipe: tuple[tuple[str, Any], ...] = ()
+    """Values of the shared recipe that a search changes. The harness applies them, so a plan sees them in its setup."""
+
     def plan(self, setup: Setup) -> Model:
         raise NotImplementedError
 
@@ -107,8 +113,12 @@ class Method:
         return cls.published.applied_to(stage, setup) if cls.published and setup.published else stage
 
     @classmethod
+    def settings(cls) -> list[Field[Any]]:
+        return [item for item in fields(cls) if item.name != "recipe"]
+
+    @classmethod
     def space(cls, setup: Setup) -> Space:
-        searched = {item.name: item.metadata["search"] for item in fields(cls) if item.metadata["search"]}
+        searched = {item.name: item.metadata["search"] for item in cls.settings() if item.metadata["search"]}
         return {name: values for name, values in searched.items() if name not in cls.unused_fields(setup)}
 
     @classmethod
@@ -117,29 +127,46 @@ class Method:
 
     @classmethod
     def default(cls, task: str) -> Self:
-        return cls(**{item.name: item.metadata["by_task"].get(task, item.default) for item in fields(cls)})
+        return cls(**{item.name: item.metadata["by_task"].get(task, item.default) for item in cls.settings()})
 
     @classmethod
     def source(cls) -> type[Method] | None:
         """The method that its inherited fields come from, whose search must end before its own begins."""
-        return next((item.metadata["inherits"][0] for item in fields(cls) if "inherits" in item.metadata), None)
+        return next((item.metadata["inherits"][0] for item in cls.settings() if "inherits" in item.metadata), None)
 
     def inheriting(self, chosen: Method) -> Self:
-        taken = {item.name: item.metadata["inherits"][1] for item in fields(self) if "inherits" in item.metadata}
-        return replace(self, **{name: getattr(chosen, original) for name, original in taken.items()})
+        taken = {item.name: item.metadata["inherits"][1] for item in self.settings() if "inherits" in item.metadata}
+        return replace(self, recipe=chosen.recipe, **{name: getattr(chosen, field) for name, field in taken.items()})
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """`values` has the keys of a search space."""
+        own = {name: value for name, value in values.items() if not name.startswith(RECIPE_PREFIX)}
+        recipe = {name.removeprefix(RECIPE_PREFIX): value for name, value in values.items() if name not in own}
+        return replace(self, recipe=tuple(sorted((dict(self.recipe) | recipe).items())), **own)
+
+    @classmethod
+    def configured(cls, config: Mapping[str, Any]) -> Self:
+        """The inverse of `config`."""
+        names = {public_name(item.name): item.name for item in cls.settings()}
+        return cls().changed(
+            {names.get(key, RECIPE_PREFIX + key.removeprefix(RECIPE_PREFIX)): value for key, value in config.items()}
+        )
+
+    @classmethod
+    def recipe_key(cls, name: str) -> str:
+        """A recipe key is shown by its plain name, unless the method has a setting of that name."""
+        return RECIPE_PREFIX + name if name in [item.name for item in cls.settings()] else name
 
     @property
     def config(self) -> dict[str, Any]:
-        return {public_name(item.name): getattr(self, item.name) for item in fields(self)}
+        own = {public_name(item.name): getattr(self, item.name) for item in self.settings()}
+        return own | {self.recipe_key(name): value for name, value in self.recipe}
 
     @property
     def short_config(self) -> dict[str, Any]:
         """What keys hash: `config` without the implied settings that are at their default."""
-        return {
-            public_name(item.name): getattr(self, item.name)
-            for item in fields(self)
-            if not item.metadata["implied"] or getattr(self, item.name) != item.default
-        }
+        implied = [(public_name(item.name), item.default) for item in self.settings() if item.metadata["implied"]]
+        return {name: value for name, value in self.config.items() if (name, value) not in implied}
 
 
 def number(diagnostics: Diagnostics, name: str) -> float:

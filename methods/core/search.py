@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Generator, Mapping, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ Search = Generator[list[M], list[float], M]
 
 def candidates(start: M, space: Space, budget: int) -> list[M]:
     """`start`, then the rest of the grid if that fits the budget, and otherwise a fixed random sample of it."""
-    grid = (replace(start, **dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
+    grid = (start.changed(dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
     others = [candidate for candidate in grid if candidate != start]
     # Ranking by random() makes a larger budget extend a smaller one, and is stable across Python releases.
     generator = random.Random(0)

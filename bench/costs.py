@@ -1,0 +1,95 @@
+"""Rough estimates of the memory, disk and time that jobs take."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from bench.jobs import Context, Job
+from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Train
+
+PROCESS_BYTES = 700e6
+TOKENS_PER_WORD = 1.25
+# The CPU figures are fitted to one thread of an AMD EPYC. The GPU's is an assumption, and has not been measured.
+FLOPS = {"cpu": 50e9, "cuda": 10e12}
+SECONDS_PER_UPDATED_PARAMETER = {"cpu": 6e-9, "cuda": 0.0}
+SECONDS_PER_ACTIVATION = {"cpu": 60e-9, "cuda": 0.0}
+SECONDS_PER_STEP = 3e-3
+SECONDS_PER_STAGE = 0.3
+SECONDS_PER_SOLVED_EXAMPLE = 3e-3
+
+
+@dataclass(frozen=True)
+class Size:
+    vocabulary: int
+    width: int
+    layers: int
+
+    @classmethod
+    def of(cls, context: Context) -> Self:
+        """From config.json itself, as loading transformers would double the time of a dry run."""
+        if not (backbone := context.backbone).pretrained:
+            return cls(min(8000, context.train.words), 32, 1)
+        config = json.loads(((backbone.origin or backbone.folder) / "config.json").read_bytes())
+        layers = config.get("num_hidden_layers") or config.get("n_layers") or 12
+        return cls(config.get("vocab_size", 30_522), config.get("hidden_size") or config.get("dim") or 768, layers)
+
+    @property
+    def layer_parameters(self) -> int:
+        return 12 * self.layers * self.width**2
+
+    @property
+    def parameters(self) -> int:
+        return self.vocabulary * self.width + self.layer_parameters
+
+
+def worker_bytes(jobs: Sequence[Job], micro_batch: int | None) -> float:
+    """The peak of one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
+    size, length = Size.of(jobs[0].context), jobs[0].context.recipe.max_length
+    trained = [job for job in jobs if isinstance(job.stage, Train)]
+    examples = max((min(job.schedule.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
+    activations = examples * length * size.layers * (22 * size.width + 3 * (size.width // 64) * length)
+    # Weights, gradients, two moments and two kept checkpoints, all in float32.
+    return PROCESS_BYTES + 4 * (6 * size.parameters * max(map(_encoders, trained), default=1) + activations)
+
+
+def disk_bytes(job: Job, size: Size) -> float:
+    context = job.context
+    match job.stage:
+        case Train(keep=keep, log_train=log_train):
+            logits = log_train * (job.schedule.epochs + 1) * context.train.rows * context.classes
+            return 4 * (len(keep) * _encoders(job) * _size(job, size).parameters + logits)
+        case Features():
+            return 4 * size.width * (context.train.rows + context.dev.rows)
+    return 4 * context.classes * (job.target or context.train).rows
+
+
+def seconds(job: Job, size: Size, device: str, threads: int) -> float:
+    size, (train, dev) = _size(job, size), (job.context.train, job.context.dev)
+    per_token = (
+        2 * size.layer_parameters / FLOPS[device] + size.layers * size.width * SECONDS_PER_ACTIVATION[device] / 3
+    )
+    steps = job.train_examples / job.schedule.batch_size if isinstance(job.stage, Fit) else 0
+    updates, words = 0.0, 0.0
+    match job.stage:
+        case SolveLastLayer():
+            return SECONDS_PER_STAGE + SECONDS_PER_SOLVED_EXAMPLE * job.train_examples / 5
+        case Train(log_train=log_train):
+            checked = (job.stage.checks or job.schedule.epochs) * (dev.words + log_train * train.words)
+            words = 3 * job.train_examples * train.words / train.rows + checked
+            updates = steps * size.parameters * SECONDS_PER_UPDATED_PARAMETER[device]
+        case Features():
+            words = train.words + dev.words
+        case Predict():
+            words = (job.target or train).words
+    compute = _encoders(job) * (TOKENS_PER_WORD * words * per_token + updates)
+    return SECONDS_PER_STAGE + SECONDS_PER_STEP * steps + compute / (threads**0.7 if device == "cpu" else 1)
+
+
+def _encoders(job: Job) -> int:
+    return 1 + (isinstance(job.stage, Train) and job.stage.objective.twins)
+
+
+def _size(job: Job, backbone: Size) -> Size:
+    tiny = job.view and job.view.tiny
+    return Size(backbone.vocabulary, min(backbone.width, 128), min(backbone.layers, 2)) if tiny else backbone

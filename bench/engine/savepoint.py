@@ -1,0 +1,93 @@
+"""What a stage has done by the end of an epoch, so that another process can go on from there."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from bench.engine.optimiser import Optimiser
+
+SAVEPOINT_FORMAT = 1
+NUMBERS = ("epochs", "best_epoch", "seconds", "examples")
+
+
+@dataclass(eq=False)
+class Fitted:
+    weights: dict[str, dict[str, Tensor]] = field(default_factory=dict)
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = 0
+    """Counted from 1."""
+    seconds: float = 0.0
+    """Spent on optimiser steps."""
+    examples: int = 0
+    state: dict[str, Tensor] = field(default_factory=dict)
+    """The objective's."""
+    logged: dict[int, Tensor] = field(default_factory=dict)
+    """What was logged after each epoch."""
+
+
+@dataclass(frozen=True)
+class Savepoint:
+    path: Path
+    inputs: Mapping[str, str]
+    """The checksums of the stage's inputs. A savepoint that rests on other ones is of no use."""
+    writing: Callable[[Path], AbstractContextManager[Path]]
+
+    def save(self, model: nn.Module, optimiser: Optimiser, fitted: Fitted) -> None:
+        groups: dict[str, Mapping[Any, Tensor]] = {
+            "model": model.state_dict(),
+            "optimiser": optimiser.state(),
+            "best": fitted.weights.get("best", {}),
+            "state": fitted.state,
+            "logged": fitted.logged,
+            "random": {
+                "cpu": torch.get_rng_state(),
+                **({"cuda": torch.cuda.get_rng_state()} if _on_gpu(model) else {}),
+            },
+        }
+        tensors = {
+            f"{group}/{name}": value.cpu().contiguous() for group in groups for name, value in groups[group].items()
+        }
+        numbers = json.dumps({name: getattr(fitted, name) for name in NUMBERS})
+        with self.writing(self.path) as draft:
+            save_file(tensors, draft, {"identity": self._identity, "numbers": numbers})
+
+    def restore(self, model: nn.Module, optimiser: Optimiser) -> Fitted | None:
+        """None, with nothing changed, if there is no whole savepoint of this very stage."""
+        groups: dict[str, dict[str, Tensor]] = {name: {} for name in ("best", "state", "logged")}
+        try:
+            with safe_open(self.path, "pt") as file:
+                header = file.metadata() or {}
+                if header.get("identity") != self._identity:
+                    return None
+                for key in list(file.keys()):
+                    group, _, name = key.partition("/")
+                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+        except (OSError, SafetensorError):
+            return None
+        model.load_state_dict(groups["model"])
+        optimiser.restore(groups["optimiser"])
+        torch.set_rng_state(groups["random"]["cpu"])
+        if _on_gpu(model) and "cuda" in groups["random"]:
+            torch.cuda.set_rng_state(groups["random"]["cuda"])
+        return Fitted(
+            weights={"best": groups["best"]} if groups["best"] else {},
+            state=groups["state"],
+            logged={int(epoch): values for epoch, values in groups["logged"].items()},
+            **json.loads(header["numbers"]),
+        )
+
+    @property
+    def _identity(self) -> str:
+        return json.dumps({"version": SAVEPOINT_FORMAT, "inputs": self.inputs}, sort_keys=True)
+
+
+def _on_gpu(model: nn.Module) -> bool:
+    return next(model.parameters()).is_cuda

@@ -1,0 +1,127 @@
+"""Joins a running Ray cluster, and checks before any training that its nodes can do the work."""
+
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import bench.methods
+from bench.backbones import sha256_of
+from bench.console import say
+from bench.errors import UsageError
+from bench.jobs import key_of
+from bench.runners.private_ray import NO_USAGE_REPORTS, WORKER_ENVIRONMENT
+from bench.runners.resources import Node, Resources
+from bench.store import Store
+
+CONNECT_SECONDS = 5
+PROBE_SECONDS = 300
+NO_NODE_SECONDS = 120.0
+"""How long to wait for a node to come back, once none is left that can take a trial."""
+
+
+def submitted_address() -> str | None:
+    """The cluster that `ray job submit` runs this command on. RAY_ADDRESS alone does not name one to us."""
+    return os.environ.get("RAY_ADDRESS", "auto") if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else None
+
+
+@contextmanager
+def joined(address: str) -> Iterator[list[Node]]:
+    _check_address(address)
+    os.environ.update(NO_USAGE_REPORTS)
+    import ray
+
+    try:
+        try:
+            ray.init(
+                address, log_to_driver=False, logging_level=logging.ERROR, runtime_env={"env_vars": WORKER_ENVIRONMENT}
+            )
+        except Exception as error:
+            reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+            raise UsageError(
+                f"cannot join the Ray cluster at {address} ({reason}). Run this on one of its nodes, with its "
+                "token and the same versions of Python and Ray."
+            ) from error
+        yield live_nodes()
+    finally:
+        ray.shutdown()
+
+
+def live_nodes() -> list[Node]:
+    import ray
+
+    return [
+        Node(
+            int(has.get("CPU", 0)),
+            int(has.get("GPU", 0)),
+            has.get("memory", 0),
+            node["NodeID"],
+            node["NodeManagerAddress"],
+        )
+        for node in ray.nodes()
+        if node["Alive"] and (has := node["Resources"])
+    ]
+
+
+def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> None:
+    """Every node that could get a trial must see the run folder and run the same code."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    # Defined here, so that it travels by value and can report a node that lacks the package.
+    def probe(marker: str) -> dict[str, Any]:
+        import torch
+
+        from bench.runners.cluster import code_digest
+
+        return {"shared": Path(marker).exists(), "code": code_digest(), "cuda": torch.cuda.is_available()}
+
+    marker = store.drafts / uuid.uuid4().hex
+    marker.parent.mkdir(exist_ok=True)
+    marker.touch()
+    remote = ray.remote(num_cpus=0, max_calls=1)(probe)
+    answers = {
+        node: remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)).remote(
+            str(marker)
+        )
+        for node in nodes
+        if node.places(resources.threads, resources.gpus)
+    }
+    for node, answer in answers.items():
+        try:
+            found = ray.get(answer, timeout=PROBE_SECONDS)
+        except ray.exceptions.RayError as error:
+            reason = str(getattr(error, "cause", error)).strip().partition("\n")[0]
+            raise UsageError(f"node {node.address} cannot run shortcut-bench ({reason}). Install it there.") from error
+        if not found["shared"]:
+            raise UsageError(
+                f"{store.root} is not shared with node {node.address}, and stages pass their results through it. "
+                "Choose an --out that every node mounts at the same path."
+            )
+        if found["code"] != code_digest():
+            raise UsageError(f"node {node.address} has another shortcut-bench than this one. Install the same on all.")
+        if resources.gpus and not found["cuda"]:
+            say(f"warning: torch cannot use the GPUs of node {node.address}, so its stages run on the CPU.")
+
+
+def code_digest() -> str:
+    """Of all that decides a stage's numbers. Between releases, the version alone would not tell two checkouts apart."""
+    folders = [Path(bench.__file__).parent / "engine", Path(bench.methods.__file__).parent]
+    return key_of(bench.__version__, sorted(sha256_of(path) for folder in folders for path in folder.rglob("*.py")))
+
+
+def _check_address(address: str) -> None:
+    """Ray itself would try a wrong address for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if "://" in address or not host or not port.isdecimal():
+        raise UsageError(f"--address is {address!r}. Give `auto`, or the head's HOST:PORT (6379 by default).")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+    except (OSError, OverflowError) as error:
+        raise UsageError(f"no Ray cluster answers at {address} ({error}). Start it, or correct --address.") from error

@@ -1,0 +1,16 @@
+"""The named rules that choose among trials. Each reads a measurement that training takes on ID dev."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rule:
+    measure: str
+    words: str
+
+
+RULES: dict[str, Rule | None] = {
+    "declared": None,  # each method's own, which is accuracy unless it says otherwise
+    "accuracy": Rule("accuracy", "ID dev accuracy"),
+    "worst_class": Rule("worst_class_accuracy", "ID dev worst-class accuracy"),
+}

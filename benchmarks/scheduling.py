@@ -1,0 +1,93 @@
+"""Measures how busy the scheduler keeps two workers, and how long planning a whole leaderboard takes."""
+
+import io
+import json
+import tempfile
+import time
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from statistics import median
+
+from torch import Tensor
+
+from bench.backbones import resolve_backbone
+from bench.catalog import find_methods
+from bench.cli import main
+from bench.inputs import TaskInputs
+from bench.methods import Method, Setup
+from bench.methods.core.method import register
+from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
+from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
+from bench.planner import Planner
+from bench.profiles import PROFILES, SCRATCH
+from bench.results.records import Protocol
+from bench.settings import parse_settings
+from bench.store import Store
+from bench.study import Terms
+from bench.tasks import builtin_tasks, load_task
+
+WORKERS, CHAINS, CHAIN_LENGTH, STAGE_SECONDS = 2, 20, 10, 3.0
+
+
+@dataclass(frozen=True)
+class Sleep(Derive):
+    chain: int
+    after: Column | None
+
+    def compute(self, examples: Examples) -> tuple[Tensor, Diagnostics]:
+        began = time.time()
+        time.sleep(STAGE_SECONDS)
+        return examples.labels, {"began": began, "ended": time.time()}
+
+
+@dataclass(frozen=True)
+class AfterSleeping(CrossEntropy):
+    ends: tuple[Column, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sleeper(Method):
+    def plan(self, setup: Setup) -> Model:
+        ends = []
+        for chain in range(CHAINS):
+            stage = Sleep(chain, None)
+            for _ in range(CHAIN_LENGTH - 1):
+                stage = Sleep(chain, stage.values)
+            ends.append(stage.values)
+        return Model(Checkpoint(Train(AfterSleeping(tuple(ends)), epochs=1)))
+
+
+def planning_seconds(folder: Path) -> tuple[float, int]:
+    """From loaded tasks to the list of stages. A plan does not depend on the rows, so three copies of `toy` serve."""
+    profile, backbone, store = PROFILES["paper"], resolve_backbone(SCRATCH), Store(folder)
+    protocol = Protocol(profile="paper", backbone=SCRATCH, backbone_revision="", recipe=asdict(profile.recipe))
+    toy = load_task(builtin_tasks()["toy"])
+    tasks = [replace(toy, name=name).capped(4000 - n, None) for n, name in enumerate(("mnli", "qqp", "fever"))]
+    began = time.perf_counter()
+    inputs = [TaskInputs(task, backbone, profile, protocol, store) for task in tasks]
+    terms = Terms(protocol, parse_settings([]), profile.seeds, profile.trials)
+    jobs = Planner(find_methods(["all"]), inputs, terms, store).survey({}).jobs
+    return time.perf_counter() - began, len(jobs)
+
+
+def busy_share(folder: Path) -> tuple[float, int]:
+    """Time inside the stages, over all the workers' time from the first one's start to the last one's end."""
+    register("sleeper")(Sleeper)
+    options = ["--methods", "sleeper", "--seeds", "1", "--workers", str(WORKERS), "--gpus-per-trial", "0"]
+    with redirect_stdout(io.StringIO()):
+        if main(["run", *options, "--out", str(folder)]):
+            raise SystemExit("the run failed")
+    (record,) = folder.glob("records/*.json")
+    spans = [stage["diagnostics"] for stage in json.loads(record.read_bytes())["lineage"] if stage["kind"] == "Sleep"]
+    wall = max(span["ended"] for span in spans) - min(span["began"] for span in spans)
+    return sum(span["ended"] - span["began"] for span in spans) / (WORKERS * wall), len(spans)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        plans = [planning_seconds(Path(scratch, "plan")) for _ in range(5)]
+        seconds = median(seconds for seconds, _ in plans)
+        print(f"Planning all methods, 3 tasks, 5 seeds, 5 trials: {seconds:.2f} s for {plans[0][1]} stages", flush=True)
+        share, stages = busy_share(Path(scratch, "run"))
+        print(f"{stages} stages of {STAGE_SECONDS:g} s keep {WORKERS} workers {share:.1%} busy")
