@@ -6,7 +6,9 @@ from conftest import records_in
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModel
 
-from bench.engine.pretrained import write_scratch_backbone
+from bench.engine.pretrained import load_model, write_scratch_backbone
+from bench.engine.tiny import open_tiny, write_tiny
+from bench.jobs import Backbone
 
 
 def save_model(folder, seed=0):
@@ -96,3 +98,14 @@ def test_large_backbone_takes_the_published_tiny_model_except_under_smoke(small,
         tiny_and_backbone_sizes(small.out)[0]
         == AutoModel.from_pretrained(published, add_pooling_layer=False).num_parameters()
     )
+
+
+@pytest.mark.parametrize("kind", ["distilbert", "roberta", "modernbert", "deberta-v2"])
+def test_cut_down_model_of_another_architecture_is_its_first_layer(model, tmp_path, kind):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "vocab_size": 300, "pad_token_id": 0}
+    backbone = AutoModel.from_config(AutoConfig.for_model(kind, **sizes))
+    backbone.save_pretrained(model)
+    write_tiny(tmp_path / "tiny", Backbone("", "", model), 128, may_download=False)
+    tiny, whole = load_model(open_tiny(tmp_path / "tiny")), backbone.state_dict()
+    assert (tiny.config.num_hidden_layers, tiny.num_parameters() < backbone.num_parameters() / 2) == (1, True)
+    assert all(values.equal(whole[name]) for name, values in tiny.state_dict().items())

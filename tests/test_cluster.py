@@ -20,7 +20,7 @@ from bench.engine.pretrained import write_scratch_backbone
 
 pytestmark = pytest.mark.cluster
 
-LONG = ["--methods", "erm,jtt", "--seeds", 2, "--set", "epochs=60", "--set", "batch_size=8"]
+LONG = ["--seeds", 2, "--set", "epochs=40", "--set", "batch_size=8"]
 WAIT_SECONDS = 300
 
 
@@ -93,8 +93,8 @@ def run(task, *extra, status=0, **options):
         return errors_of(task, process, status)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + WAIT_SECONDS
+def wait_for(condition, seconds=WAIT_SECONDS):
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
@@ -145,8 +145,9 @@ def test_stopped_driver_leaves_no_process_and_the_same_command_goes_on(task, uni
             assert "Interrupted" in errors_of(task, process, 130)
         else:
             process.kill()
-    wait_for(lambda: not still_alive(children))
+    wait_for(lambda: not still_alive(children), seconds=30)
     saved = saved_epochs(task)
+    assert stages_in(task.out) == {}
     assert "No command is working" in call("status", task.out).out
     assert f"Going on with {len(saved)} stage(s)" in run(task, *LONG)
     assert results_in(task.out) == uninterrupted
@@ -254,7 +255,8 @@ def test_submitted_job(task, cluster, tmp_path_factory):
         return done.returncode, done.stdout + done.stderr
 
     status, printed = submit("--out", out)
-    assert (status, "on 2 worker(s): cuda" in printed, len(records_in(out))) == (0, True, 3), printed
+    assert (status, "on 2 worker(s): cuda" in printed) == (0, True), printed
+    assert len(records_in(out)) == 3
     status, printed = submit()
     assert (status, "which Ray deletes" in printed) == (1, True), printed
 

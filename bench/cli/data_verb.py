@@ -3,10 +3,10 @@ from argparse import Namespace
 import numpy as np
 from tabulate import tabulate
 
-from bench.cli.task_names import find_task_files, load_and_warn
+from bench.cli.task_names import find_task_files, warn_about
 from bench.console import say
 from bench.results.provenance import describe_standing
-from bench.tasks import Split, TaskError, builtin_tasks
+from bench.tasks import Split, TaskError, builtin_tasks, load_task
 
 
 def command(arguments: Namespace) -> int:
@@ -14,11 +14,12 @@ def command(arguments: Namespace) -> int:
     rows, status = [], 0
     for path in find_task_files(arguments.tasks or list(builtin_tasks())):
         try:
-            task = load_and_warn(path, arguments.data)
+            task = load_task(path, arguments.data)
         except TaskError as error:
             say(f"error: {error}")
             status = 2
             continue
+        warn_about(task)
         rows += [[task.name, *_describe(split)] for split in (task.train, *task.scored)]
         rows += [[task.name, name, "", "", "", "not found"] for name in task.absent]
     if rows:

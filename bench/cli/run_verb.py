@@ -1,7 +1,7 @@
 import shlex
 from argparse import Namespace
 from contextlib import closing, nullcontext
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from bench.backbones import resolve_backbone
 from bench.catalog import Chosen, find_methods
 from bench.cli.forecast import print_forecast
 from bench.cli.report_verb import select
-from bench.cli.task_names import find_task_files, load_and_warn
+from bench.cli.task_names import find_task_files, warn_about
 from bench.configs import Configs
 from bench.console import say
 from bench.errors import UsageError
@@ -32,41 +32,67 @@ from bench.scheduler import Scheduler
 from bench.settings import Machine, Settings, parse_settings
 from bench.store import Store
 from bench.study import Terms
+from bench.tasks import Task, load_task
+
+
+@dataclass(frozen=True)
+class Given:
+    """What the command line names, read before a cluster is joined: a job's working directory may not outlast that."""
+
+    chosen: Chosen
+    settings: Settings
+    tasks: list[Task]
+    typed_as: dict[str, str]
+    """The word that named each task."""
+    model: Backbone | None
+    configs: Configs | None
+    here: Path
 
 
 def command(arguments: Namespace) -> int:
-    chosen = find_methods(arguments.methods)
-    task_files = find_task_files(arguments.tasks)
-    settings = parse_settings(arguments.set, arguments.search)
+    given = _read(arguments)
     address = None if arguments.local else arguments.address or submitted_address()
     with joined(address) if address else nullcontext() as nodes:
-        machine = settings.of(Machine)
+        machine = given.settings.of(Machine)
         request = Request(arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine)
         try:
-            return _run(arguments, chosen, task_files, settings, request)
+            return _run(arguments, given, request)
         except ConfigError as error:
             raise UsageError(str(error)) from error
 
 
-def _run(
-    arguments: Namespace, chosen: Chosen, task_files: dict[Path, str], settings: Settings, request: Request
-) -> int:
-    profile = _profile(arguments, settings, request)
-    backbone = resolve_backbone(profile.backbone)
-    terms = _terms(arguments, profile, backbone, settings)
-    say(f"Profile: {describe_protocol(terms.protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
-    _warn_of_idle_options(chosen, terms)
+def _read(arguments: Namespace) -> Given:
+    chosen, task_files = find_methods(arguments.methods), find_task_files(arguments.tasks)
+    settings = parse_settings(arguments.set, arguments.search)
+    if arguments.configs and (arguments.search or arguments.trials):
+        raise UsageError("--configs runs with no search. Leave out --trials and --search, or --configs.")
+    configs = Configs.read(arguments.configs) if arguments.configs else None
+    model = resolve_backbone(arguments.model) if arguments.model else None
+    tasks = [load_task(path, arguments.data) for path in task_files]
+    if len({task.name.casefold() for task in tasks}) < len(tasks):
+        raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
+    typed_as = dict(zip((task.name for task in tasks), task_files.values(), strict=True))
+    return Given(chosen, settings, tasks, typed_as, model, configs, Path.cwd())
 
-    store = Store(_run_folder(arguments, profile))
+
+def _run(arguments: Namespace, given: Given, request: Request) -> int:
+    profile = _profile(arguments, given.settings, request)
+    backbone = given.model or resolve_backbone(profile.backbone)
+    protocol = Protocol(
+        profile=profile.name,
+        backbone=backbone.name,
+        backbone_revision=backbone.revision,
+        recipe=asdict(profile.recipe) | _protocol_options(arguments),
+    )
+    terms = Terms(protocol, given.settings, profile.seeds, profile.trials, given.configs)
+    say(f"Profile: {describe_protocol(protocol)} Seeds: {profile.seeds}. Trials: {profile.trials}.")
+    _warn(given, protocol)
+
+    store = Store(_run_folder(arguments, profile, given.here))
     if request.cluster:
         backbone = backbone.copied_to(store.inputs(backbone.revision))
-    tasks = [
-        TaskInputs(load_and_warn(path, arguments.data), backbone, profile, terms.protocol, store) for path in task_files
-    ]
-    typed_as = dict(zip((inputs.task.name for inputs in tasks), task_files.values(), strict=True))
-    if len({name.casefold() for name in typed_as}) < len(tasks):
-        raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
-    planner = Planner(chosen, tasks, terms, store)
+    tasks = [TaskInputs(task, backbone, profile, protocol, store) for task in given.tasks]
+    planner = Planner(given.chosen, tasks, terms, store)
     for reason in planner.left_out:
         say(f"warning: {reason} It is left out.")
     if arguments.dry_run:
@@ -74,7 +100,7 @@ def _run(
         return 0
     with exclusive(store):
         display = ProgressDisplay()
-        scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, typed_as))
+        scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, given.typed_as))
         if scheduler.finished:
             say("Nothing to train: every run is already done.")
         else:
@@ -95,8 +121,6 @@ def _profile(arguments: Namespace, settings: Settings, request: Request) -> Prof
     """The named or default profile, with the command's overrides."""
     only_toy = all(name.casefold() == "toy" for name in arguments.tasks)
     profile = PROFILES[arguments.profile or ("smoke" if only_toy else "paper" if request.gpus_each else "cpu")]
-    if arguments.configs and (arguments.search or arguments.trials):
-        raise UsageError("--configs runs with no search. Leave out --trials and --search, or --configs.")
     trials = 0 if arguments.configs else profile.trials if arguments.trials is None else arguments.trials
     if arguments.search and trials < 2:
         raise UsageError(
@@ -111,24 +135,13 @@ def _profile(arguments: Namespace, settings: Settings, request: Request) -> Prof
     )
 
 
-def _terms(arguments: Namespace, profile: Profile, backbone: Backbone, settings: Settings) -> Terms:
-    protocol = Protocol(
-        profile=profile.name,
-        backbone=backbone.name,
-        backbone_revision=backbone.revision,
-        recipe=asdict(profile.recipe) | _protocol_options(arguments),
-    )
-    configs = Configs.read(arguments.configs) if arguments.configs else None
-    return Terms(protocol, settings, profile.seeds, profile.trials, configs)
-
-
 def _protocol_options(arguments: Namespace) -> dict[str, str]:
     return {name: vars(arguments)[name] for name, usual in PROTOCOL_DEFAULTS.items() if vars(arguments)[name] != usual}
 
 
-def _run_folder(arguments: Namespace, profile: Profile) -> Path:
+def _run_folder(arguments: Namespace, profile: Profile, here: Path) -> Path:
     name = profile.name + ("-published" if arguments.preset == "published" else "")
-    folder: Path = (arguments.out or Path("runs", name)).resolve()
+    folder: Path = (here / (arguments.out or Path("runs", name))).resolve()
     if "working_dir_files" in folder.parts:
         raise UsageError(
             f"{folder} is in the job's working directory, which Ray deletes. Give an absolute --out on lasting storage."
@@ -136,14 +149,16 @@ def _run_folder(arguments: Namespace, profile: Profile) -> Path:
     return folder
 
 
-def _warn_of_idle_options(chosen: Chosen, terms: Terms) -> None:
-    in_use = {owner for method in chosen.methods for owner in (method.parent or method, method.source())}
-    of_methods = [given for given in terms.settings.assignments if issubclass(given.owner, Method)]
-    effective = {given.key for given in of_methods if given.owner in in_use}
-    for flag, key in dict.fromkeys((given.flag, given.key) for given in of_methods if given.key not in effective):
+def _warn(given: Given, protocol: Protocol) -> None:
+    for task in given.tasks:
+        warn_about(task)
+    in_use = {owner for method in given.chosen.methods for owner in (method.parent or method, method.source())}
+    of_methods = [item for item in given.settings.assignments if issubclass(item.owner, Method)]
+    effective = {item.key for item in of_methods if item.owner in in_use}
+    for flag, key in dict.fromkeys((item.flag, item.key) for item in of_methods if item.key not in effective):
         say(f"warning: {flag} {key} has no effect, as none of --methods takes it.")
-    if terms.configs and (tuned := terms.configs.searches.protocol) and tuned != terms.protocol:
-        say(f"warning: {terms.configs.path} was tuned under another protocol: {describe_protocol(tuned)}")
+    if given.configs and (tuned := given.configs.searches.protocol) and tuned != protocol:
+        say(f"warning: {given.configs.path} was tuned under another protocol: {describe_protocol(tuned)}")
 
 
 def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, str], method: str, task: str) -> str:

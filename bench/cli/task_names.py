@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bench.console import say
 from bench.errors import UsageError, unknown
-from bench.tasks import Task, builtin_tasks, load_task
+from bench.tasks import Task, builtin_tasks
 
 
 def find_task_files(names: Sequence[str]) -> dict[Path, str]:
@@ -22,8 +22,6 @@ def find_task_files(names: Sequence[str]) -> dict[Path, str]:
     return files
 
 
-def load_and_warn(path: Path, data_dir: Path | None) -> Task:
-    task = load_task(path, data_dir)
+def warn_about(task: Task) -> None:
     for warning in task.warnings:
         say(f"warning: {warning}")
-    return task

@@ -3,6 +3,7 @@
 import logging
 import os
 import socket
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -33,6 +34,9 @@ def submitted_address() -> str | None:
 def joined(address: str) -> Iterator[list[Node]]:
     _check_address(address)
     os.environ.update(NO_USAGE_REPORTS)
+    if submitted_address():
+        # Nodes that share a disk each unpack a job's working directory afresh, which deletes it under its driver.
+        os.chdir(tempfile.gettempdir())
     import ray
 
     try:

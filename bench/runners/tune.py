@@ -97,7 +97,7 @@ def run_trial(config: dict[str, Any]) -> None:
 def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
-    logging.getLogger("ray.tune").disabled = True
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the scheduler reports a dead worker in one line
     while not scheduler.finished:
         searcher = ReadyStages(scheduler, resources)
         try:
