@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test test-cluster benchmark-scheduling docs install
 
 demo: $(INSTALLED)
-	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe,poe_partial,xrm,dfr
+	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
 
 test: $(INSTALLED)
 	$(BIN)/ruff check .

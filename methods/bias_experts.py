@@ -83,7 +83,7 @@ class BiasExperts(bias.WithBiasModel):
         snapshots = bias.tiny_snapshots(setup) if self.bias_model == "tiny" else (self.bias(setup),)
         experts = Train(
             OneVersusRest(GoldConfidence(snapshots).values, self.q),
-            epochs=setup.scaled_epochs(3),
+            epochs=bias.tiny_epochs(3, setup),
             lr=setup.scaled_lr(3e-5),
             batch_size=32,
             keep=("last",),

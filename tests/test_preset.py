@@ -46,7 +46,12 @@ def test_preset_changes_only_the_papers_baselines():
 
 def test_scaled_values_are_the_published_ones_at_full_size_and_shrink_with_the_run():
     smoke = Setup("toy", 4000, epochs=3, lr=3e-3, published=True)
-    for setup, tiny, batch, steps in ((paper("fever"), (5, 3e-5), 100, 30_001), (smoke, (2, 4.5e-3), 8, 151)):
+    cpu = Setup("mnli", 20_000, epochs=3, lr=2e-4, published=True)
+    for setup, tiny, batch, steps in (
+        (paper("fever"), (5, 3e-5), 100, 30_001),
+        (smoke, (5, 4.5e-3), 8, 151),
+        (cpu, (2, 3e-4), 8, 751),
+    ):
         stage = tiny_snapshots(setup)[0].stage
         assert (stage.epochs, stage.lr) == pytest.approx(tiny)
         assert REGISTRY["forgettables"]().plan(setup).checkpoint.stage.batch_size == batch

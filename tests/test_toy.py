@@ -5,7 +5,7 @@ from statistics import fmean
 import pytest
 from conftest import call, report_json
 
-UNINFORMED = ["jtt", "poe", "reweight", "xrm"]
+UNINFORMED = ["jtt", "poe", "poe_weak", "xrm"]
 
 
 @pytest.fixture(scope="module")

@@ -65,9 +65,14 @@ def tiny_view(setup: Setup) -> View:
     return View(tiny="cut" if setup.offline else "published")
 
 
+def tiny_epochs(published: int, setup: Setup) -> int:
+    """Fewer under a shorter recipe, but not at the price of the 600 or so steps that it takes to leave chance."""
+    return min(published, max(setup.scaled_epochs(published), math.ceil(20_000 / setup.train_rows)))
+
+
 def tiny_snapshots(setup: Setup) -> tuple[Column, ...]:
     """The logits after each epoch of a model too small to learn much beyond shortcuts (Sanh et al., 2021)."""
-    epochs, lr = setup.scaled_epochs(5), setup.scaled_lr(3e-5)
+    epochs, lr = tiny_epochs(5, setup), setup.scaled_lr(3e-5)
     tiny = Train(CrossEntropy(), epochs=epochs, lr=lr, batch_size=32, keep=(), log_train=True, view=tiny_view(setup))
     return tuple(tiny.train_logits(epoch) for epoch in range(1, epochs + 1))
 
