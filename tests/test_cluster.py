@@ -169,6 +169,18 @@ def test_stage_that_kills_every_worker_fails_alone(task):
     assert "keep dying" in call("status", task.out).out
 
 
+@pytest.mark.skipif(psutil.virtual_memory().available < 12e9, reason="needs 12 GB of free memory")
+def test_stage_that_rays_memory_monitor_kills_fails_alone(task, monkeypatch):
+    memory = psutil.virtual_memory()
+    monkeypatch.setenv("RAY_memory_usage_threshold", str((memory.total - memory.available + 4e9) / memory.total))
+    prelude = "import time, torch; from bench.methods import focal; "
+    prelude += "hog = lambda *_: [(torch.ones(2**26), time.sleep(0.2)) for _ in range(28)] and time.sleep(30); "
+    prelude += "focal.FocalLoss = type('Greedy', (focal.FocalLoss,), {'loss': hog})"
+    assert "ran out of memory. Going on with 1 worker" in run(task, "--methods", "focal,erm", prelude=prelude, status=1)
+    assert list(records_in(task.out)) == [("erm", 0)]
+    assert "micro_batch" in call("status", task.out).out
+
+
 def test_cluster_runs_stages_side_by_side_once_each_on_reused_workers(task, cluster, tmp_path):
     write_scratch_backbone(tmp_path / "model", [path.read_text() for path in tmp_path.glob("train.csv")])
     save_model(tmp_path / "model")

@@ -34,6 +34,7 @@ def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_
     assert "Ray" not in second.stderr
 
 
+@pytest.mark.cluster
 def test_every_method_gives_the_same_weights_on_ray(every_method, tmp_path):
     task = NoisyTask(tmp_path)
     outcome = on_ray(task, "--methods", "all")
@@ -42,6 +43,7 @@ def test_every_method_gives_the_same_weights_on_ray(every_method, tmp_path):
     assert {place: record.weights for place, record in records_in(task.out).items()} == expected
 
 
+@pytest.mark.cluster
 def test_failed_trial_exits_1(small):
     outcome = on_ray(small, "--methods", "jtt,erm", "--set", "jtt.lambda_up=1e39")
     assert outcome.returncode == 1
