@@ -2,15 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test test-cluster benchmark-scheduling docs install
+.PHONY: demo test lint pytest test-cluster benchmark-scheduling docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
 
+# mypy's first pass over torch takes minutes, so it runs beside the tests.
 test: $(INSTALLED)
+	$(MAKE) --jobs 2 --no-print-directory lint pytest
+
+lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+pytest: $(INSTALLED)
 	$(BIN)/pytest -m 'not cluster'
 
 test-cluster: $(INSTALLED)

@@ -139,13 +139,14 @@ def test_stopped_driver_leaves_no_process_and_the_same_command_goes_on(task, uni
     with running(task, *LONG) as process:
         wait_for_two_stages_in_training(task)
         assert "is working on this folder now" in call("status", task.out).out
-        children = process.children(recursive=True)
+        children, workers = process.children(recursive=True), workers_under(process)
         if how == "ctrl-c":
             os.killpg(process.pid, signal.SIGINT)  # a terminal signals the whole group
             assert "Interrupted" in errors_of(task, process, 130)
         else:
             process.kill()
-    wait_for(lambda: not still_alive(children), seconds=30)
+    wait_for(lambda: not still_alive(children if how == "ctrl-c" else workers), seconds=30)
+    wait_for(lambda: not still_alive(children))  # after a kill, Ray's idle helpers take longer to notice
     saved = saved_epochs(task)
     assert stages_in(task.out) == {}
     assert "No command is working" in call("status", task.out).out

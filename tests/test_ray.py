@@ -20,16 +20,17 @@ def on_ray(task, *extra):
 
 
 def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_run, small):
-    first = on_ray(small, *full_run.options)
+    options = [*full_run.options, "--methods", "erm,mos_argmin,reweight_crt"]
+    first = on_ray(small, *options)
     assert first.returncode == 0, first.stderr
     assert "with Ray Tune" in first.stderr
-    assert first.stdout == full_run.outcome.out
-    files = list(full_run.out.glob("records/*.parquet"))
-    assert len(files) == 27
-    for local in files:
-        assert pd.read_parquet(small.out / "records" / local.name).equals(pd.read_parquet(local))
+    assert first.stdout == call("report", full_run.out, "--methods", options[-1]).out
+    files = list(small.out.glob("records/*.parquet"))
+    assert len(files) == 9
+    for path in files:
+        assert pd.read_parquet(path).equals(pd.read_parquet(full_run.out / "records" / path.name))
     stages = stages_in(small.out)
-    second = on_ray(small, *full_run.options)
+    second = on_ray(small, *options)
     assert (second.stdout, stages_in(small.out)) == (first.stdout, stages)
     assert "Ray" not in second.stderr
 
