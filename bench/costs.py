@@ -10,7 +10,7 @@ from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Tr
 
 PROCESS_BYTES = 700e6
 TOKENS_PER_WORD = 1.25
-# The CPU figures are fitted to one thread of an AMD EPYC. The GPU's is an assumption, and has not been measured.
+# The CPU figures are round numbers that suit one thread of an AMD EPYC. The GPU's is assumed, and not measured.
 FLOPS = {"cpu": 50e9, "cuda": 10e12}
 SECONDS_PER_UPDATED_PARAMETER = {"cpu": 6e-9, "cuda": 0.0}
 SECONDS_PER_ACTIVATION = {"cpu": 60e-9, "cuda": 0.0}

@@ -35,9 +35,13 @@ class Node:
     id: str = ""
     address: str = ""
 
+    def gpu_places(self, gpus: float) -> int:
+        """A worker's share of a GPU cannot span two cards."""
+        return self.gpus * int(1 / gpus)
+
     def places(self, threads: int, gpus: float) -> int:
-        """How many workers fit. A worker's share of a GPU cannot span two cards."""
-        return min(self.cpus // threads, self.gpus * int(1 / gpus)) if gpus else self.cpus // threads
+        """How many workers fit."""
+        return min(self.cpus // threads, self.gpu_places(gpus)) if gpus else self.cpus // threads
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,7 @@ class Request:
                 f"{workers} worker(s) with {threads} CPU(s) and {gpus:g} GPU each do not fit the cluster, whose "
                 f"{len(nodes)} node(s) have {sizes}. Lower --workers, threads or --gpus-per-trial."
             )
-        if self.cluster is None and gpus and workers > nodes[0].gpus * int(1 / gpus):
+        if self.cluster is None and gpus and workers > nodes[0].gpu_places(gpus):
             raise UsageError(
                 f"{workers} worker(s) with {gpus:g} GPU each do not fit the {nodes[0].gpus} "
                 "GPU(s) found. Lower --workers or --gpus-per-trial; 0 runs on the CPU."
@@ -99,7 +103,7 @@ class Request:
     def _room(self, node: Node, worker_bytes: float) -> int:
         places = node.places(self.threads or 1, self.gpus_each)
         if self.gpus_each:
-            return places if self.cluster is not None else node.gpus * int(1 / self.gpus_each)
+            return places if self.cluster is not None else node.gpu_places(self.gpus_each)
         return min(places, max(int(node.memory / worker_bytes), 1), MAX_DEFAULT_CPU_WORKERS)
 
 
