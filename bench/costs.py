@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from bench.errors import UsageError
 from bench.jobs import Context, Job
 from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Train
 
@@ -30,7 +31,12 @@ class Size:
         """From config.json itself, as loading transformers would double the time of a dry run."""
         if not (backbone := context.backbone).pretrained:
             return cls(min(8000, context.train.words), 32, 1)
-        config = json.loads(((backbone.origin or backbone.folder) / "config.json").read_bytes())
+        try:
+            config = json.loads(((backbone.origin or backbone.folder) / "config.json").read_bytes())
+        except ValueError as error:
+            raise UsageError(
+                f"cannot load the model {backbone.name!r}: its config.json is damaged. Replace it."
+            ) from error
         layers = config.get("num_hidden_layers") or config.get("n_layers") or 12
         return cls(config.get("vocab_size", 30_522), config.get("hidden_size") or config.get("dim") or 768, layers)
 

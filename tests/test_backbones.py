@@ -43,6 +43,7 @@ def test_model_is_named_by_its_content_and_not_its_path(small, model):
     ("damage", "message"),
     [
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text('{"model'), "config.json is damaged"),
         (lambda folder: (folder / "tokenizer.json").unlink(), "has 5 tokens"),
         (lambda folder: (folder / "model.safetensors").write_text("cut"), "cannot load the model"),
         (lambda folder: save_file({"other": torch.ones(1)}, folder / "model.safetensors"), "has no weights for"),
