@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster benchmark-scheduling docs install
+.PHONY: demo test lint pytest test-cluster speed benchmark-sharing benchmark-scale benchmark-scheduling docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
@@ -22,8 +22,12 @@ pytest: $(INSTALLED)
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
 
-benchmark-scheduling: $(INSTALLED)
-	$(BIN)/python benchmarks/scheduling.py
+# Pass options as in `make speed ARGS=--random-init`.
+speed: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+benchmark-sharing benchmark-scale benchmark-scheduling: benchmark-%: $(INSTALLED)
+	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_methods.py

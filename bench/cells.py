@@ -18,7 +18,7 @@ from bench.results.records import Protocol, Record, Selection, SplitData, SplitS
 from bench.store import Store
 from bench.tasks import Split
 
-MACHINE = ("threads", "micro_batch")
+MACHINE = ("threads", "micro_batch", "cuda_graphs")
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ class Machine:
 
     threads: int | None = field(default=None, metadata={"limits": {"ge": 1}})
     micro_batch: int | None = field(default=None, metadata={"limits": {"ge": 1}})
+    cuda_graphs: bool = False
 
 
 @dataclass(frozen=True)

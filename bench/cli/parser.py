@@ -47,7 +47,7 @@ def build_parser() -> ArgumentParser:
         default=[],
         metavar="KEY=VALUE",
         help="pin epochs, lr, batch_size, max_length, max_train, max_eval, precision, threads, micro_batch, "
-        "bias_model or METHOD.SETTING",
+        "cuda_graphs, bias_model or METHOD.SETTING",
     )
     run.add_argument(
         "--search",

@@ -165,7 +165,7 @@ def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, 
     options = [("methods", method), ("tasks", typed_as[task]), ("profile", profile.name)]
     options += [("seeds", str(profile.seeds)), ("trials", str(profile.trials)), *_protocol_options(arguments).items()]
     options += [(name, str(vars(arguments)[name])) for name in ("model", "data", "configs") if vars(arguments)[name]]
-    # The record adds the threads and the micro-batch that its model really had.
+    # The record adds the machine settings that its model really had.
     options += [("set", pin) for pin in arguments.set if not parse_settings([pin]).of(Machine)]
     options += [("search", dimension) for dimension in arguments.search]
     return shlex.join(["bench", "run", *(word for name, value in options for word in (f"--{name}", value))])

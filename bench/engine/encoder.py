@@ -2,8 +2,8 @@
 
 from typing import Any
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bench.engine.tokens import PackedBatch
@@ -22,52 +22,15 @@ class PaddedEncoder(Encoder):
             model.pooler = None
         self.model = model
         self.width = model.config.hidden_size
+        self.reads_segments = getattr(model.config, "type_vocab_size", 0) > 1
 
     def forward(self, batch: PackedBatch) -> Tensor:
-        config = self.model.config
-        inputs = {"input_ids": batch.padded(batch.ids, config.pad_token_id or 0), "attention_mask": batch.mask.long()}
-        if getattr(config, "type_vocab_size", 0) > 1:
-            inputs["token_type_ids"] = batch.padded(batch.segments)
-        hidden: Tensor = self.model(**inputs).last_hidden_state
+        config, (places, real) = self.model.config, batch.grid()
+        inputs = {"input_ids": np.where(real, batch.ids[places], config.pad_token_id or 0), "attention_mask": real}
+        if self.reads_segments:
+            inputs["token_type_ids"] = batch.segments[places]
+        hidden: Tensor = self.model(**{name: batch.send(values) for name, values in inputs.items()}).last_hidden_state
         return hidden[:, 0]
-
-
-class PackedBert(PaddedEncoder):
-    """The same weights and the same function, but only attention sees padding, and the last layer only [CLS]."""
-
-    def forward(self, batch: PackedBatch) -> Tensor:
-        hidden: Tensor = self.model.embeddings(
-            input_ids=batch.ids[None], token_type_ids=batch.segments[None], position_ids=batch.positions[None]
-        )[0]  # [token, width]
-        *inner, last = self.model.encoder.layer
-        for layer in inner:
-            attention = layer.attention.self
-            mixed = self._attend(attention, batch.padded(attention.query(hidden)), hidden, batch)
-            hidden = _finish_layer(layer, mixed.flatten(0, 1).index_select(0, batch.slots), hidden)
-        first = hidden.index_select(0, batch.starts)  # [example, width]
-        mixed = self._attend(last.attention.self, last.attention.self.query(first)[:, None], hidden, batch)
-        return _finish_layer(last, mixed[:, 0], first)
-
-    def _attend(self, attention: Any, queries: Tensor, hidden: Tensor, batch: PackedBatch) -> Tensor:
-        """`queries` and the result are [example, query, width]."""
-
-        def by_head(values: Tensor) -> Tensor:
-            return values.view(*values.shape[:2], attention.num_attention_heads, -1).transpose(1, 2)
-
-        mixed = F.scaled_dot_product_attention(
-            by_head(queries),
-            by_head(batch.padded(attention.key(hidden))),
-            by_head(batch.padded(attention.value(hidden))),
-            attn_mask=batch.mask[:, None, None, :],
-            dropout_p=attention.dropout.p if attention.training else 0.0,
-        )
-        return mixed.transpose(1, 2).flatten(2)
-
-
-def _finish_layer(layer: Any, mixed: Tensor, residual: Tensor) -> Tensor:
-    attended = layer.attention.output(mixed, residual)
-    hidden: Tensor = layer.output(layer.intermediate(attended), attended)
-    return hidden
 
 
 class Pooled(Encoder):
@@ -91,8 +54,3 @@ class Twins(Encoder):
 
     def forward(self, batch: PackedBatch) -> Tensor:
         return torch.stack([self.first(batch), self.second(batch)], dim=1)
-
-
-def build_encoder(model: Any) -> PaddedEncoder:
-    packable = model.config.model_type == "bert" and not model.config.is_decoder
-    return PackedBert(model) if packable else PaddedEncoder(model)

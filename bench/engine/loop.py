@@ -21,7 +21,7 @@ from bench.methods.core.heads import Outputs
 from bench.methods.core.objective import Batch, Examples, Objective, percent
 from bench.methods.core.stages import Conventions, Fit
 
-INFERENCE_BATCH = 128
+INFERENCE_BATCH = 64
 OBJECTIVE_STATE = "objective."
 
 Progress = Callable[[float], None]
@@ -135,11 +135,15 @@ def fit(model: Classifier, stage: Fit, schedule: Schedule, data: TrainingData, s
     return fitted
 
 
+def epoch_order(rows: Rows, seed: int, epoch: int) -> Rows:
+    return np.random.RandomState(stream(seed, "order", epoch)).permutation(rows)
+
+
 def _batches(rows: Rows, size: int, seed: int, device: torch.device, first_step: int) -> Iterator[tuple[Rows, Tensor]]:
     """Shuffled epochs without end. Each epoch also seeds torch, for dropout and the objective's own draws."""
     done, skipped = divmod(first_step, math.ceil(len(rows) / size))
     for epoch in itertools.count(done + 1):
-        order = np.random.RandomState(stream(seed, "order", epoch)).permutation(rows)
+        order = epoch_order(rows, seed, epoch)
         on_device = torch.from_numpy(order).to(device)
         if not skipped:  # in mid-epoch, the savepoint has restored the generator
             torch.manual_seed(stream(seed, "dropout", epoch))

@@ -1,13 +1,16 @@
 """Builds the model that a stage describes, and rebuilds one from its checkpoints."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from bench.engine.encoder import Encoder, Pooled, Twins, build_encoder
+from bench.engine.encoder import Encoder, PaddedEncoder, Pooled, Twins
+from bench.engine.graphed import GraphedEncoder
 from bench.engine.loop import Classifier, stream
+from bench.engine.packed import PackedEncoder, is_packable
 from bench.engine.pretrained import load_model
 from bench.engine.tiny import open_tiny
 from bench.jobs import Job
@@ -16,12 +19,19 @@ from bench.methods.core.stages import Checkpoint, Conventions, Refit, Train
 from bench.store import Store
 
 
+def build_encoder(model: Any, *, cuda_graphs: bool = False) -> PaddedEncoder:
+    if not is_packable(model.config):
+        return PaddedEncoder(model)
+    return GraphedEncoder(model) if cuda_graphs else PackedEncoder(model)
+
+
 @dataclass(frozen=True)
 class Models:
     """Models are built on the CPU, so that the initial weights are the same on every device."""
 
     job: Job
     store: Store
+    cuda_graphs: bool = False
 
     def new(self, stage: Train) -> Classifier:
         encoder = self._encoder(stage)
@@ -51,7 +61,7 @@ class Models:
         torch.manual_seed(stream(self.job.seed, purpose))
         model = load_model(open_tiny(self.store.inputs(context.tiny_key(tiny))) if tiny else context.backbone)
         pooler = getattr(model, "pooler", None)
-        encoder = build_encoder(model)
+        encoder = build_encoder(model, cuda_graphs=self.cuda_graphs and not tiny)
         return Pooled(encoder, pooler) if stage.conventions and stage.conventions.pooler else encoder
 
     def _head(self, stage: Train, width: int) -> nn.Module:

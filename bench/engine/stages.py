@@ -65,6 +65,7 @@ class StageRunner:
     store: Store
     device: torch.device
     hooks: Hooks
+    cuda_graphs: bool = False
 
     def run(self) -> Product:
         match stage := self.job.stage:
@@ -90,7 +91,7 @@ class StageRunner:
 
     @property
     def _models(self) -> Models:
-        return Models(self.job, self.store)
+        return Models(self.job, self.store, self.cuda_graphs)
 
     def _train(self, stage: Train) -> Product:
         context = self.job.context

@@ -18,19 +18,32 @@ TOKENISE_CHUNK = 10_000
 
 @dataclass(frozen=True, eq=False)
 class PackedBatch:
-    """The tokens of all the examples, end to end."""
+    """The tokens of all the examples, end to end. It stays on the host, so that reading it never waits for a GPU."""
 
-    ids: Tensor  # [token]
-    segments: Tensor  # [token]
-    positions: Tensor  # [token], from 0 in each example
-    slots: Tensor  # [token], the place of each in a flattened [example, longest] grid
-    starts: Tensor  # [example], the place of each [CLS] among the tokens
-    mask: Tensor  # [example, longest], true where the grid holds a token
+    ids: NDArray[np.integer]
+    segments: NDArray[np.integer]
+    positions: Rows  # from 0 in each example
+    lengths: Rows  # [example]
+    device: torch.device
 
-    def padded(self, values: Tensor, fill: int = 0) -> Tensor:
-        """[token, ...] to [example, longest, ...]"""
-        grid = values.new_full((self.mask.numel(), *values.shape[1:]), fill)
-        return grid.index_copy_(0, self.slots, values).view(*self.mask.shape, *values.shape[1:])
+    def grid(self, examples: Rows | slice = slice(None), width: int = 0) -> tuple[Rows, NDArray[np.bool_]]:
+        """[example, longest], twice: each place's token, which for padding is the [CLS], and whether it is real."""
+        starts, lengths = (np.cumsum(self.lengths) - self.lengths)[examples], self.lengths[examples]
+        steps = np.arange(max(width, lengths.max()))
+        real = steps < lengths[:, None]
+        return starts[:, None] + steps * real, real
+
+    def filled_to(self, multiple: int) -> "PackedBatch":
+        """With one more example, of no meaning, that rounds the token count up, so that few shapes occur."""
+        extra = multiple - len(self.ids) % multiple
+        ids, segments, positions = (
+            np.pad(row, (0, extra), "edge") for row in (self.ids, self.segments, self.positions)
+        )
+        return PackedBatch(ids, segments, positions, np.append(self.lengths, extra), self.device)
+
+    def send(self, values: NDArray[Any], dtype: torch.dtype = torch.long) -> Tensor:
+        on_host = torch.from_numpy(values).to(dtype)
+        return (on_host.pin_memory() if self.device.type == "cuda" else on_host).to(self.device, non_blocking=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +62,9 @@ class Tokens:
 
     def take(self, rows: Rows, device: torch.device) -> PackedBatch:
         lengths = self.offsets[rows + 1] - self.offsets[rows]
-        starts = np.cumsum(lengths) - lengths
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        example, positions = mask.nonzero()
-        source = self.offsets[rows][example] + positions
-        indices = (self.ids[source], self.segments[source], positions, np.flatnonzero(mask), starts)
-        arrays = (*(array.astype(np.int64) for array in indices), mask)
-        return PackedBatch(*(torch.from_numpy(array).to(device, non_blocking=True) for array in arrays))
+        positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        source = np.repeat(self.offsets[rows], lengths) + positions
+        return PackedBatch(self.ids[source], self.segments[source], positions, lengths, device)
 
 
 def write_tokens(folder: Path, tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> None:

@@ -56,12 +56,13 @@ def _failure(error: Exception) -> Failure:
 
 def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
     torch.set_num_threads(resources.threads)
+    torch.set_float32_matmul_precision("highest")  # or fp32 could mean TF32 on one node and not on the next
     device = resources.device if torch.cuda.is_available() else "cpu"  # the driver has warned of such a node
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
     savepoint = Savepoint(store.savepoint(job.key), checksums, store.writing_file)
     hooks = Hooks(progress, savepoint=savepoint, micro_batch=resources.micro_batch)
-    product = StageRunner(job, store, torch.device(device), hooks).run()
+    product = StageRunner(job, store, torch.device(device), hooks, resources.cuda_graphs and device == "cuda").run()
     fitted = product.fitted
     summary = {
         "key": job.key,
@@ -109,6 +110,7 @@ def _environment(device: str, resources: Resources) -> dict[str, Any]:
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,
         "threads": resources.threads,
         "micro_batch": resources.micro_batch,
+        "cuda_graphs": resources.cuda_graphs and device == "cuda",
         "python": platform.python_version(),
         "shortcut-bench": bench.__version__,
         **{library: version(library) for library in ("torch", "transformers", "numpy")},

@@ -1,19 +1,22 @@
 """Prepares what the remaining jobs read, and hands them to a runner."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import torch
 
 from bench.console import say
 from bench.costs import worker_bytes
-from bench.engine.pretrained import check_backbone
-from bench.jobs import count_stages
+from bench.engine.packed import is_packable
+from bench.engine.pretrained import check_backbone, load_config
+from bench.errors import UsageError
+from bench.jobs import Context, count_stages
 from bench.methods.core.stages import Fit
 from bench.planner import Planner
 from bench.runners.cluster import check_nodes
 from bench.runners.local import run_locally
 from bench.runners.private_ray import private_ray
-from bench.runners.resources import Request
+from bench.runners.resources import Request, cpu_has_bf16
 from bench.scheduler import Scheduler
 
 
@@ -23,6 +26,7 @@ def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
     if request.cluster:
         check_nodes(request.cluster, resources, planner.store)
     check_backbone(jobs[0].context.backbone, jobs[0].context.recipe.max_length)
+    _check_precision_and_path(jobs[0].context, request)
     if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
     if begun := [job for job in jobs if planner.store.savepoint(job.key).exists()]:
@@ -43,3 +47,15 @@ def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
         from bench.runners.tune import run_on_tune
 
         run_on_tune(scheduler, resources)
+
+
+def _check_precision_and_path(context: Context, request: Request) -> None:
+    """The precision is part of the protocol, so nothing here may change it."""
+    backbone, bf16 = context.backbone, context.recipe.precision == "bf16"
+    if bf16 and not (request.gpus_each or request.cluster or cpu_has_bf16()):
+        say("warning: this processor has no bf16 instructions, so precision=bf16 is several times slower than fp32.")
+    if request.cuda_graphs and not bf16:
+        raise UsageError("cuda_graphs runs in bf16 only. Add --set precision=bf16, or leave it out.")
+    here = replace(backbone, folder=backbone.origin or backbone.folder)
+    if request.cuda_graphs and backbone.pretrained and not is_packable(load_config(here)):
+        raise UsageError(f"cuda_graphs covers BERT and RoBERTa, and {backbone.name!r} is neither. Leave it out.")

@@ -20,6 +20,7 @@ class Resources:
     gpus: float
     """Per worker."""
     micro_batch: int | None = None
+    cuda_graphs: bool = False
 
     @property
     def device(self) -> str:
@@ -54,6 +55,7 @@ class Request:
     gpus: float | None = None
     micro_batch: int | None = None
     cluster: Sequence[Node] | None = None
+    cuda_graphs: bool = False
 
     def __post_init__(self) -> None:
         gpus, workers, threads, nodes = self.gpus_each, self.workers or 1, self.threads or 1, self._nodes
@@ -62,6 +64,8 @@ class Request:
                 f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU, and the most that a node has is "
                 f"{max(node.gpus for node in nodes)}. Give from 0 to 1."
             )
+        if self.cuda_graphs and (not gpus or self.micro_batch):
+            raise UsageError("cuda_graphs needs a GPU, and whole batches with no micro_batch. Leave it out.")
         if self.local and self.workers not in (None, 1):
             raise UsageError("--local runs one stage at a time. Leave out --workers or --local.")
         if self.cluster is not None and self._places(threads) < workers:
@@ -87,7 +91,7 @@ class Request:
         # The most threads at which all the workers still fit. This machine alone may be oversubscribed.
         most = max(node.cpus for node in self._nodes)
         fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
-        return Resources(workers, self.threads or next(fitting, 1), self.gpus_each, self.micro_batch)
+        return Resources(workers, self.threads or next(fitting, 1), self.gpus_each, self.micro_batch, self.cuda_graphs)
 
     @property
     def _nodes(self) -> Sequence[Node]:
@@ -111,3 +115,7 @@ def machine_size() -> tuple[int, int]:
     """Cores, and bytes of memory in all: what is free changes, and the default threads should not."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return cores, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def cpu_has_bf16() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())

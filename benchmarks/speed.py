@@ -1,0 +1,125 @@
+"""Our training loop against a `transformers` loop padded to 128 and against `Trainer`, on MNLI's lengths."""
+
+import argparse
+import sys
+import timeit
+from collections import defaultdict
+from statistics import median
+
+import torch
+import transformers
+from tabulate import tabulate
+
+from bench.runners.resources import cpu_has_bf16, machine_size
+from benchmarks.contenders import GRAPHS, MOS, OURS, PADDED, TRAINER
+from benchmarks.turns import Measured, race
+from benchmarks.workload import BATCH, SHAPES, Workload
+
+GPU_STEPS = 100
+EMULATION_SLOWDOWN = 10
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
+RATES = ["Backbone", "Precision", "Loop", "Training", "Prediction", "Peak GB", "Share of matmul"]
+RATIOS = ["Backbone", "Comparison", "Training", "Prediction"]
+
+
+def matmul_rate(device: str, precision: str) -> float:
+    """Operations per second: the best of several large products."""
+    size = 8192 if device == "cuda" else 1536
+    matrix = torch.randn(size, size, device=device).to(PRECISIONS[precision])
+    return 2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=30))
+
+
+def ratio(faster: list[float], slower: list[float]) -> str:
+    """Turn by turn, as the two then have the same batches at nearly the same moment."""
+    ratios = [first / second for first, second in zip(faster, slower, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def comparisons(measured: dict[tuple[str, str], Measured]) -> list[list[str]]:
+    pairs = [
+        ((loop, precision), (other, precision))
+        for precision in PRECISIONS
+        for loop in (OURS, GRAPHS)
+        for other in (PADDED, TRAINER)
+    ]
+    pairs += [((OURS, "fp32"), (MOS, "fp32")), ((OURS, "bf16"), (OURS, "fp32"))]
+    pairs += [((loop, "bf16"), (PADDED, "fp32")) for loop in (OURS, GRAPHS)]
+    return [
+        [
+            f"{first[0]} ({first[1]}) / {second[0]} ({second[1]})",
+            ratio(measured[first].training, measured[second].training),
+            ratio(measured[first].prediction, measured[second].prediction),
+        ]
+        for first, second in pairs
+        if first in measured and second in measured
+    ]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--backbones", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--random-init", action="store_true", help="draw the weights, and download nothing")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--threads", type=positive, default=machine_size()[0])
+    parser.add_argument("--turns", type=positive, default=5, help="timed repeats")
+    parser.add_argument("--steps", type=positive, help="in each turn; by default it suits the backbone and device")
+    parser.add_argument(
+        "--precisions",
+        nargs="+",
+        choices=PRECISIONS,
+        help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
+    )
+    parser.add_argument("--no-cuda-graphs", action="store_true", help="leave that path out")
+    return parser.parse_args()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def measure(name: str, precision: str, options: argparse.Namespace) -> tuple[Workload, dict[tuple[str, str], Measured]]:
+    """One precision at a time, as four copies of BERT-base already fill most of 24 GB."""
+    on_gpu, shape = options.device == "cuda", SHAPES[name]
+    slowdown = EMULATION_SLOWDOWN if precision == "bf16" and emulates_bf16(options) else 1
+    steps = options.steps or (GPU_STEPS if on_gpu else max(shape.cpu_steps // slowdown, 1))
+    work = Workload(shape, options.device, options.threads, options.random_init, steps, options.turns)
+    extra = [MOS] if precision == "fp32" else [GRAPHS] if on_gpu and not options.no_cuda_graphs else []
+    print(f"Measuring {name} in {precision}.", file=sys.stderr)
+    return work, race(work, [(loop, precision) for loop in (PADDED, TRAINER, OURS, *extra)])
+
+
+def emulates_bf16(options: argparse.Namespace) -> bool:
+    return options.device == "cpu" and not cpu_has_bf16()
+
+
+def main() -> None:
+    options = parse_arguments()
+    torch.set_num_threads(options.threads)
+    results, peaks = {}, dict.fromkeys(PRECISIONS, 0.0)
+    for name in options.backbones:
+        for precision in options.precisions or (["fp32"] if emulates_bf16(options) and name != "cpu" else PRECISIONS):
+            results[name, precision] = measure(name, precision, options)
+            peaks[precision] = max(peaks[precision], matmul_rate(options.device, precision))
+
+    rates, by_backbone = [], defaultdict[str, dict[tuple[str, str], Measured]](dict)
+    for (name, precision), (work, measured) in results.items():
+        by_backbone[name] |= measured
+        for (loop, _), result in measured.items():
+            training, prediction = median(result.training), median(result.prediction)
+            share = training * work.products_per_example() / peaks[precision]
+            figures = f"{training:,.1f}", f"{prediction:,.1f}", f"{result.memory / 1e9:.1f}"
+            rates.append([name, precision, loop, *figures, f"{share:.0%}" if loop in (OURS, GRAPHS) else ""])
+    ratios = [[name, *row] for name, measured in by_backbone.items() for row in comparisons(measured)]
+
+    cpu = f"CPU ({torch.backends.cpu.get_cpu_capability()}{', emulating bf16' * emulates_bf16(options)})"
+    print(torch.cuda.get_device_name() if options.device == "cuda" else cpu, f"with {options.threads} thread(s).")
+    print(f"torch {torch.__version__}, transformers {transformers.__version__}. Batch {BATCH}, {options.turns} turns.")
+    print(*(f"Matrix products in {name}: {peak / 1e9:,.0f} GFLOP/s." for name, peak in peaks.items() if peak))
+    print("\nExamples per second:\n", tabulate(rates, RATES, "pipe", disable_numparse=True), sep="\n")
+    print("\nRatios of speed, with their range:\n", tabulate(ratios, RATIOS, "pipe"), sep="\n")
+
+
+if __name__ == "__main__":
+    main()
