@@ -7,12 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from bench.methods.core.stages import (
-    Derive,
     Features,
     Fit,
-    FromText,
     Predict,
-    Refit,
     SolveLastLayer,
     Stage,
     Train,
@@ -142,25 +139,6 @@ class Job:
         if stage.steps:
             return stage.steps * self.schedule.batch_size
         return self.schedule.epochs * (stage.subset or rows if isinstance(stage, Train) else rows)
-
-    @cached_property
-    def work(self) -> float:
-        """A rough cost for the progress display, in words passed forward through the backbone."""
-        train, dev = self.context.train, self.context.dev
-        share = 0.4 if self.view else 1
-        match self.stage:
-            case Train(log_train=log_train, objective=objective):
-                # Beside the backward pass, a step pays for dropout and the optimiser.
-                steps = 6 * self.train_examples * train.words / train.rows
-                checks = self.schedule.epochs * (dev.words + log_train * train.words)
-                return share * (1 + objective.twins) * (steps + checks)
-            case Refit():
-                return 2 * self.train_examples
-            case Features():
-                return train.words + dev.words
-            case Derive() | FromText():
-                return train.rows
-        return share * (self.target or train).words
 
 
 def count_stages(jobs: list[Job]) -> str:

@@ -7,13 +7,16 @@ from typing import Never
 
 from tqdm import tqdm
 
+from bench import costs
 from bench.jobs import Job
 
 LOG_INTERVAL = 10.0
 
 
 class ProgressDisplay:
-    def __init__(self) -> None:
+    def __init__(self, device: str) -> None:
+        self._device = device
+        self._estimates: dict[str, float] = {}
         self._bar: tqdm[Never] | None = None
         self._began = self._logged = 0.0
         self._finished: list[Job] = []
@@ -30,7 +33,7 @@ class ProgressDisplay:
             self._began = self._logged = time.monotonic()
             if sys.stderr.isatty():
                 self._bar = tqdm(total=1, bar_format="{percentage:3.0f}% |{bar:20}| {desc}", leave=False)
-        self._partial[job.key] = share * job.work
+        self._partial[job.key] = share * self._work(job)
         self._draw()
 
     def finish(self, job: Job) -> None:
@@ -46,12 +49,17 @@ class ProgressDisplay:
         if self._began:
             self.say(f"Ran {len(self._finished)} stages in {tqdm.format_interval(time.monotonic() - self._began)}.")
 
+    def _work(self, job: Job) -> float:
+        if job.key not in self._estimates:
+            self._estimates[job.key] = costs.seconds(job, costs.Size.of(job.context), self._device, threads=1)
+        return self._estimates[job.key]
+
     def _draw(self) -> None:
         if not self._began or not self._left:
             return
         now = time.monotonic()
-        finished = sum(job.work for job in self._finished)
-        share = (finished + sum(self._partial.values())) / (finished + sum(job.work for job in self._left))
+        finished = sum(map(self._work, self._finished))
+        share = (finished + sum(self._partial.values())) / (finished + sum(map(self._work, self._left)))
         elapsed = now - self._began
         left = f"about {tqdm.format_interval(elapsed * (1 - share) / share)}" if share else "unknown time"
         stages = f"{len(self._finished)}/{len(self._finished) + len(self._left)} stages"

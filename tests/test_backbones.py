@@ -4,6 +4,7 @@ import pytest
 import torch
 from conftest import records_in
 from safetensors.torch import load_file, save_file
+from test_encoder import PADDED, new_model
 from transformers import AutoConfig, AutoModel
 
 from bench.engine.pretrained import load_model, write_scratch_backbone
@@ -110,3 +111,11 @@ def test_cut_down_model_of_another_architecture_is_its_first_layer(model, tmp_pa
     tiny, whole = load_model(open_tiny(tmp_path / "tiny")), backbone.state_dict()
     assert (tiny.config.num_hidden_layers, tiny.num_parameters() < backbone.num_parameters() / 2) == (1, True)
     assert all(values.equal(whole[name]) for name, values in tiny.state_dict().items())
+
+
+@pytest.mark.parametrize("name", ["roberta", *PADDED])
+def test_other_architectures_learn_the_task(small, model, name):
+    vocabulary = AutoConfig.from_pretrained(model).vocab_size
+    new_model(name, vocab_size=vocabulary, num_hidden_layers=2, pad_token_id=0).save_pretrained(model)
+    small.run("--model", model, "--set", "epochs=6", "--set", "lr=1e-2")
+    assert records_in(small.out)["erm", 0].scores["dev"].accuracy > 85

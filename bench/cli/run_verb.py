@@ -99,7 +99,7 @@ def _run(arguments: Namespace, given: Given, request: Request) -> int:
         print_forecast(planner, request)
         return 0
     with exclusive(store):
-        display = ProgressDisplay()
+        display = ProgressDisplay("cuda" if request.gpus_each else "cpu")
         scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, given.typed_as))
         if scheduler.finished:
             say("Nothing to train: every run is already done.")

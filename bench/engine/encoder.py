@@ -16,6 +16,8 @@ class Encoder(nn.Module):
 class PaddedEncoder(Encoder):
     """Any `transformers` encoder, padded to the longest example of the batch."""
 
+    pad_to = 0
+
     def __init__(self, model: Any) -> None:
         super().__init__()
         if hasattr(model, "pooler"):
@@ -25,7 +27,7 @@ class PaddedEncoder(Encoder):
         self.reads_segments = getattr(model.config, "type_vocab_size", 0) > 1
 
     def forward(self, batch: PackedBatch) -> Tensor:
-        config, (places, real) = self.model.config, batch.grid()
+        config, (places, real) = self.model.config, batch.grid(width=self.pad_to)
         inputs = {"input_ids": np.where(real, batch.ids[places], config.pad_token_id or 0), "attention_mask": real}
         if self.reads_segments:
             inputs["token_type_ids"] = batch.segments[places]

@@ -46,6 +46,8 @@ class GraphedEncoder(PackedEncoder):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
+        # Two modes, a short last batch and each size that turns out to vary may need more than the usual 8 traces.
+        torch.compiler.config.recompile_limit = 32
         self._compiled = torch.compile(PackedEncoder.encode, mode="reduce-overhead", fullgraph=True)
         self._checked = False
 

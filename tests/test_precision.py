@@ -1,0 +1,47 @@
+import pytest
+import torch
+from conftest import call, records_in, report_json
+
+from bench.errors import UsageError
+from bench.runners.resources import Node, Request
+
+
+def test_precision_is_recorded_and_never_mixed_between_seeds(small):
+    small.run("--seeds", 2)
+    in_fp32 = records_in(small.out)["erm", 0]
+    outcome = small.run("--set", "precision=bf16")
+    assert "differ in the recipe's precision" in outcome.err
+    assert "precision=bf16" in outcome.out
+    assert (list(records_in(small.out)), report_json(small.out)["protocol"]["recipe"]["precision"]) == (
+        [("erm", 0)],
+        "bf16",
+    )
+    assert set(records_in(small.out)["erm", 0].weights.values()).isdisjoint(in_fp32.weights.values())
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_bf16_on_a_processor_without_it_warns_and_stays_bf16(small, monkeypatch, native):
+    monkeypatch.setattr("bench.runners.launch.cpu_has_bf16", lambda: native)
+    assert ("no bf16 instructions" in small.run("--set", "precision=bf16").err) != native
+    assert records_in(small.out)["erm", 0].protocol.recipe["precision"] == "bf16"
+
+
+def test_float32_is_not_lowered_by_the_process_settings(small):
+    torch.set_float32_matmul_precision("medium")
+    small.run()
+    assert torch.get_float32_matmul_precision() == "highest"
+
+
+@pytest.mark.parametrize("options", [{"gpus": 0}, {"micro_batch": 8}])
+def test_cuda_graphs_need_a_gpu_and_whole_batches(options):
+    cluster = [Node(cpus=4, gpus=1, memory=1e10)]
+    assert Request(cluster=cluster, cuda_graphs=True).divide(1e9).cuda_graphs
+    with pytest.raises(UsageError, match="cuda_graphs needs a GPU"):
+        Request(cluster=cluster, cuda_graphs=True, **options)
+
+
+def test_cuda_graphs_do_not_choose_the_precision(small, monkeypatch):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    outcome = call(*small.arguments("--local", "--gpus-per-trial", 1, "--set", "cuda_graphs=true"))
+    assert (outcome.status, "Add --set precision=bf16" in outcome.err) == (2, True)
