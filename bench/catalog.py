@@ -1,20 +1,10 @@
 """The registry as users meet it: the names of methods and groups, and their descriptions."""
 
 import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, get_args
 
-from bench.errors import unknown
 from bench.methods import REGISTRY, Method
 from bench.methods.core.method import Family, public_name
-
-
-@dataclass(frozen=True)
-class Chosen:
-    methods: list[type[Method]]
-    by_name: set[type[Method]]
-    """Those asked for one by one. A group's members are left out of a task that does not suit them; these are not."""
 
 
 def method_names() -> dict[str, type[Method]]:
@@ -25,16 +15,6 @@ def groups() -> dict[str, list[type[Method]]]:
     families = {name: [method for method in REGISTRY.values() if method.family == name] for name in get_args(Family)}
     every = [method for members in families.values() for method in members]
     return {"all": every, "paper": [method for method in every if method.in_paper], **families}
-
-
-def find_methods(names: Sequence[str]) -> Chosen:
-    single = method_names()
-    meanings = groups() | {name: [method] for name, method in single.items()}
-    for name in names:
-        if name.casefold() not in meanings:
-            raise unknown("method", name, meanings)
-    methods = dict.fromkeys(method for name in names for method in meanings[name.casefold()])
-    return Chosen(list(methods), {single[name.casefold()] for name in names if name.casefold() in single})
 
 
 def describe_method(method: type[Method]) -> dict[str, Any]:

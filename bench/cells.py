@@ -11,6 +11,7 @@ from bench.graph import Need
 from bench.inputs import TaskInputs
 from bench.jobs import Context, Job, key_of
 from bench.methods import Method
+from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import ARRAYS, Model, Predict, describe
 from bench.results import scoring
 from bench.results.folder import RunFolder
@@ -38,9 +39,17 @@ class PlannedCell:
             split.name: Job(stage, self.context, self.seed, inputs.texts[split.name]) for split in inputs.task.scored
         }
 
+    @cached_property
+    def on_train(self) -> Job | None:
+        return Job(Predict(self.model.checkpoint), self.context, self.seed) if self.model.keeps_train else None
+
+    @property
+    def goals(self) -> list[Job]:
+        return [*self.predictions.values(), *([self.on_train] if self.on_train else [])]
+
     @property
     def needs(self) -> list[Need]:
-        return [(job, ARRAYS) for job in self.predictions.values()]
+        return [(job, ARRAYS) for job in self.goals]
 
     @cached_property
     def plan_key(self) -> str:
@@ -51,7 +60,7 @@ class PlannedCell:
         task = self.inputs.task
         return key_of(
             [self.method.name, task.name, task.classes, task.absent, self.plan_key],
-            self.selection.model_dump(),
+            self.selection.identity,
             self.protocol.model_dump(exclude={"backbone"}),  # a model's name may be a path
             {
                 split.name: [self.predictions[split.name].key, split.digest, split.details_digest]
@@ -94,13 +103,15 @@ class PlannedCell:
             known_shortcut=self.method.knows_shortcut,
             recipe_changes=dict(self.method.recipe),
             own_recipe=self.model.checkpoint.stage.conventions is not None,
+            train_stage=self.on_train.key if self.on_train else None,
         )
         return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
 
     def _score_split(self, split: Split, store: Store) -> tuple[SplitScore, pd.DataFrame]:
         key = self.predictions[split.name].key
-        outputs = {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}
-        scores = self.model.scores(outputs).numpy()
+        dev = stored_outputs(store, self.predictions[self.inputs.task.dev.name].key)
+        by_class, control = self.model.scores(stored_outputs(store, key), dev)
+        scores = by_class.numpy()
         predicted = scoring.decide(scores, split.space.of_class)
         names = np.array(split.space.names)
         rows = split.details.assign(split=split.name, gold=names[split.labels], predicted=names[predicted])
@@ -111,8 +122,13 @@ class PlannedCell:
             predicted=dict(zip(split.space.names, np.bincount(predicted, minlength=len(names)).tolist(), strict=True)),
             stage=key,
             chance=scoring.chance(predicted, split.labels),
+            control=control,
         )
         return score, rows
+
+
+def stored_outputs(store: Store, key: str) -> Outputs:
+    return {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}
 
 
 def describe_split(split: Split) -> SplitData:

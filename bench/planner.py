@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bench.catalog import Chosen
 from bench.cells import PlannedCell
+from bench.choosing import Chosen
 from bench.errors import UsageError
 from bench.failures import Failure
 from bench.graph import Graph
@@ -111,7 +111,7 @@ class Planner:
             else:
                 survey.wanted |= missing
                 survey.foreseen |= after_search | for_cell
-                survey.goals += cell.predictions.values()
+                survey.goals += cell.goals
                 continue
             study.open_cells.remove((method, seed))
         return survey

@@ -45,14 +45,16 @@ class Settings:
 
     def of(self, owner: type) -> dict[str, Any]:
         """What the user pinned, by field name."""
-        return {name: given.values[0] for name, given in self._latest(owner).items() if given.flag == "--set"}
+        pinned = {name: given.values[0] for name, given in self._latest(owner).items() if given.flag == "--set"}
+        return dict(sorted({**pinned, **getattr(owner, "pins", {})}.items()))
 
     def searched_of(self, owner: type) -> dict[str, list[Any]]:
         return {name: given.values for name, given in self._latest(owner).items() if given.flag == "--search"}
 
     def _latest(self, owner: type) -> dict[str, Assignment]:
         """A method's own key takes precedence over a bare one, and otherwise the later does."""
-        own = [given for given in self.assignments if given.owner is owner]
+        base, pins = getattr(owner, "variant_of", None) or owner, getattr(owner, "pins", {})
+        own = [given for given in self.assignments if given.owner is base and given.name not in pins]
         return dict(sorted({given.name: given for given in sorted(own, key=lambda given: not given.is_common)}.items()))
 
 
@@ -86,10 +88,10 @@ def _targets(flag: str, key: str, text: str) -> list[Target]:
         for name, method in method_names().items()
         for item in method.settings()
     }
-    if key in of_methods and (origin := _origin(*of_methods[key])):
+    if key in of_methods and (origin := origin_of(*of_methods[key])):
         raise UsageError(f"{key} is taken from {origin.partition('.')[0]}. Use {flag} {origin}={text}.")
     own = {
-        name: target for name, target in of_methods.items() if name.split(".")[0] in REGISTRY and not _origin(*target)
+        name: target for name, target in of_methods.items() if name.split(".")[0] in REGISTRY and not origin_of(*target)
     }
     for method, item in own.values():
         if item.metadata["common"]:
@@ -99,7 +101,7 @@ def _targets(flag: str, key: str, text: str) -> list[Target]:
     return shared[key] if key in shared else [of_methods[key]]
 
 
-def _origin(method: type[Method], item: Field[Any]) -> str | None:
+def origin_of(method: type[Method], item: Field[Any]) -> str | None:
     """The key of the setting that this one follows, if it is not the method's own."""
     owner, name = item.metadata.get("inherits", (method.parent, item.name))
     return f"{owner.name}.{public_name(name)}" if owner else None

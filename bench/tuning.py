@@ -1,7 +1,7 @@
 """Drives one method's search on one task. It is given a `Context`, so it can see train and dev only."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
@@ -66,7 +66,7 @@ class Tuning:
     def outlook(self, graph: Graph, seeds: int, failures: Mapping[str, Failure]) -> Outlook:
         """Replays the search over the finished trials, so that it needs no state of its own to resume."""
         if not self._budget:
-            return Outlook(self._selection(self.start, {}))
+            return Outlook(self._selection(self.start, {}, graph))
         merits: dict[Method, float] = {}
         wanted: list[Need] = []
         foreseen: list[Need] = []
@@ -87,7 +87,7 @@ class Tuning:
                     # Letting the candidate with most left to train win makes the forecast an upper bound.
                     options = search.send([self._jobs_left(option, graph, seeds) for option in options])
         except StopIteration as end:
-            return Outlook(self._selection(end.value, merits), wanted, foreseen)
+            return Outlook(self._selection(end.value, merits, graph), wanted, foreseen)
 
     def tried(self, selection: Selection) -> list[Job]:
         """The jobs of every trial of a search that has ended."""
@@ -127,26 +127,32 @@ class Tuning:
         first = self.jobs(method)[0]
         return len(graph.missing((Job(first.stage, first.context, seed), None) for seed in range(seeds)))
 
-    def _merit(self, method: Method, graph: Graph) -> float:
-        merits, epoch, rule = [], self._trials[method][1], self._brief.rule
+    def _measured(self, method: Method, graph: Graph) -> Iterator[dict[str, Any]]:
+        """For each tuning seed."""
         for job in self.jobs(method):
             receipt = graph.receipt(job)
             assert receipt is not None
             lineage = [StageSummary(**stage) for stage in receipt.lineage.values()]
-            measured = gather_diagnostics(lineage, receipt.key, epoch)
-            # A trial that makes no model, such as XRM's twins, can only be judged by its own rule.
-            merits.append(number(measured, rule.measure) if rule and epoch else method.merit(measured))
-        return fmean(merits)
+            yield gather_diagnostics(lineage, receipt.key, self._trials[method][1])
 
-    def _selection(self, winner: Method, merits: Mapping[Method, float]) -> Selection:
+    def _merit(self, method: Method, graph: Graph) -> float:
+        # A trial that makes no model, such as XRM's twins, can only be judged by its own rule.
+        rule = self._brief.rule if self._trials[method][1] else None
+        return fmean(number(own, rule.measure) if rule else method.merit(own) for own in self._measured(method, graph))
+
+    def _trial(self, method: Method, merit: float, graph: Graph) -> Trial:
+        if not math.isfinite(merit):
+            return Trial(config=method.short_config, merit=None)
+        terms = {name: [own[name] for own in self._measured(method, graph)] for name in method.merit_terms}
+        means = {name: None if None in values else fmean(values) for name, values in terms.items()}
+        return Trial(config=method.short_config, merit=merit, measured=means)
+
+    def _selection(self, winner: Method, merits: Mapping[Method, float], graph: Graph) -> Selection:
         return Selection(
             method=self.start.name,
             rule=self._rule_name,
             budget=self._budget,
             pinned=self._pinned,
-            trials=[
-                Trial(config=option.short_config, merit=merit if math.isfinite(merit) else None)
-                for option, merit in merits.items()
-            ],
+            trials=[self._trial(option, merit, graph) for option, merit in merits.items()],
             config=winner.short_config,
         )

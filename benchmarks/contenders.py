@@ -52,9 +52,9 @@ def padded(work: Workload, bf16: bool, stepped: Callable[[], None]) -> Predictor
     optimiser = torch.optim.AdamW(model.parameters(), LR)
     schedule = get_linear_schedule_with_warmup(optimiser, len(examples) // BATCH // 10, len(examples) // BATCH)
 
-    @torch.autocast(work.device, torch.bfloat16, enabled=bf16)
     def forward(batch: Any) -> Any:
-        return model(**batch.to(work.device))
+        with torch.autocast(work.device, torch.bfloat16, enabled=bf16):
+            return model(**batch.to(work.device))
 
     for batch in loader(examples):
         forward(batch).loss.backward()

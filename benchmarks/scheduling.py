@@ -12,7 +12,7 @@ from statistics import median
 from torch import Tensor
 
 from bench.backbones import resolve_backbone
-from bench.catalog import find_methods
+from bench.choosing import find_methods
 from bench.cli import main
 from bench.inputs import TaskInputs
 from bench.methods import Method, Setup

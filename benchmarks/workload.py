@@ -51,7 +51,11 @@ class Workload:
         if not self.random_init:
             config = AutoConfig.from_pretrained(shape.source, num_labels=CLASSES)
             return loader.from_pretrained(shape.source, config=config, dtype="float32", **options)
-        sizes = {"num_hidden_layers": shape.layers, "num_attention_heads": shape.heads, "num_labels": CLASSES}
+        sizes: dict[str, Any] = {
+            "num_hidden_layers": shape.layers,
+            "num_attention_heads": shape.heads,
+            "num_labels": CLASSES,
+        }
         config = BertConfig(hidden_size=shape.width, intermediate_size=4 * shape.width, **sizes)
         return loader.from_config(config, **options)
 

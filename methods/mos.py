@@ -1,7 +1,7 @@
 """Honda, Oka, Zhang and Mita (TACL 2024), "Not Eliminate but Aggregate".
 
 Experts are trained to take different examples. Out of distribution the router cannot be trusted, so two post-hoc
-rules decide without it. All three methods read one trained model.
+rules decide without it. All the methods here read one trained model.
 """
 
 from dataclasses import dataclass, replace
@@ -59,6 +59,7 @@ class MoS(Method):
     family = "softmax_mixture"
     in_paper = True
     selection = "L_C + L_R on ID dev"
+    merit_terms = ("L_C", "L_R")
 
     experts: int = setting(10, "Number of experts, K", search=(5, 10, 15), by_task={"qqp": 15}, ge=1)
     lambda_: float = setting(
@@ -68,7 +69,8 @@ class MoS(Method):
     penalty: mixture.PenaltyForm = setting("released", "`released` (the authors' code) or `published` (their Eq. 10)")
 
     def plan(self, setup: Setup) -> Model:
-        return Model(Checkpoint(Train(MixtureOfSoftmaxes(self.experts, self.lambda_, self.ell, self.penalty))))
+        objective = MixtureOfSoftmaxes(self.experts, self.lambda_, self.ell, self.penalty)
+        return Model(Checkpoint(Train(objective)), keeps_train=True)
 
     def merit(self, diagnostics: Diagnostics) -> float:
         penalty = 0.0 if diagnostics["L_R"] is None else number(diagnostics, "L_R")
@@ -101,3 +103,18 @@ class MoSArgmin(MoS):
 
     def plan(self, setup: Setup) -> Model:
         return replace(super().plan(setup), rule=mixture.argmin)
+
+
+@register("mos_adaptive", parent=MoS)
+class MoSAdaptive(MoS):
+    """The `mos` model, switching to Argmin on a whole set whose shift statistic says that it is unlike ID dev.
+
+    The paper suggests such a switch without a threshold; ours is 3 standard deviations of L_R over the blocks of ID
+    dev, to either side of their mean. It keeps the router on a set of under 32 examples, or if dev has under 64. It
+    reads unlabelled test inputs, so it is ranked apart.
+    """
+
+    in_paper = False
+
+    def plan(self, setup: Setup) -> Model:
+        return replace(super().plan(setup), control=mixture.AdaptiveControl(self.ell))

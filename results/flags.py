@@ -25,10 +25,14 @@ def one_label(score: SplitScore) -> bool:
     return max(score.predicted.values()) >= ONE_LABEL_SHARE * score.n
 
 
+def score_at_chance(score: SplitScore) -> bool:
+    return score.chance is not None and at_chance(score.accuracy, score.chance, score.n)
+
+
 def id_flags(score: SplitScore) -> Iterator[str]:
     if one_label(score):
         yield "constant prediction"
-    elif score.chance is not None and at_chance(score.accuracy, score.chance, score.n):
+    elif score_at_chance(score):
         yield "at chance"
 
 

@@ -41,7 +41,7 @@ class RunFolder:
 
     @staticmethod
     def record_name(task: str, method: str, seed: int, key: str) -> str:
-        return f"{_slug(task)}-{_slug(method)}-seed{seed}-{key}"
+        return f"{slug(task)}-{slug(method)}-seed{seed}-{key}"
 
     def record(self, name: str) -> Record:
         return _read(self.root / "records" / f"{name}.json", Record)
@@ -74,7 +74,7 @@ class RunFolder:
         _write(self._selection_path(task, selection.method, key), selection)
 
     def _selection_path(self, task: str, method: str, key: str) -> Path:
-        return self.root / "searches" / f"{_slug(task)}-{_slug(method)}-{key}.json"
+        return self.root / "searches" / f"{slug(task)}-{slug(method)}-{key}.json"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -108,5 +108,5 @@ def _read(path: Path, model: type[S]) -> S:
         raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}). {remedy}") from error
 
 
-def _slug(name: str) -> str:
+def slug(name: str) -> str:
     return re.sub(r"\W+", "_", name, flags=re.ASCII)[:40]

@@ -25,9 +25,11 @@ def provenance(results: Results) -> list[tuple[str, str]]:
             lines.append((f"Data of {task}", "; ".join([*parts, *(f"{split} not found" for split in absent)]) + "."))
     if outside := sorted({score.method for score in results.scores if not score.record}):
         which = f"The scores of {', '.join(outside)}" if records else "The scores"
-        lines.append(("Source", f"{which} come from a plain table, which records no profile, data or lineage."))
+        lines.append(("Source", f"{which} come from a plain table, which records no profile, data, lineage or flags."))
     if results.superseded:
         lines.append(("Superseded", f"{results.superseded} earlier record(s) are kept on disk but not shown."))
+    if results.repeated:
+        lines.append(("Merged", f"{results.repeated} run(s) are the same in several folders, and count once."))
     return lines
 
 

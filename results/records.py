@@ -58,12 +58,16 @@ class SplitScore(Stored):
     """The key of the stage that holds the head's raw outputs."""
     chance: float | None = None
     """The accuracy that the same predictions would have if they were shuffled among the examples."""
+    control: dict[str, Any] | None = None
+    """For a method that reads test inputs: what it measured on them, and the rule that it then chose."""
 
 
 class Trial(Stored):
     config: dict[str, Any]
     merit: float | None
     """None for a trial that failed."""
+    measured: dict[str, float | None] = {}
+    """The terms of the method's own rule, as means over the tuning seeds."""
 
 
 class Selection(Stored):
@@ -77,6 +81,11 @@ class Selection(Stored):
     pinned: dict[str, Any]
     trials: list[Trial]
     config: dict[str, Any]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a record's key hashes."""
+        return self.model_dump(exclude={"trials": {"__all__": {"measured"}}})
 
 
 class StageSummary(Stored):
@@ -126,6 +135,8 @@ class Record(Stored):
     """Whether the method followed the recipe of its released code, and not the protocol's."""
     recipe_changes: dict[str, int | float] = {}
     """Values that a search, or a configs file, put in the place of the protocol's recipe."""
+    train_stage: str | None = None
+    """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -140,6 +151,19 @@ class Record(Stored):
         measured = [self.diagnostics, *(stage.diagnostics for stage in self.lineage)]
         flags = {flag for values in measured for flag in stage_flags(values)}
         return [*id_flags(self.scores[ID_SPLIT]), *sorted(flags)]
+
+    @property
+    def final_stage(self) -> StageSummary:
+        return next(stage for stage in self.lineage if stage.key == self.model_key)
+
+    @property
+    def reads_test_inputs(self) -> bool:
+        return self.scores[ID_SPLIT].control is not None
+
+    @property
+    def parent(self) -> str | None:
+        """The method whose model this one reads by another rule, or at another epoch."""
+        return self.selection.method if self.selection.method != self.method else None
 
     @property
     def train_examples(self) -> int:

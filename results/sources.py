@@ -2,8 +2,10 @@
 
 import math
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -13,6 +15,9 @@ from bench.results.folder import MANIFEST, RunFolder
 from bench.results.records import ID_SPLIT, Cell, Record
 
 SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
+
+Column = tuple[str, str]
+"""(task, split)"""
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,15 @@ class Score:
     source: str
     """Where it was read, for error messages."""
     record: Record | None = None
+    folder: Path | None = None
+
+    @property
+    def run(self) -> str:
+        return f"{self.method} on {self.task}, seed {self.seed} ({self.source})"
+
+
+Seeds = dict[int, Score]
+"""One method on one split, by seed and in order."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +46,10 @@ class Results:
     scores: list[Score]
     unfinished: list[Cell] = field(default_factory=list)
     superseded: int = 0
+    repeated: int = 0
+    """Runs that more than one folder holds."""
 
-    @property
+    @cached_property
     def records(self) -> list[Record]:
         records = {(score.task, score.method, score.seed): score.record for score in self.scores if score.record}
         return [records[place] for place in sorted(records)]
@@ -59,7 +75,7 @@ def from_folder(root: Path) -> Results:
     cells = folder.manifest().cells
     records = {cell.record: folder.record(cell.record) for cell in cells if cell.record}
     scores = [
-        Score(record.method, record.task, split, record.seed, score.accuracy, str(root), record)
+        Score(record.method, record.task, split, record.seed, score.accuracy, str(root), record, root)
         for record in records.values()
         for split, score in record.scores.items()
     ]
@@ -95,7 +111,7 @@ def fold_name(name: str) -> str:
 
 def merge(parts: Sequence[Results]) -> Results:
     """Names that differ only in case or spacing are one, spelled as in records or else as it first appears."""
-    scores = [score for part in parts for score in part.scores]
+    scores, repeated = _without_repeats([score for part in parts for score in part.scores])
     methods: dict[str, str] = {}
     tasks: dict[str, str] = {}
     splits = {ID_SPLIT: ID_SPLIT}
@@ -115,7 +131,23 @@ def merge(parts: Sequence[Results]) -> Results:
     ]
     finished = {(score.task, score.method, score.seed) for score in scores}
     unfinished = {cell.place: cell for part in parts for cell in part.unfinished if cell.place not in finished}
-    return Results(scores, list(unfinished.values()), sum(part.superseded for part in parts))
+    cells = [unfinished[place] for place in sorted(unfinished)]
+    return Results(scores, cells, sum(part.superseded for part in parts), repeated)
+
+
+def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
+    """Folders often share a baseline. A run with the same key, weights and scores in several of them is one run."""
+    copies: dict[object, list[tuple[float, Path]]] = defaultdict(list)
+    places = {}
+    for score in scores:
+        if (record := score.record) and score.folder and score.split == ID_SPLIT:
+            identity = record.key, *record.weights.values(), *(each.accuracy for each in record.scores.values())
+            copies[identity].append((record.train_seconds, score.folder))
+            places[record.key, score.folder] = identity
+    kept = [
+        s for s in scores if not (s.record and s.folder) or min(copies[places[s.record.key, s.folder]])[1] == s.folder
+    ]
+    return kept, sum(len(folders) > 1 for folders in copies.values())
 
 
 def check_poolable(results: Results) -> None:
@@ -129,19 +161,15 @@ def check_poolable(results: Results) -> None:
             expected, first = stated.setdefault(name, (value, score))
             if value != expected:
                 raise ResultsError(
-                    f"{_run(first)} and {_run(score)} differ in {name}: {expected} against {value}. "
+                    f"{first.run} and {score.run} differ in {name}: {expected} against {value}. "
                     "They cannot share a table; report them separately."
                 )
     for score in results.scores:
         first = seen.setdefault((score.method, score.task, score.split, score.seed), score)
         if first is not score:
             raise ResultsError(
-                f"duplicate seed: {_run(first)} and {_run(score)} both score {score.split}. Remove one of them."
+                f"duplicate seed: {first.run} and {score.run} both score {score.split}. Remove one of them."
             )
-
-
-def _run(score: Score) -> str:
-    return f"{score.method} on {score.task}, seed {score.seed} ({score.source})"
 
 
 def _number(text: str) -> float:

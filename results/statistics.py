@@ -1,15 +1,17 @@
-"""Tests over seeds, the unit of replication when the test sets are fixed."""
+"""t-tests whose unit of replication is the seed, or the seed and the cluster of examples together."""
 
-import warnings
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from numpy.typing import NDArray
+from scipy import special
 
 ALPHA = 0.05
+POWER = 0.8
 # Far below one example's worth of accuracy, and far above the rounding error of a subtraction.
 NEGLIGIBLE = 1e-9
 
@@ -17,10 +19,15 @@ NO_VARIANCE = "no variance"
 ONE_SIDE_CONSTANT = "one side has no variance"
 TOO_FEW_SEEDS = "too few seeds"
 
+Kind = Literal["welch", "paired", "crossed", "crossed paired"]
+Component = tuple[float, float]
+"""One independent share of a difference's variance, and the degrees of freedom of its estimate."""
+Matrix = NDArray[np.floating]
+
 
 @dataclass(frozen=True)
 class Comparison:
-    test: Literal["welch", "paired"]
+    test: Kind
     diff: float
     p: float | None = None
     t: float | None = None
@@ -28,6 +35,29 @@ class Comparison:
     interval: tuple[float, float] | None = None
     """95%, not adjusted for the family."""
     note: str | None = None
+    standard_error: float | None = None
+
+    def detectable(self, alpha: float = ALPHA) -> float | None:
+        """The smallest true difference that this test finds 4 times in 5, if the spread is the observed one."""
+        if not (self.standard_error and self.df):
+            return None
+        shift = special.nctdtrinc(self.df, 1 - POWER, special.stdtrit(self.df, 1 - alpha / 2))
+        return float(shift * self.standard_error) if math.isfinite(shift) else None
+
+
+@dataclass(frozen=True)
+class Sample:
+    mean: float
+    std: float | None
+    n_seeds: int
+
+    @staticmethod
+    def of(scores: Sequence[float]) -> "Sample":
+        return Sample(fmean(scores), sample_std(scores), len(scores))
+
+    @property
+    def component(self) -> Component:
+        return (self.std or 0) ** 2 / self.n_seeds, self.n_seeds - 1
 
 
 def sample_std(scores: Sequence[float]) -> float | None:
@@ -35,35 +65,38 @@ def sample_std(scores: Sequence[float]) -> float | None:
 
 
 def welch(scores: Sequence[float], baseline: Sequence[float]) -> Comparison:
-    diff = fmean(scores) - fmean(baseline)
-    if min(len(scores), len(baseline)) < 2:
-        return Comparison("welch", diff, note=TOO_FEW_SEEDS)
-    constant = [_is_constant(scores), _is_constant(baseline)]
-    if all(constant):
-        return _without_variance("welch", diff)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Precision loss", RuntimeWarning)  # a constant side, which the note names
-        result = stats.ttest_ind(scores, baseline, equal_var=False)
-    low, high = result.confidence_interval(1 - ALPHA)
-    note = ONE_SIDE_CONSTANT if any(constant) else None
-    return Comparison(
-        "welch", diff, float(result.pvalue), float(result.statistic), float(result.df), (float(low), float(high)), note
-    )
+    return welch_of_samples(Sample.of(scores), Sample.of(baseline))
+
+
+def welch_of_samples(ours: Sample, baseline: Sample) -> Comparison:
+    result = _t_test("welch", ours.mean - baseline.mean, [ours.component, baseline.component])
+    one_side_constant = result.df and min(ours.std or 0, baseline.std or 0) < NEGLIGIBLE
+    return replace(result, note=ONE_SIDE_CONSTANT) if one_side_constant else result
 
 
 def paired(scores: Sequence[float], baseline: Sequence[float]) -> Comparison:
     """The two sequences hold the same seeds in the same order."""
-    differences = [score - base for score, base in zip(scores, baseline, strict=True)]
-    diff = fmean(differences)
-    if len(differences) < 2:
-        return Comparison("paired", diff, note=TOO_FEW_SEEDS)
-    if _is_constant(differences):
-        return _without_variance("paired", diff)
-    result = stats.ttest_rel(scores, baseline)
-    low, high = result.confidence_interval(1 - ALPHA)
-    return Comparison(
-        "paired", diff, float(result.pvalue), float(result.statistic), float(result.df), (float(low), float(high))
-    )
+    differences = Sample.of([score - base for score, base in zip(scores, baseline, strict=True)])
+    return _t_test("paired", differences.mean, [differences.component])
+
+
+def crossed(scores: Matrix, baseline: Matrix, *, is_paired: bool) -> Comparison:
+    """For new examples as well as new seeds. Both are [seed, cluster] accuracies, on two or more equal clusters."""
+    sides, clusters = [scores - baseline] if is_paired else [scores, baseline], scores.shape[1]
+    by_cluster = scores.mean(0) - baseline.mean(0)
+    # The clusters' means also carry the noise that the seeds' means have counted already.
+    between = max(0.0, float(by_cluster.var(ddof=1)) / clusters - sum(map(_residual_variance, sides)))
+    components = [*(Sample.of(side.mean(1).tolist()).component for side in sides), (between, clusters - 1)]
+    return _t_test("crossed paired" if is_paired else "crossed", float(by_cluster.mean()), components)
+
+
+def average(comparisons: Sequence[Comparison]) -> tuple[float, tuple[float, float] | None]:
+    """The mean of independent differences, and its 95% interval."""
+    diff, count = fmean(comparison.diff for comparison in comparisons), len(comparisons)
+    if any(comparison.note == TOO_FEW_SEEDS for comparison in comparisons):
+        return diff, None
+    components = [(((each.standard_error or 0) / count) ** 2, each.df or 1) for each in comparisons]
+    return diff, _t_test("welch", diff, components).interval
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -75,9 +108,21 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in adjusted]
 
 
-def _is_constant(values: Sequence[float]) -> bool:
-    return max(values) - min(values) < NEGLIGIBLE
+def _t_test(test: Kind, diff: float, components: Sequence[Component]) -> Comparison:
+    """Two-sided, with Satterthwaite's degrees of freedom."""
+    if any(df < 1 for _, df in components):
+        return Comparison(test, diff, note=TOO_FEW_SEEDS)
+    error = math.sqrt(sum(variance for variance, _ in components))
+    if error < NEGLIGIBLE:
+        return Comparison(test, diff, p=1.0) if abs(diff) < NEGLIGIBLE else Comparison(test, diff, note=NO_VARIANCE)
+    t, df = diff / error, error**4 / sum(variance**2 / df for variance, df in components)
+    p, margin = 2 * float(special.stdtr(df, -abs(t))), error * float(special.stdtrit(df, 1 - ALPHA / 2))
+    return Comparison(test, diff, p, t, df, (diff - margin, diff + margin), standard_error=error)
 
 
-def _without_variance(test: Literal["welch", "paired"], diff: float) -> Comparison:
-    return Comparison(test, diff, p=1.0) if abs(diff) < NEGLIGIBLE else Comparison(test, diff, note=NO_VARIANCE)
+def _residual_variance(accuracies: Matrix) -> float:
+    """The two-way residual mean square, over the number of cells."""
+    seeds, clusters = accuracies.shape
+    residuals = accuracies - accuracies.mean(0)
+    residuals -= residuals.mean(1, keepdims=True)
+    return float(np.square(residuals).sum()) / max((seeds - 1) * (clusters - 1), 1) / accuracies.size

@@ -39,7 +39,8 @@ class _Loader:
         absent = tuple(name for name in self.spec.ood if name not in splits)
         text = self.spec.text
         hypothesis = text.index(self.spec.hypothesis or text[-1]) if len(text) == 2 else None
-        return Task(self.spec.name, classes, train, dev, splits, absent, tuple(self.warnings), hypothesis)
+        phrases = tuple(self.spec.phrases)
+        return Task(self.spec.name, classes, train, dev, splits, absent, tuple(self.warnings), hypothesis, phrases)
 
     def _text_columns(self, name: str) -> list[str]:
         return self.spec.splits[name].text or self.spec.text
@@ -107,7 +108,9 @@ class _Loader:
         origin = Origin(
             table.path.name, len(labels), _standing(table, split.official), table.sha256 or None, official_rows
         )
-        return Split(name, texts, labels, space, self._details(name, table), origin)
+        clustered_by = split.id if split.cluster_suffixes else split.cluster
+        suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
+        return Split(name, texts, labels, space, self._details(name, table), origin, suffixes)
 
     def _texts(self, table: Table, column: str) -> "pd.Series[str]":
         texts = table.cells[column]

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal, Self
 
 import numpy as np
@@ -14,6 +16,12 @@ from numpy.typing import NDArray
 from bench.tasks.labels import LabelSpace
 
 Standing = Literal["official", "unverified", "unofficial", "generated", "own"]
+# Not all that is no letter: symbols, emoji and the vowel signs of many scripts tell texts apart.
+_WITHOUT_PUNCTUATION = dict.fromkeys(
+    code
+    for code in range(0x3100)
+    if chr(code).isspace() or chr(code) == "`" or unicodedata.category(chr(code))[0] == "P"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Split:
     details: pd.DataFrame
     """`id`, then `cluster` and `slice:<column>` where the task file declares them."""
     origin: Origin
+    cluster_suffixes: tuple[str, ...] | None = ()
+    """Ids that differ only by one of these endings are a cluster. None if the file lacks its declared clusters."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,6 +59,23 @@ class Split:
         # RandomState's stream is frozen across NumPy releases; Generator's is not.
         keep = np.sort(np.random.RandomState(0).permutation(len(self))[:rows])
         return replace(self, texts=self.texts.iloc[keep], labels=self.labels[keep], details=self.details.iloc[keep])
+
+    @property
+    def clusters(self) -> "pd.Series[str] | None":
+        """None if every example stands alone."""
+        if not self.cluster_suffixes:
+            return self.details.get("cluster")
+        endings = "|".join(map(re.escape, self.cluster_suffixes))
+        return self.details["id"].map(partial(re.compile(f"(?<=.)(?:{endings})$").sub, ""))
+
+    def occurs_in(self, other: "Split") -> NDArray[np.bool_]:
+        """Whether each example's texts are also a row of `other`, apart from case, spacing and punctuation."""
+        known = set(other.folded_texts)
+        return np.array([texts in known for texts in self.folded_texts])
+
+    @cached_property
+    def folded_texts(self) -> list[str]:
+        return ["\t".join(map(_fold, texts)) for texts in self.texts.to_numpy().tolist()]
 
     @cached_property
     def text_digest(self) -> str:
@@ -76,6 +103,8 @@ class Task:
     warnings: tuple[str, ...]
     hypothesis: int | None
     """Which of the two texts a partial-input model reads, or None if there is one text."""
+    phrases: tuple[str, ...] = ()
+    """Cues in that text, by which analyses slice dev."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
         ood = {name: split.capped(max_eval) for name, split in self.ood.items()}
@@ -84,6 +113,10 @@ class Task:
     @property
     def scored(self) -> list[Split]:
         return [self.dev, *self.ood.values()]
+
+
+def _fold(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().translate(_WITHOUT_PUNCTUATION) or text
 
 
 def _digest(value: object) -> str:

@@ -33,6 +33,7 @@ class SplitFile(_Section):
     id: str | None = None
     slices: Names = []
     cluster: str | None = None
+    cluster_suffixes: Names = []
     official: Official | None = None
 
     @model_validator(mode="before")
@@ -55,6 +56,7 @@ class TaskFile(_Section):
     label: str
     labels: Annotated[list[str], Field(min_length=2)] | None = None
     hypothesis: str | None = None
+    phrases: Names = []
     aliases: dict[str, Names] = {}
     generator: Literal["toy"] | None = None
     train: SplitFile = SplitFile()
@@ -71,6 +73,10 @@ class TaskFile(_Section):
             raise ValueError(f"an OOD split cannot be called {reserved[0]!r}; rename it")
         for name, split in self.splits.items():
             text = split.text or self.text
+            if split.cluster_suffixes and (split.cluster or not split.id):
+                raise ValueError(
+                    f"`cluster_suffixes` of split {name!r} needs an `id`, and takes the place of `cluster`"
+                )
             if len(text) != len(self.text):
                 raise ValueError(f"split {name!r} must name {len(self.text)} `text` column(s), as the task does")
             if (split.label or self.label).casefold() in map(str.casefold, text):

@@ -50,12 +50,12 @@ def loss_and_gradients(objective, outputs, examples):
 
 def mos_mixture(name, given):
     outputs = mixture_outputs(given)
-    probs = REGISTRY["mos"]().plan(SETUP).scores(outputs)
+    probs = REGISTRY["mos"]().plan(SETUP).scores(outputs, outputs)[0]
     return {"probs": probs, "L_C": mixture.classification_loss(outputs, torch.tensor(given["labels"]))}
 
 
 def post_hoc_rule(name, given):
-    scores = REGISTRY[name]().plan(SETUP).scores(mixture_outputs(given)).detach().numpy()
+    scores = REGISTRY[name]().plan(SETUP).scores(mixture_outputs(given), {})[0].detach().numpy()
     return {"scores": scores, "predictions": scoring.decide(scores, range(scores.shape[1]))}
 
 

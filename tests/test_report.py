@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import call, report_json
 
-from bench.results.markdown import escape
+from bench.results.render.markdown import escape
 
 HEADER = "method,task,split,seed,accuracy\n"
 SCORES = {"erm": [56.1, 58.0, 54.9, 57.2, 55.3], "mos": [60.2, 63.5, 58.8, 61.0, 65.1], "jtt": [56, 57, 55, 58, 56]}

@@ -17,7 +17,7 @@ from bench.runners.resources import Request
 def print_forecast(planner: Planner, request: Request) -> None:
     survey = planner.survey({})
     jobs = survey.jobs
-    ends = [*jobs, *(job for cell in survey.scorable for job in cell.predictions.values()), *survey.goals]
+    ends = [*jobs, *(job for cell in survey.scorable for job in cell.goals), *survey.goals]
     ends += [job for study in planner.studies for job in study.tuning.considered]
     to_run: dict[tuple[str, str], list[Job]] = defaultdict(list)
     to_reuse: dict[tuple[str, str], set[str]] = defaultdict(set)

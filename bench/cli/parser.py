@@ -20,7 +20,11 @@ def build_parser() -> ArgumentParser:
 
     run = verb("run", "Tune on ID dev, train every seed, and print the leaderboard.")
     run.add_argument(
-        "--methods", type=_names, default=["all"], metavar="all|A,B", help="methods or groups; default: all"
+        "--methods",
+        type=_names,
+        default=["all"],
+        metavar="all|A,B",
+        help="methods, groups, or variants such as mos:experts=5; default: all",
     )
     run.add_argument("--tasks", type=_names, default=["toy"], metavar="A,B,FILE.toml", help="default: toy")
     run.add_argument(
@@ -73,13 +77,32 @@ def build_parser() -> ArgumentParser:
 
     report = verb("report", "Make the leaderboard from run folders or a table of scores.")
     report.add_argument("sources", nargs="+", type=_path, metavar="RUN_DIR|SCORES.csv")
-    report.add_argument(
-        "--format", type=_one_of("format", "markdown", "json"), default="markdown", metavar="markdown|json"
-    )
     report.add_argument("--baseline", metavar="METHOD", help="default: erm")
     report.add_argument("--methods", type=_names, metavar="A,B", help="show only these, beside the baseline")
     report.add_argument("--tasks", type=_names, metavar="A,B", help="show only these")
-    report.add_argument("--output", type=_path, metavar="FILE", help="write here instead of standard output")
+    report.add_argument(
+        "--sections",
+        type=_names,
+        metavar="A,B",
+        help="some of leaderboard, flags, plots, published, tests, parents, pairs, crossed, leakage, slices, seeds",
+    )
+    report.add_argument("--all-pairs", action="store_true", help="also test every method against every other")
+    report.add_argument("--published", action="store_true", help="also show Table 2 of Honda et al. (2024)")
+    _add_output(report, "markdown", "json", "csv", "latex", "html")
+
+    analyze = verb("analyze", "Show what the experts of a mixture do, from a run folder's stored outputs.")
+    analyze.add_argument("folder", type=_path, metavar="RUN_DIR")
+    analyze.add_argument(
+        "--methods", type=_names, metavar="A,B", help="default: mos and its variants, else any mixture"
+    )
+    analyze.add_argument("--tasks", type=_names, metavar="A,B", help="show only these")
+    analyze.add_argument("--seed", type=_at_least(0), metavar="N", help="whose experts are shown; default: the first")
+    analyze.add_argument(
+        "--as-released",
+        action="store_true",
+        help="as in the authors' code, take blocks in file order and match phrases as case-sensitive substrings",
+    )
+    _add_output(analyze, "markdown", "json", "latex", "html")
 
     status = verb("status", "Show which runs are done, and why any failed.")
     status.add_argument("folder", type=_path, metavar="RUN_DIR")
@@ -97,6 +120,16 @@ def build_parser() -> ArgumentParser:
     data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: every built-in task")
     _add_data(data)
     return parser
+
+
+def _add_output(parser: ArgumentParser, *formats: str) -> None:
+    parser.add_argument("--format", type=_one_of("format", *formats), default=formats[0], metavar="|".join(formats))
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--output", type=_path, metavar="FILE", help="write here instead of standard output")
+    where.add_argument(
+        "--check", type=_path, metavar="FILE", help="write nothing, and exit with 1 if this file differs"
+    )
+    parser.add_argument("--plots", type=_path, metavar="DIR", help="write the plots here, as PNG and PDF")
 
 
 def _add_data(parser: ArgumentParser) -> None:

@@ -2,11 +2,12 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+from bench.cli.output import deliver
 from bench.errors import UsageError, unknown
 from bench.results import sources
-from bench.results.json_report import render_json
-from bench.results.markdown import render_markdown
-from bench.results.report import Report, build_report
+from bench.results.data_formats import TABLES, render_csv, render_json
+from bench.results.report import Report
+from bench.results.sections import SECTIONS, USUAL, document
 from bench.results.sources import Results, fold_name
 from bench.tasks import read_table
 
@@ -14,20 +15,24 @@ DEFAULT_BASELINE = "erm"
 
 
 def command(arguments: Namespace) -> int:
+    sections = _sections(arguments)
     results = sources.merge([_read(path) for path in arguments.sources])
     report = select(results, arguments.baseline, arguments.methods, arguments.tasks)
-    text = {"markdown": render_markdown, "json": render_json}[arguments.format](report)
-    if arguments.output is None:
-        print(text, end="")
-        return 0
-    if arguments.output.resolve() in [path.resolve() for path in arguments.sources]:
-        raise UsageError(f"--output {arguments.output} is also an input. Write the report to another file.")
-    try:
-        arguments.output.parent.mkdir(parents=True, exist_ok=True)
-        arguments.output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {arguments.output} ({error.strerror}). Choose another --output.") from error
-    return 0
+    if arguments.format not in ("json", "csv"):
+        return deliver(arguments, arguments.sources, document(report, sections))
+    text = render_json(report, sections) if arguments.format == "json" else render_csv(report, sections[0])
+    return deliver(arguments, arguments.sources, document(report, ["plots"]), text)
+
+
+def _sections(arguments: Namespace) -> list[str]:
+    named = [find_name("section", name, {name: name for name in SECTIONS}) for name in arguments.sections or []]
+    added = ["pairs"] * arguments.all_pairs + ["published"] * arguments.published
+    if arguments.format != "csv":
+        return [*(named or USUAL), *added, *["plots"] * bool(arguments.plots)]
+    chosen = list(dict.fromkeys([*named, *added])) or ["leaderboard"]
+    if len(chosen) > 1 or chosen[0] not in TABLES:
+        raise UsageError(f"a CSV file holds one table. Give --sections one of {', '.join(TABLES)}.")
+    return chosen
 
 
 def select(
@@ -37,15 +42,15 @@ def select(
     aliases = {alias: record.method for record in results.records for alias in record.aliases}
     method_names = aliases | {fold_name(name): name for name in results.methods}
     task_names = {fold_name(name): name for name in results.tasks}
-    baseline = _find("baseline", baseline, method_names) if baseline else method_names.get(DEFAULT_BASELINE)
+    baseline = find_name("baseline", baseline, method_names) if baseline else method_names.get(DEFAULT_BASELINE)
     if methods in (None, ["all"]):
         methods = results.methods
     shown = {found for name in methods or [] for found in _methods(name, method_names)}
     shown |= {baseline} if baseline else set()
-    results = results.only(shown, [_find("task", name, task_names) for name in tasks] if tasks else results.tasks)
+    results = results.only(shown, [find_name("task", name, task_names) for name in tasks] if tasks else results.tasks)
     if not results.scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
-    return build_report(results, baseline)
+    return Report(results, baseline)
 
 
 def _methods(name: str, names: Mapping[str, str]) -> list[str]:
@@ -53,12 +58,13 @@ def _methods(name: str, names: Mapping[str, str]) -> list[str]:
     if fold_name(name) not in names:
         from bench.catalog import groups  # loads torch, which a report needs for nothing else
 
-        if members := groups().get(fold_name(name)):
-            return [names[method.name] for method in members if method.name in names]
-    return [_find("method", name, names)]
+        group, colon, settings = fold_name(name).partition(":")
+        if members := groups().get(group):
+            return [names[own] for method in members if (own := method.name + colon + settings) in names]
+    return [find_name("method", name, names)]
 
 
-def _find(kind: str, name: str, names: Mapping[str, str]) -> str:
+def find_name(kind: str, name: str, names: Mapping[str, str]) -> str:
     if fold_name(name) not in names:
         raise unknown(kind, name, names.values())
     return names[fold_name(name)]

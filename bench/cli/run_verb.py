@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from bench.backbones import resolve_backbone
-from bench.catalog import Chosen, find_methods
+from bench.choosing import Chosen, find_methods
 from bench.cli.forecast import print_forecast
 from bench.cli.report_verb import select
 from bench.cli.task_names import find_task_files, warn_about
 from bench.configs import Configs
 from bench.console import say
+from bench.describing import describe_examples
 from bench.errors import UsageError
 from bench.inputs import TaskInputs
 from bench.jobs import Backbone
@@ -22,10 +23,11 @@ from bench.profiles import PROFILES, Profile, Recipe
 from bench.progress import ProgressDisplay
 from bench.results import sources
 from bench.results.folder import write_atomically
-from bench.results.markdown import render_markdown
 from bench.results.provenance import describe_protocol
 from bench.results.records import PROTOCOL_DEFAULTS, Protocol
+from bench.results.render.markdown import render_markdown
 from bench.results.searches import TUNING_FILE, write_searches
+from bench.results.sections import document
 from bench.runners.cluster import joined, submitted_address
 from bench.runners.resources import Request
 from bench.scheduler import Scheduler
@@ -99,6 +101,8 @@ def _run(arguments: Namespace, given: Given, request: Request) -> int:
         print_forecast(planner, request)
         return 0
     with exclusive(store):
+        for inputs in tasks:
+            describe_examples(inputs.task, store.root)
         display = ProgressDisplay("cuda" if request.gpus_each else "cpu")
         scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, given.typed_as))
         if scheduler.finished:
@@ -152,7 +156,8 @@ def _run_folder(arguments: Namespace, profile: Profile, here: Path) -> Path:
 def _warn(given: Given, protocol: Protocol) -> None:
     for task in given.tasks:
         warn_about(task)
-    in_use = {owner for method in given.chosen.methods for owner in (method.parent or method, method.source())}
+    bases = [method.variant_of or method for method in given.chosen.methods]
+    in_use = {owner for method in bases for owner in (method.parent or method, method.source())}
     of_methods = [item for item in given.settings.assignments if issubclass(item.owner, Method)]
     effective = {item.key for item in of_methods if item.owner in in_use}
     for flag, key in dict.fromkeys((item.flag, item.key) for item in of_methods if item.key not in effective):
@@ -178,7 +183,7 @@ def _publish(root: Path, *, with_searches: bool) -> None:
         return
     if with_searches:  # a run from a configs file must not replace it
         write_searches(root / TUNING_FILE, results.records)
-    text = render_markdown(select(results))
-    write_atomically(path, text.encode())
-    print(text, end="")
-    say(f"Wrote {path}")
+    report = select(results)
+    write_atomically(path, render_markdown(document(report)).encode())
+    print(render_markdown(document(report, ["leaderboard", "flags"])), end="")
+    say(f"Wrote {path}, which adds the tests, leakage, slices and seeds.")

@@ -80,4 +80,4 @@ def attend_from_first(attention: Any, grid: Tensor, real: Tensor, rate: float) -
     weights = dropout((grid @ probes.mT).mT.masked_fill(~real[:, None], -math.inf).softmax(-1), rate)
     mixed = torch.einsum("ehw,hsw->ehs", weights @ grid, attention.value.weight.unflatten(0, by_head))
     # After dropout the weights no longer sum to 1.
-    return (mixed + weights.sum(-1, keepdim=True) * attention.value.bias.view(by_head)).flatten(1)
+    return torch.addcmul(mixed, weights.sum(-1, keepdim=True), attention.value.bias.view(by_head)).flatten(1)

@@ -28,7 +28,8 @@ class VariableLength:
     longest: int
 
     def __call__(self, projected: Tensor, rate: float) -> Tensor:
-        return flash_attention(*projected.unbind(1), self.offsets, self.longest, rate).flatten(1)
+        queries, keys, values = projected.unbind(1)
+        return flash_attention(queries, keys, values, self.offsets, self.longest, rate).flatten(1)
 
 
 def flash_attention(

@@ -48,7 +48,7 @@ def _project(attention: Any, hidden: Tensor) -> Tensor:
     """Queries, keys and values in one product."""
     parts = attention.query, attention.key, attention.value
     projected = F.linear(hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
-    return projected.unflatten(1, (3, attention.num_attention_heads, -1))
+    return projected.view(len(hidden), 3, attention.num_attention_heads, -1)
 
 
 def _finish_layer(layer: Any, mixed: Tensor, residual: Tensor) -> Tensor:

@@ -83,6 +83,11 @@ class Method:
     """Raise it when the search or the decision rule changes."""
     selection: ClassVar[str] = "ID dev accuracy"
     """What `merit` measures, in words for reports."""
+    merit_terms: ClassVar[tuple[str, ...]] = ()
+    """The diagnostics that `merit` combines, which are kept with each trial."""
+    variant_of: ClassVar[type[Method] | None] = None
+    pins: ClassVar[Mapping[str, Any]] = {}
+    """The fields that a variant fixes."""
 
     recipe: tuple[tuple[str, Any], ...] = ()
     """Values of the shared recipe that a search changes. The harness applies them, so a plan sees them in its setup."""

@@ -1,8 +1,9 @@
 """The mixture-of-softmaxes head, its router penalty, and the three decision rules of any mixture."""
 
 import math
+from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ PenaltyForm = Literal["released", "published"]
 
 BLOCK = 32
 """The penalty compares examples within blocks of this size, whatever the batch size is."""
+SHIFT_SIGMAS = 3
 
 
 class MixtureHead(nn.Module):
@@ -94,11 +96,36 @@ def blockwise_penalty(pi: Tensor, ell: int, form: PenaltyForm, block: int = BLOC
     return torch.stack([router_penalty(rows, ell, form) for rows in pi.split(block)]).mean()
 
 
+def block_penalties(pi: Tensor, ell: int, block: int = BLOCK) -> Tensor:
+    """The released L_R of each full block."""
+    blocks = [rows for rows in pi.split(block) if len(rows) == block]
+    return torch.stack([router_penalty(rows, ell, "released") for rows in blocks]) if blocks else pi.new_empty(0)
+
+
 def mean_over_full_blocks(pi: Tensor, ell: int, block: int = BLOCK) -> float | None:
-    rows = len(pi) // block * block
-    return float(blockwise_penalty(pi[:rows], ell, "released", block)) if rows else None
+    return float(block_penalties(pi, ell, block).mean()) if len(pi) >= block else None
 
 
 def shift_statistic(pi: Tensor, ell: int) -> float | None:
     """L_R of a whole split, or None below one block. Shuffled, because files often keep like examples together."""
-    return mean_over_full_blocks(pi[torch.from_numpy(np.random.RandomState(0).permutation(len(pi)))], ell)
+    return mean_over_full_blocks(_shuffled(pi), ell)
+
+
+@dataclass(frozen=True)
+class AdaptiveControl:
+    """Argmin on a set whose shift statistic lies outside the spread of ID dev's blocks, and the router otherwise."""
+
+    ell: int
+
+    def __call__(self, dev: Outputs, outputs: Outputs) -> tuple[Tensor, dict[str, Any]]:
+        blocks = block_penalties(_shuffled(routes(dev)), self.ell)
+        statistic = shift_statistic(routes(outputs), self.ell)
+        if statistic is None or len(blocks) < 2:
+            return routed(outputs), {"statistic": statistic, "dev_mean": None, "threshold": None, "rule": "router"}
+        centre, threshold = float(blocks.mean()), SHIFT_SIGMAS * float(blocks.std())
+        rule, name = (argmin, "argmin") if abs(statistic - centre) > threshold else (routed, "router")
+        return rule(outputs), {"statistic": statistic, "dev_mean": centre, "threshold": threshold, "rule": name}
+
+
+def _shuffled(pi: Tensor) -> Tensor:
+    return pi[torch.from_numpy(np.random.RandomState(0).permutation(len(pi)))]

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -17,6 +17,8 @@ from bench.methods.core.objective import Diagnostics, Examples, Objective, Solve
 Epoch = Literal["best", "last"]
 Rule = Callable[[Outputs], Tensor]
 """Turns a head's outputs into [example, class] scores."""
+Control = Callable[[Outputs, Outputs], tuple[Tensor, dict[str, Any]]]
+"""From the outputs on ID dev and on a whole split, that split's scores and what decided them. It sees no label."""
 
 ARRAYS = "arrays"
 
@@ -232,9 +234,15 @@ class Model:
 
     checkpoint: Checkpoint
     rule: Rule | None = None
+    control: Control | None = None
+    """In place of a rule. A method that has one reads test inputs, and is ranked apart."""
+    keeps_train: bool = False
+    """Whether its outputs on the training set are stored too, for analyses."""
 
-    def scores(self, outputs: Outputs) -> Tensor:
-        return (self.rule or self.checkpoint.stage.objective.scores)(outputs)
+    def scores(self, outputs: Outputs, dev: Outputs) -> tuple[Tensor, dict[str, Any] | None]:
+        if self.control:
+            return self.control(dev, outputs)
+        return (self.rule or self.checkpoint.stage.objective.scores)(outputs), None
 
 
 def last_logits(stage: Train) -> Column:

@@ -1,0 +1,68 @@
+"""`--format`, `--output`, `--check` and `--plots`, which `report` and `analyze` share."""
+
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+
+from bench.console import say
+from bench.errors import UsageError
+from bench.results.render.document import Document
+from bench.results.render.html import render_html
+from bench.results.render.images import image
+from bench.results.render.latex import render_latex
+from bench.results.render.markdown import render_markdown
+
+STORED = ("manifest.json", "tuning.json", "records", "searches", "stages", "savepoints", "inputs", "examples", "texts")
+
+
+def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, text: str | None = None) -> int:
+    """`text` is for a format that is no document, which then supplies the plots only."""
+    text = _render(document, arguments) if text is None else text
+    if arguments.check:
+        return _check(arguments.check, text)
+    if arguments.output and _is_input(arguments.output, inputs):
+        raise UsageError(f"--output {arguments.output} is also an input. Write the report to another file.")
+    for name, figure in document.figures.items() if arguments.plots else ():
+        for kind in ("png", "pdf"):
+            _write(arguments.plots / f"{name}.{kind}", image(figure.draw, kind), "--plots")
+    if arguments.output:
+        _write(arguments.output, text.encode(), "--output")
+    else:
+        print(text, end="")
+    return 0
+
+
+def _render(document: Document, arguments: Namespace) -> str:
+    if arguments.format == "html":
+        return render_html(document)
+    beside = (arguments.output or arguments.check or Path("file")).parent
+    plots = PurePath(os.path.relpath(arguments.plots, beside)) if arguments.plots else None
+    return {"markdown": render_markdown, "latex": render_latex}[arguments.format](document, plots)
+
+
+def _is_input(path: Path, inputs: Sequence[Path]) -> bool:
+    kept = [
+        place for source in inputs for place in ([source / name for name in STORED] if source.is_dir() else [source])
+    ]
+    return any(path.resolve().is_relative_to(place.resolve()) for place in kept)
+
+
+def _write(path: Path, content: bytes, flag: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise UsageError(f"cannot write {path} ({error.strerror}). Choose another {flag}.") from error
+
+
+def _check(path: Path, text: str) -> int:
+    """Line endings do not count, as git may have changed them."""
+    if path.is_dir():
+        raise UsageError(f"--check {path} is a folder. Name the file to compare.")
+    lines = path.read_bytes().splitlines() if path.exists() else None
+    if lines == text.encode().splitlines():
+        say(f"{path} is up to date.")
+        return 0
+    say(f"{path} is {'missing' if lines is None else 'stale'}. To write it, repeat this with --output for --check.")
+    return 1

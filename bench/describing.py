@@ -1,0 +1,41 @@
+"""Writes into a run folder what reports and analyses need to know about the scored examples."""
+
+from pathlib import Path
+
+import numpy as np
+
+from bench.cells import describe_split
+from bench.jobs import key_of
+from bench.results import examples
+from bench.tasks import Split, Task
+
+
+def describe_examples(task: Task, root: Path) -> None:
+    data = {split.name: describe_split(split) for split in (task.train, *task.scored)}
+    for split in task.scored:
+        files = examples.ExampleFiles.of(root, task.name, data, split.name)
+        # The name covers the examples themselves, and this the rest of what the task file says about them.
+        source = key_of(split.details_digest, split.cluster_suffixes, task.classes, task.phrases, task.hypothesis)
+        stored = map(examples.load, (files.facts, files.texts))
+        if not all(table is not None and table.attrs.get("source") == source for table in stored):
+            _write(task, split, files, source)
+
+
+def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) -> None:
+    seen_in = {
+        name: split.occurs_in(other) for name, other in zip(examples.SEEN_IN, (task.train, task.dev), strict=True)
+    }
+    facts = split.details.assign(gold=np.array(split.space.names)[split.labels], **seen_in)
+    if split.clusters is not None:
+        facts["cluster"] = split.clusters
+    facts.attrs = {
+        "source": source,
+        "classes": task.classes,
+        "labels": split.space.names,
+        "label_of_class": split.space.of_class,
+        "clusters_known": split.cluster_suffixes is not None,
+    }
+    texts = split.texts.set_axis(["first", "second"][: split.texts.shape[1]], axis="columns")
+    texts.attrs = {"source": source, "phrases": task.phrases, "hypothesis": task.hypothesis or 0}
+    examples.save(files.facts, facts)
+    examples.save(files.texts, texts)

@@ -1,0 +1,105 @@
+"""Views of one split from per-example outcomes: classes and slices, leakage, and the crossed test."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bench.results import comparisons, statistics
+from bench.results.comparisons import Family, Pair
+from bench.results.examples import SEEN_IN, SLICE
+from bench.results.outcomes import Outcomes
+from bench.results.sources import Seeds
+from bench.results.statistics import Matrix, Sample
+
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Slice:
+    by: str
+    """`class`, `worst class`, or `slice:` and a column that the task file declares."""
+    value: str | None
+    label: str | None
+    n: int | None
+    accuracy: dict[str, Sample]
+
+
+@dataclass(frozen=True)
+class Leakage:
+    n: int
+    in_train: int
+    in_dev: int | None
+    """None for dev itself."""
+    n_clean: int
+    clean: dict[str, Sample]
+    """The accuracy on the examples that are in neither."""
+
+
+def slices(outcomes: Outcomes) -> list[Slice]:
+    table = outcomes.examples
+    groups: list[tuple[str, str | None, str | None, Rows]] = [
+        ("class", None, label, rows) for label, rows in _groups(table["gold"]).items()
+    ]
+    classes = len(groups)
+    for column in (name for name in table.columns if name.startswith(SLICE)):
+        for value, rows in _groups(table[column]).items():
+            groups.append((column, value, None, rows))
+            if len(by_label := _groups(table["gold"].iloc[rows])) > 1:
+                groups += [(column, value, label, rows[own]) for label, own in by_label.items()]
+    accuracies = _accuracies(outcomes, [rows for *_, rows in groups])
+    found = [
+        Slice(by, value, label, len(rows), _samples((name, own[:, place]) for name, own in accuracies.items()))
+        for place, (by, value, label, rows) in enumerate(groups)
+    ]
+    worst = _samples((name, own[:, :classes].min(1)) for name, own in accuracies.items())
+    return [*found[:classes], Slice("worst class", None, None, None, worst), *found[classes:]]
+
+
+def leakage(outcomes: Outcomes, *, is_dev: bool) -> Leakage:
+    in_train, in_dev = (outcomes.examples[name].to_numpy() for name in SEEN_IN)
+    clean = np.flatnonzero(~in_train & (is_dev | ~in_dev))
+    accuracies = _accuracies(outcomes, [clean]) if len(clean) else {}
+    samples = _samples((name, own[:, 0]) for name, own in accuracies.items())
+    return Leakage(len(in_train), int(in_train.sum()), None if is_dev else int(in_dev.sum()), len(clean), samples)
+
+
+def crossed_tests(outcomes: Outcomes, seeds: Mapping[str, Seeds], pairs: Sequence[Pair]) -> tuple[Family, str]:
+    """The family, and what its clusters are or why there is none."""
+    table = outcomes.examples
+    if not table.attrs["clusters_known"]:
+        return {}, "skipped, as its file lacks the column that gives its clusters"
+    clusters = list(_groups(table["cluster"]).values()) if "cluster" in table else None
+    sizes = [len(rows) for rows in clusters] if clusters else [1] * len(table)
+    if min(sizes) < max(sizes):
+        return {}, f"skipped, as its clusters are unequal ({min(sizes):,} to {max(sizes):,} examples)"
+    if len(sizes) < 2:
+        return {}, "skipped, as it has one cluster"
+    by_cluster = _accuracies(outcomes, clusters) if clusters else {n: 100.0 * r for n, r in outcomes.right.items()}
+    tests = {}
+    for pair in (pair for pair in pairs if set(pair) <= set(by_cluster)):
+        common = comparisons.paired_seeds(*(seeds[name] for name in pair))
+        sides = (by_cluster[name][np.isin(list(seeds[name]), common or list(seeds[name]))] for name in pair)
+        tests[pair] = statistics.crossed(*sides, is_paired=bool(common))
+    return comparisons.family(tests), f"{len(sizes):,} clusters of {sizes[0]:,}"
+
+
+def _groups(values: "pd.Series[str]") -> dict[str, Rows]:
+    return dict(sorted((str(value), np.asarray(rows)) for value, rows in values.groupby(values).indices.items()))
+
+
+def _accuracies(outcomes: Outcomes, groups: Sequence[Rows]) -> dict[str, Matrix]:
+    """[seed, group], by method."""
+    sizes, members = np.array([len(rows) for rows in groups]), np.concatenate(groups)
+    shape = len(groups), len(outcomes.examples)
+    membership = sparse.csr_array((np.ones(len(members), np.int32), members, np.append(0, sizes.cumsum())), shape)
+    return {
+        name: 100.0 * (membership @ right.T.astype(np.int32, "C")).T / sizes for name, right in outcomes.right.items()
+    }
+
+
+def _samples(by_method: Iterable[tuple[str, Matrix]]) -> dict[str, Sample]:
+    return {name: Sample.of(accuracies.tolist()) for name, accuracies in by_method}

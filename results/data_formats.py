@@ -1,0 +1,182 @@
+"""The report as JSON and as CSV. Scripts depend on these names: add to them, but do not rename."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from bench.results.comparisons import Family, Test
+from bench.results.report import Report
+from bench.results.sources import Column
+
+Entry = dict[str, Any]
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def render_json(report: Report, sections: Collection[str]) -> str:
+    """`sections` chooses among the costly parts only."""
+    records = report.results.records
+    data = {(record.task, split): own for record in records for split, own in record.data.items()}
+    document = {
+        "version": 1,
+        "protocol": records[0].protocol.model_dump() if records else None,
+        "data": [{**_place(column), **own.model_dump()} for column, own in data.items()],
+        "scores": _scores(report),
+        "summary": _summary(report),
+        "overall": [{"method": method, **vars(row)} for method, row in report.overall.items()],
+        "tests": _tests(report.tests),
+        "parent_tests": _tests(report.parent_tests),
+        **{key: list(TABLES[section](report)) for section, key in OPTIONAL_KEYS.items() if section in sections},
+        "runs": _runs(report),
+        "unfinished": [cell.model_dump(exclude={"record"}) for cell in report.results.unfinished],
+        "superseded": report.results.superseded,
+    }
+    if "crossed" in sections:
+        document["clusters"] = [{**_place(column), "note": note} for column, (_, note) in report.crossed_tests.items()]
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def render_csv(report: Report, section: str) -> str:
+    """One table, unrounded. A CSV has no room for a heading, so each row names its protocol."""
+    protocol = next((record.protocol for record in report.results.records), None)
+    named = {"profile": protocol.profile, "backbone": protocol.backbone} if protocol else {}
+    rows = [dict(_flattened(entry | named)) for entry in TABLES[section](report)]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
+    if rows:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _flattened(entry: Entry) -> Iterator[tuple[str, object]]:
+    for key, value in entry.items():
+        if key.endswith("interval"):
+            yield from zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True)
+            continue
+        cell = "; ".join(value) if isinstance(value, list) else value
+        # A spreadsheet would run such text as a formula.
+        yield key, f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def _place(column: Column) -> Entry:
+    return {"task": column[0], "split": column[1]}
+
+
+def _scores(report: Report) -> list[Entry]:
+    return [
+        {
+            **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
+            "n": score.record.scores[score.split].n if score.record else None,
+        }
+        for score in sorted(
+            report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
+        )
+    ]
+
+
+def _summary(report: Report) -> list[Entry]:
+    return [
+        {"method": method, **_place(column), **vars(summary)}
+        for column, cells in report.summary.items()
+        for method, summary in cells.items()
+    ]
+
+
+def _leaderboard(report: Report) -> Iterator[Entry]:
+    for method, row in report.overall.items():
+        for column in (column for column in report.columns if method in report.summary[column]):
+            test = report.test(column, method)
+            against = {
+                "baseline": report.baseline,
+                "diff": test and test.comparison.diff,
+                "p_holm": test and test.p_holm,
+            }
+            yield {"method": method, **_place(column), **vars(report.summary[column][method]), **against, **vars(row)}
+
+
+def _test(test: Test) -> Entry:
+    limits = {"detectable": test.comparison.detectable(), "detectable_holm": test.detectable_holm}
+    return {**vars(test.comparison), "p_holm": test.p_holm, "family_size": test.family_size, **limits}
+
+
+def _tests(families: Mapping[Column, Family]) -> list[Entry]:
+    return [
+        {"method": method, "baseline": other, **_place(column), **_test(test)}
+        for column, family in families.items()
+        for (method, other), test in sorted(family.items())
+    ]
+
+
+def _published(report: Report) -> Iterator[Entry]:
+    for column, gaps in report.published.items():
+        for method, gap in gaps.items():
+            theirs = {f"published_{name}": value for name, value in vars(gap.published).items()}
+            tested = _test(gap.test) if gap.test else {"p": None, "p_holm": None}
+            yield {
+                "method": method,
+                **_place(column),
+                **vars(gap.ours),
+                **theirs,
+                "differs_in": gap.differs_in,
+                **tested,
+            }
+
+
+def _leakage(report: Report) -> Iterator[Entry]:
+    for column, own in report.leakage.items():
+        counts = {name: value for name, value in vars(own).items() if name != "clean"}
+        for method in report.outcomes[column].right:
+            clean = vars(own.clean[method]) if own.clean else dict.fromkeys(("mean", "std", "n_seeds"))
+            yield {"method": method, **_place(column), **counts, **clean}
+
+
+def _slices(report: Report) -> Iterator[Entry]:
+    for column, found in report.slices.items():
+        for each in found:
+            group = {name: value for name, value in vars(each).items() if name != "accuracy"}
+            yield from ({"method": name, **_place(column), **group, **vars(own)} for name, own in each.accuracy.items())
+
+
+def _runs(report: Report) -> list[Entry]:
+    names = ("method", "task", "seed", "config", "model_key", "train_examples", "train_seconds")
+    return [
+        {
+            **{name: getattr(record, name) for name in names},
+            "selection_rule": record.selection.rule,
+            "budget": record.selection.budget,
+            "trials": len(record.selection.trials),
+            "known_shortcut": record.known_shortcut,
+            "control": {split: own.control for split, own in record.scores.items() if own.control} or None,
+            "diagnostics": record.diagnostics,
+            "flags": record.flags,
+        }
+        for record in report.results.records
+    ]
+
+
+def _flags(report: Report) -> Iterator[Entry]:
+    for record in report.results.records:
+        yield from (
+            {"method": record.method, "task": record.task, "seed": record.seed, "flag": f} for f in record.flags
+        )
+
+
+TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
+    "leaderboard": _leaderboard,
+    "flags": _flags,
+    "published": _published,
+    "tests": lambda report: _tests(report.tests),
+    "parents": lambda report: _tests(report.parent_tests),
+    "pairs": lambda report: _tests(report.pair_tests),
+    "crossed": lambda report: _tests({column: family for column, (family, _) in report.crossed_tests.items()}),
+    "leakage": _leakage,
+    "slices": _slices,
+    "seeds": _scores,
+}
+OPTIONAL_KEYS = {
+    "pairs": "pair_tests",
+    "crossed": "crossed_tests",
+    **{section: section for section in ("published", "leakage", "slices")},
+}

@@ -1,0 +1,48 @@
+"""What a run folder knows about a split's examples, so that reports and analyses need no data."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import pandas as pd
+import pyarrow
+
+from bench.results.errors import ResultsError
+from bench.results.folder import write_atomically
+from bench.results.records import FORMAT_VERSION, ID_SPLIT, SplitData
+
+SLICE = "slice:"
+SEEN_IN = ("train", ID_SPLIT)
+"""Each has a column that says which examples also occur there."""
+
+
+@dataclass(frozen=True)
+class ExampleFiles:
+    """Two tables with a row for each example. The texts stand apart, so that results can be shared without them."""
+
+    facts: Path
+    texts: Path
+
+    @classmethod
+    def of(cls, root: Path, task: str, data: Mapping[str, SplitData], split: str) -> Self:
+        identity = " ".join([task, split, *(data[name].digest for name in (*SEEN_IN, split))])
+        name = f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.parquet"
+        return cls(root / "examples" / name, root / "texts" / name)
+
+
+def save(path: Path, table: pd.DataFrame) -> None:
+    table.attrs["version"] = FORMAT_VERSION
+    write_atomically(path, table.to_parquet(index=False))
+
+
+def load(path: Path) -> pd.DataFrame | None:
+    """None for a table that is absent or damaged, as repeating the run writes it again."""
+    try:
+        table = pd.read_parquet(path)
+    except (OSError, pyarrow.ArrowInvalid):
+        return None
+    if table.attrs.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ResultsError(f"{path} is from a newer release. Upgrade shortcut-bench.")
+    return table

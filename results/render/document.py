@@ -1,0 +1,60 @@
+"""The blocks that a document is made of. Every string is plain text, which each format escapes in its own way."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from bench.results.folder import slug
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Row = Sequence[str]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    items: Sequence[tuple[str, str]]
+    """Each is a label and its sentence."""
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Row
+    rows: Sequence[Row]
+    apart: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Further groups of rows by their captions. Sorting never mixes groups."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    draw: Callable[[], "matplotlib.figure.Figure"]
+    """Called only if the figure is shown, as most reports do without matplotlib."""
+
+
+Block = Heading | Paragraph | Facts | Table | Figure
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    blocks: Sequence[Block]
+
+    @property
+    def figures(self) -> dict[str, Figure]:
+        """By a name that is safe for a file, and unique."""
+        figures = (block for block in self.blocks if isinstance(block, Figure))
+        return {f"{place:02}-{slug(figure.name)}": figure for place, figure in enumerate(figures, 1)}

@@ -1,0 +1,82 @@
+"""A LaTeX document that compiles as it is. Each table needs only booktabs and graphicx, so it can be cut out."""
+
+import re
+from pathlib import PurePath
+
+from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Row, Table
+
+ROWS_PER_PAGE = 48
+PREAMBLE = r"""\documentclass{article}
+\usepackage[margin=15mm]{geometry}
+\usepackage{amssymb,booktabs,graphicx}
+\setlength{\parindent}{0pt}
+\setlength{\parskip}{1ex}
+\begin{document}
+\raggedright"""
+SPELLED = {
+    **{character: "\\" + character for character in "#$%&_{}"},
+    # After a line break, a bracket or a star would be read as its argument.
+    **{character: f"{{{character}}}" for character in "[]*"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+    "▲": r"$\blacktriangle$",
+    "▼": r"$\blacktriangledown$",
+    "†": r"$\dagger$",
+    "‡": r"$\ddagger$",
+}
+TRANSLATION = str.maketrans(SPELLED)
+MINUS = re.compile(r"(?<!\S)-(?=\d)")
+LIGATURE = re.compile(r"([-',])(?=\1)")
+
+
+def escape(text: str) -> str:
+    return MINUS.sub("$-$", LIGATURE.sub(r"\1{}", " ".join(text.split()).translate(TRANSLATION)))
+
+
+def render_latex(document: Document, plots: PurePath | None = None) -> str:
+    """Figures are included if `plots` says where their files are, and otherwise left out."""
+    files = {figure: plots / f"{name}.pdf" for name, figure in document.figures.items()} if plots else {}
+    blocks = [
+        _figure(block, files[block]) if isinstance(block, Figure) else _block(block)
+        for block in (Heading(document.title, 1), *document.blocks)
+        if plots or not isinstance(block, Figure)
+    ]
+    return "\n\n".join([PREAMBLE, *blocks, r"\end{document}"]) + "\n"
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            return rf"\{'sub' * (level - 1)}section*{{{escape(text)}}}"
+        case Paragraph(sentences):
+            return "\n".join(map(escape, sentences))
+        case Facts(items):
+            return "\n\n".join(rf"\textbf{{{escape(label)}:}} {escape(text)}" for label, text in items)
+    assert isinstance(block, Table)
+    lines = list(map(_row, block.rows))
+    for caption, rows in block.apart.items():
+        lines.append(rf"\addlinespace \multicolumn{{{len(block.headers)}}}{{l}}{{\emph{{{escape(caption)}}}}} \\")
+        lines += map(_row, rows)
+    pages = (lines[start : start + ROWS_PER_PAGE] for start in range(0, len(lines), ROWS_PER_PAGE))
+    return "\n\n".join(_tabular(block.headers, page) for page in pages)
+
+
+def _row(cells: Row) -> str:
+    return " & ".join(map(escape, cells)) + r" \\"
+
+
+def _tabular(headers: Row, lines: list[str]) -> str:
+    no_wider_than_the_page = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+    top = [no_wider_than_the_page, rf"\begin{{tabular}}{{{'l' * len(headers)}}}", r"\toprule", _row(headers)]
+    return "\n".join([*top, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}}"])
+
+
+def _figure(figure: Figure, path: PurePath) -> str:
+    size = r"width=\linewidth,height=0.85\textheight,keepaspectratio"
+    return rf"\includegraphics[{size}]{{\detokenize{{{path.as_posix()}}}}}\\*" + f"\n{escape(figure.caption)}"

@@ -1,0 +1,102 @@
+"""The tables of tests: one for each family."""
+
+from collections.abc import Iterator, Mapping
+
+from bench.results.comparisons import Family, Test
+from bench.results.published import CITATION
+from bench.results.records import ID_SPLIT
+from bench.results.render.document import Block, Facts, Heading, Paragraph, Table
+from bench.results.report import Report
+from bench.results.sections.wording import interval, name, signed, spread, title
+from bench.results.sources import Column
+from bench.results.statistics import POWER, TOO_FEW_SEEDS
+
+HEADERS = ["Difference", "95% interval", "Test", "p", "Holm p", "Detectable", "With Holm", "Verdict"]
+OVER_SEEDS = [
+    "Two-sided t-tests over seeds, paired where the two share trained weights. Intervals are not adjusted.",
+    f"Detectable is the smallest true difference that is found with {POWER:.0%} power, alone and at Holm's first step.",
+]
+UNDESCRIBED = "its predictions or its table of examples are missing; repeating the bench run command writes them"
+
+
+def against_baseline(report: Report) -> Iterator[Block]:
+    return _section(report, f"Against {report.baseline}", OVER_SEEDS, report.tests)
+
+
+def against_parents(report: Report) -> Iterator[Block]:
+    return _section(report, "Post-hoc rules against their parent", OVER_SEEDS, report.parent_tests, name_both=True)
+
+
+def all_pairs(report: Report) -> Iterator[Block]:
+    return _section(report, "All pairs", OVER_SEEDS, report.pair_tests, name_both=True)
+
+
+def crossed(report: Report) -> Iterator[Block]:
+    columns = [column for column, family in report.tests.items() if column[1] != ID_SPLIT and _has_tests(family)]
+    if not (columns and report.results.records):
+        return
+    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {UNDESCRIBED}")) for column in columns}
+    yield Heading(f"Against {report.baseline}, on new examples as well")
+    yield Paragraph(["The crossed t-test also counts the choice of examples, in clusters that are not independent."])
+    facts = []
+    for column, (family, note) in found.items():
+        lacking = [method for method, base in report.tests[column] if family and (method, base) not in family]
+        facts.append((title(column), note + (f"; no predictions for {', '.join(lacking)}." if lacking else ".")))
+    yield Facts(facts)
+    yield from _tables(report, {column: family for column, (family, _) in found.items()}, name_both=False)
+
+
+def published(report: Report) -> Iterator[Block]:
+    yield Heading("Beside the published results")
+    yield Paragraph(
+        [
+            f"Published scores are from {CITATION}: BERT-base on the official data, over 5 seeds.",
+            "A gap is tested only where backbone, data, recipe and settings match, and from the rounded figures.",
+            *([] if report.published else ["That table has none of these methods and splits."]),
+        ]
+    )
+    for column, gaps in report.published.items():
+        tested = [gap.test for gap in gaps.values() if gap.test]
+        rows = []
+        for method, gap in ((method, gaps[method]) for method in report.methods if method in gaps):
+            untested = [""] * (len(HEADERS) - 1) * bool(tested) + [
+                f"not tested; differs in {', '.join(gap.differs_in)}"
+            ]
+            rows.append(
+                [method, spread(gap.ours), spread(gap.published), *(_cells(gap.test) if gap.test else untested)]
+            )
+        yield Heading(title(column) + (f": Holm family of {tested[0].family_size}" if tested else ""), 3)
+        yield Table(["Method", "Ours", "Published", *(HEADERS if tested else HEADERS[-1:])], rows)
+
+
+def _has_tests(family: Family) -> bool:
+    return any(test.comparison.note != TOO_FEW_SEEDS for test in family.values())
+
+
+def _section(
+    report: Report, heading: str, sentences: list[str], families: Mapping[Column, Family], *, name_both: bool = False
+) -> Iterator[Block]:
+    if any(map(_has_tests, families.values())):
+        yield from (Heading(heading), Paragraph(sentences))
+        yield from _tables(report, families, name_both=name_both)
+
+
+def _tables(report: Report, families: Mapping[Column, Family], *, name_both: bool) -> Iterator[Block]:
+    names = ["Method", "Against"] if name_both else ["Method"]
+    for column, family in families.items():
+        if _has_tests(family):
+            rows = [
+                [*(name(report, each) for each in pair[: len(names)]), *_cells(test)] for pair, test in family.items()
+            ]
+            yield Heading(f"{title(column)}: Holm family of {next(iter(family.values())).family_size}", 3)
+            yield Table([*names, *HEADERS], rows)
+
+
+def _cells(test: Test) -> list[str]:
+    comparison = test.comparison
+    verdict = ("higher" if comparison.diff > 0 else "lower") if test.significant else "not resolved"
+    if comparison.note:
+        verdict = comparison.note if comparison.p is None else f"{verdict}; {comparison.note}"
+    p_values = ["" if p is None else f"{p:.3g}" for p in (comparison.p, test.p_holm)]
+    limits = ["" if limit is None else f"{limit:.2f}" for limit in (comparison.detectable(), test.detectable_holm)]
+    return [signed(comparison.diff, 2), interval(comparison.interval, 2), comparison.test, *p_values, *limits, verdict]
