@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster speed benchmark-sharing benchmark-scale benchmark-scheduling docs install
+.PHONY: demo test lint pytest test-cluster speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
@@ -26,7 +26,7 @@ test-cluster: $(INSTALLED)
 speed: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-benchmark-sharing benchmark-scale benchmark-scheduling: benchmark-%: $(INSTALLED)
+benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 docs: $(INSTALLED)

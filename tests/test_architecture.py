@@ -34,11 +34,18 @@ def test_package_imports_only_what_it_may(package):
     ("code", "unwanted"),
     [
         ("import bench.cli; bench.cli.build_parser()", {"torch", "ray", "pandas", "numpy", "pydantic"}),
-        ("import bench.cli; assert bench.cli.main(['report', 'tests/fixtures/run_format_1']) == 0", {"torch", "ray"}),
+        (
+            "import bench.cli; assert bench.cli.main(['report', 'tests/fixtures/run_format_1']) == 0",
+            {"torch", "ray", "matplotlib"},
+        ),
+        (
+            "import bench.cli; assert bench.cli.main(['report', 'tests/fixtures/run_format_1', '--format=html']) == 0",
+            {"torch", "ray"},
+        ),
         ("import bench.engine.worker", {"ray", "datasets", "pandas"}),
         ("import bench.cli.run_verb", {"ray", "transformers"}),
     ],
-    ids=["help", "report", "training loop", "finished run"],
+    ids=["help", "report", "report with plots", "training loop", "finished run"],
 )
 def test_libraries_that_are_not_loaded(code, unwanted):
     script = f"{code}; import sys; print(*sys.modules)"

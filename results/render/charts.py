@@ -1,8 +1,8 @@
 """The kinds of chart, drawn from plain numbers. Each grows with its rows, so that no two names overlap."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -43,29 +43,21 @@ class Curve:
 
 def scatter(points: Sequence[Point], x_label: str, y_label: str) -> Figure:
     """Methods crowd around the baseline, so the names stand in a column, each joined to its point."""
-    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), right=0.6 + _width([p.name for p in points]))
+    # A collapsed method far to the left would squeeze all the others into a line.
+    core = [point.x for point in points if point.eligible or point.is_baseline] or [point.x for point in points]
+    edge = min(core) - max(0.25 * (max(core) - min(core)), 1)
+    labels = {point: point.name + f" (ID {point.x:.1f}, off the scale)" * (point.x < edge) for point in points}
+    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), right=0.6 + _width(list(labels.values())))
     ordered = sorted(points, key=lambda point: (point.y, point.x, point.name))
     front = [point for point in ordered if point.on_front]
-    axes.step([p.x for p in front], [p.y for p in front], where="post", color=BLUE, linewidth=1)
+    axes.step([point.x for point in front], [point.y for point in front], where="post", color=BLUE, linewidth=1)
     for place, point in enumerate(ordered):
         colour = ORANGE if point.is_baseline else BLUE if point.on_front else GREY
-        axes.plot(point.x, point.y, "o" if point.eligible else "x", color=colour, markersize=5, zorder=3)
-        axes.annotate(
-            point.name,
-            (point.x, point.y),
-            (1.08, (place + 0.5) / len(points)),
-            textcoords="axes fraction",
-            color=colour,
-            verticalalignment="center",
-            arrowprops={
-                "arrowstyle": "-",
-                "color": colour,
-                "alpha": 0.35,
-                "lw": 0.5,
-                "relpos": (0, 0.5),
-                "patchA": None,
-            },
-        )
+        position, marker = (max(point.x, edge), point.y), "<" if point.x < edge else "o" if point.eligible else "x"
+        axes.plot(*position, marker, color=colour, markersize=5, zorder=3 + point.on_front + 2 * point.is_baseline)
+        leader = {"arrowstyle": "-", "color": colour, "alpha": 0.35, "lw": 0.5, "relpos": (0, 0.5), "patchA": None}
+        in_column = 1.08, (place + 0.5) / len(points)
+        axes.annotate(labels[point], position, in_column, "data", "axes fraction", leader, color=colour, va="center")
     axes.set(xlabel=x_label, ylabel=y_label)
     return figure
 
@@ -85,41 +77,39 @@ def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x
         axes.axvline(0, color=ORANGE, linewidth=0.8)
         axes.set(ylim=(len(names), -1), yticks=[])
         axes.set_title(title.replace(" ", "\n", 1), fontsize=8)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
     row[0].set_yticks(range(len(names)), names)
     figure.supxlabel(x_label, fontsize=8)
     return figure
 
 
 def curves(panels: Mapping[str, Sequence[Curve]], reference: float | None, y_label: str) -> Figure:
-    """Small multiples on one scale. They share one pair of axes, as dozens of those would take seconds to lay out."""
+    """Small multiples, each on its own scale. They share one Axes, as dozens of those take seconds to lay out."""
     columns, rows = min(len(panels), CURVES_PER_ROW), -(-len(panels) // CURVES_PER_ROW)
-    figure, (axes,) = _panels(1, columns * max(1.7, 1.1 * _width(list(panels))), 1.35 * rows)
-    values = [value for seeds in panels.values() for curve in seeds for value in curve.values]
-    ticks = np.asarray(MaxNLocator(3).tick_values(min(values) - 0.01, max(values) + 0.01))
-
-    def place(panel: int, shares: Any, accuracies: Any) -> NDArray[np.float64]:
-        heights = (np.asarray(accuracies) - ticks[0]) / (ticks[-1] - ticks[0])
-        return np.column_stack([panel % columns + 0.05 + 0.85 * np.asarray(shares), 0.66 * heights - panel // columns])
-
-    lines, chosen, grid, level = [], [], [], []
+    figure, (axes,) = _panels(1, columns * max(1.8, 1.3 * _width(list(panels))), 1.35 * rows, left=0.4)
+    lines, chosen, edges, levels = [], [], [], []
     for panel, (name, seeds) in enumerate(panels.items()):
-        epochs = max(len(curve.values) for curve in seeds)
-        own = [place(panel, np.arange(len(curve.values)) / max(epochs - 1, 1), curve.values) for curve in seeds]
-        lines += own
-        chosen += [line[curve.chosen - 1] for line, curve in zip(own, seeds, strict=True)]
-        grid += [place(panel, [0, 1], [tick, tick]) for tick in ticks]
-        level += [] if reference is None else [place(panel, [0, 1], [reference, reference])]
-        (left, bottom), (right, top) = place(panel, [0, 1], ticks[[0, -1]])
+        left, bottom = panel % columns + 0.2, -(panel // columns)
+        right, top, epochs = left + 0.72, bottom + 0.64, max(len(curve.values) for curve in seeds)
+        values = [value for curve in seeds for value in curve.values] + ([] if reference is None else [reference])
+        scale = math.floor(min(values)), max(math.ceil(max(values)), math.floor(min(values)) + 1)
+        places = np.linspace(left, right, epochs)
+        for curve in seeds:
+            lines.append(list(zip(places, np.interp(curve.values, scale, (bottom, top)), strict=False)))
+            chosen.append(lines[-1][curve.chosen - 1])
+        if reference is not None:
+            levels.append([(x, np.interp(reference, scale, (bottom, top))) for x in (left, right)])
+        for height, accuracy in zip((bottom, top), scale, strict=True):
+            edges.append([(left, height), (right, height)])
+            axes.text(left - 0.03, height, str(accuracy), color=GREY, fontsize=7, ha="right", va="center")
+        for epoch in {1, epochs}:
+            axes.text(places[epoch - 1], bottom - 0.12, str(epoch), color=GREY, fontsize=7, ha="center")
         axes.text(left, top + 0.05, name)
-        for x, epoch in {1: (left, 1), epochs: (right if epochs > 1 else left, epochs)}.values():
-            axes.text(x, bottom - 0.11, str(epoch), color=GREY, fontsize=7, horizontalalignment="center")
-    for segments, colour, style in ((grid, FAINT, "-"), (level, ORANGE, "--"), (lines, BLUE, "-")):
+    for segments, colour, style in ((edges, FAINT, "-"), (levels, ORANGE, "--"), (lines, BLUE, "-")):
         axes.add_collection(LineCollection(segments, colors=colour, linestyles=style, linewidths=0.8))
     axes.plot(*np.transpose(chosen), "o", color=BLUE, markersize=2.5)
-    heights = [place(row * columns, 0 * ticks, ticks)[:, 1] for row in range(rows)]
-    axes.set_yticks(np.ravel(heights), [f"{tick:g}" for tick in ticks] * rows)
-    axes.set(xlim=(0, columns), ylim=(0.85 - rows, 0.85), xticks=[], xlabel="Epoch", ylabel=y_label, frame_on=False)
+    axes.set(xlim=(0, columns), ylim=(0.85 - rows, 0.85), xticks=[], yticks=[], frame_on=False)
+    axes.set(xlabel="Epoch", ylabel=y_label)
     return figure
 
 

@@ -23,7 +23,7 @@ def plots(report: Report) -> Iterator[Block]:
     if any(family for (_, split), family in report.tests.items() if split != ID_SPLIT):
         caption = (
             f"Gain over {report.baseline} with its unadjusted 95% interval. A filled point survives Holm's correction; "
-            "the average is not tested. † marks a method with a seed at chance on dev or giving one label to a split."
+            "the average is not tested. A flagged method has a seed at chance on dev, or with one label for a split."
         )
         yield Figure("gains", caption, partial(_gains, report))
     for task in report.results.tasks:
@@ -37,7 +37,8 @@ def plots(report: Report) -> Iterator[Block]:
         if trained := _trained(report, task):
             caption = (
                 f"Dev accuracy on {task} in each method's last stage: a line for each seed, with a dot at the epoch "
-                "kept. The dashes are the baseline's mean. Post-hoc rules and solvers have no curve of their own."
+                "kept. Each panel has its own scale, and the dashes are the baseline's mean. "
+                "Post-hoc rules and solvers have no curve of their own."
             )
             yield Figure(f"curves {task}", caption, partial(_curves, report, task, trained))
 
@@ -87,7 +88,7 @@ def _pareto(report: Report, task: str, means: Means) -> "matplotlib.figure.Figur
 def _gains(report: Report) -> "matplotlib.figure.Figure":
     from bench.results.render import charts
 
-    labels = {m: name(report, m) + " †" * bool(report.overall[m].flagged_on) for m in report.methods[1:]}
+    labels = {m: name(report, m) + " (flagged)" * bool(report.overall[m].flagged_on) for m in report.methods[1:]}
     panels = {
         title(column): {
             labels[method]: charts.Estimate(test.comparison.diff, test.comparison.interval, test.significant)
@@ -115,4 +116,4 @@ def _curves(report: Report, task: str, trained: Mapping[str, list[Record]]) -> "
 
     base = report.summary[task, ID_SPLIT].get(report.baseline or "")
     panels = {method: list(map(curve, records)) for method, records in trained.items()}
-    return charts.curves(panels, base.mean if base else None, f"Accuracy on {task} dev (ID), %")
+    return charts.curves(panels, base.mean if base else None, f"{task} dev (ID), %")

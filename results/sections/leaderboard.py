@@ -99,7 +99,7 @@ def _overall_columns(report: Report) -> dict[str, dict[str, str]]:
         columns["OOD gain"][method] = gain * compared
         columns["ID change"][method] = signed(row.id_change) * compared
         columns["Rank"][method] = str(row.rank or "")
-        columns["Trained on"][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
+        columns["Examples"][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
         columns["Seconds"][method] = "" if row.train_seconds is None else f"{row.train_seconds:,.0f}"
     return {header: cells for header, cells in columns.items() if any(cells.values())}
 
@@ -121,7 +121,7 @@ def _legend(report: Report, seeds: int, flagged: Flagged, headers: list[str]) ->
         interval_note = ", with an unadjusted 95% interval" if seeds > 1 else ""
         sentences.append(f"OOD gain is in points over {report.baseline} on that average{interval_note}.")
     if "Seconds" in headers:
-        sentences.append("Trained on and Seconds count the examples and time in one seed's steps, shared or not.")
+        sentences.append("Examples and Seconds are one seed's training on all tasks, shared stages included.")
     if any(cell.one_label for cells in report.summary.values() for cell in cells.values()):
         sentences.append(f"†: a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split.")
     if flagged:

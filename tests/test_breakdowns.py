@@ -1,0 +1,125 @@
+"""Leakage, slices and the crossed test, each against a calculation from the stored predictions."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
+from test_report import FORMAT_1
+
+from bench.results.statistics import crossed
+from bench.tasks import builtin_tasks, load_task
+
+OPTIONS = ("--methods", "erm,focal,reweight_crt", "--seeds", 3)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """Of 50 test rows, 0 to 3 are in train and 3 to 5 in dev, written otherwise. They form 10 clusters of 5."""
+    task = NoisyTask(tmp_path_factory.mktemp("breakdowns"))
+    tables = {split: pd.read_csv(task.folder / f"{split}.csv") for split in ("train", "dev", "flipped")}
+    for split, table in tables.items():
+        table["words"] += [f" {split}{row}" for row in table.index]
+    train, dev, test = tables.values()
+    dev.iloc[0, :2] = train.iloc[3, :2]
+    test.iloc[:6, :2] = pd.concat([train[:4], dev[1:3]]).iloc[:, :2].map(lambda text: f"{text.upper()} !")
+    test["kind"], test["source"] = np.where(test.index < 20, "=a|b", ""), test.index % 10
+    for split, table in tables.items():
+        table.to_csv(task.folder / f"{split}.csv", index=False)
+    task.file.write_text(task.file.read_text() + 'slices = ["kind"]\ncluster = "source"\n')
+    task.run(*OPTIONS)
+    task.report = report_json(task.out)
+    task.rows = pd.concat(
+        predictions_of(task.out, record).assign(method=method, seed=seed)
+        for (method, seed), record in records_in(task.out).items()
+    ).query("split == 'flipped'")
+    task.rows["right"] = 100.0 * (task.rows["gold"] == task.rows["predicted"])
+    return task
+
+
+@pytest.fixture
+def copy(run, tmp_path):
+    return shutil.copytree(run.out, tmp_path / "copy")
+
+
+def of_focal(rows, **wanted):
+    (row,) = (row for row in rows if row | wanted | {"method": "focal", "split": "flipped"} == row)
+    return row
+
+
+def over_seeds(rows):
+    by_seed = rows.query("method == 'focal'").groupby("seed")["right"].mean()
+    return pytest.approx((by_seed.mean(), by_seed.std()))
+
+
+def test_leaked_rows_are_counted_and_left_out(run):
+    row = of_focal(run.report["leakage"])
+    assert (row["n"], row["in_train"], row["in_dev"], row["n_clean"]) == (50, 4, 3, 44)
+    assert (row["mean"], row["std"]) == over_seeds(run.rows[run.rows["id"].astype(int) >= 6])
+    assert {(row["in_train"], row["in_dev"]) for row in run.report["leakage"] if row["split"] == "dev"} == {(1, None)}
+
+
+@pytest.mark.parametrize(("value", "label"), [(None, "class1"), ("=a|b", None), ("=a|b", "class2"), ("", "class0")])
+def test_classes_and_declared_slices(run, value, label):
+    row = of_focal(run.report["slices"], by="class" if value is None else "slice:kind", value=value, label=label)
+    rows = run.rows if value is None else run.rows[run.rows["slice:kind"] == value]
+    rows = rows if label is None else rows[rows["gold"] == label]
+    assert (row["n"], (row["mean"], row["std"])) == (len(rows) / 9, over_seeds(rows))
+
+
+def test_worst_class_is_found_for_each_seed(run):
+    by_class = run.rows.query("method == 'focal'").groupby(["seed", "gold"])["right"].mean()
+    assert of_focal(run.report["slices"], by="worst class")["mean"] == pytest.approx(
+        by_class.groupby("seed").min().mean()
+    )
+
+
+@pytest.mark.parametrize(("method", "is_paired"), [("focal", False), ("reweight_crt", True)])
+def test_crossed_test_reads_the_clusters_and_pairs_by_lineage(run, method, is_paired):
+    matrices = run.rows.pivot_table("right", ["method", "seed"], "cluster")
+    expected = crossed(matrices.loc[method].to_numpy(), matrices.loc["erm"].to_numpy(), is_paired=is_paired)
+    (test,) = (test for test in run.report["crossed_tests"] if test["method"] == method)
+    assert (test["test"], test["p"], test["df"]) == (expected.test, *map(pytest.approx, (expected.p, expected.df)))
+    assert run.report["clusters"][0]["note"] == "10 clusters of 5"
+
+
+@pytest.mark.parametrize(("column", "note"), [("kind", "unequal (20 to 30 examples)"), ("absent", "lacks the column")])
+def test_crossed_test_is_skipped_with_a_note(run, copy, column, note):
+    other = run.file.with_name("other.toml")
+    other.write_text(run.file.read_text().replace('"source"', f'"{column}"'))
+    assert "to train)" not in run.run(*OPTIONS, "--tasks", other, "--out", copy).err
+    assert report_json(copy)["crossed_tests"] == []
+    assert note in call("report", copy).out
+
+
+def test_records_alone_still_give_a_report_and_a_repeat_restores_the_rest(run, copy):
+    for path in [*copy.glob("examples/*"), *copy.glob("records/*focal-seed1*.parquet")]:
+        path.write_bytes(path.read_bytes()[:100])
+    report = report_json(copy)
+    assert (report["summary"], report["leakage"], report["crossed_tests"]) == (run.report["summary"], [], [])
+    assert report["slices"] == [row for row in run.report["slices"] if row["method"] != "focal"]
+    assert "Nothing to train" in run.run(*OPTIONS, "--out", copy).err
+    assert report_json(copy) == run.report
+
+
+def test_predictions_of_another_run_are_refused(copy):
+    first, second = (next(copy.glob(f"records/*{name}*.parquet")) for name in ("erm-seed0", "focal-seed1"))
+    table = pd.read_parquet(first)
+    table.assign(predicted=table["gold"]).to_parquet(second)
+    assert "focal on small, seed 1" in call("report", copy).err
+
+
+def test_folder_from_before_the_tables_of_examples_gives_its_classes():
+    assert {row["label"] for row in report_json(FORMAT_1)["slices"]} == {"red", "blue", None}
+    assert "Not known for toy dev (ID), toy flipped" in call("report", FORMAT_1).out
+
+
+def test_symmetric_has_its_known_overlap_and_clusters():
+    fever = load_task(builtin_tasks()["fever"], shared_file("data"))
+    # Comparing ASCII letters alone gives 27 and 173, as the files compose their accents differently.
+    assert [split.occurs_in(fever.dev).sum() for split in fever.ood.values()] == [29, 180]
+    assert [split.clusters.value_counts().value_counts().to_dict() for split in fever.ood.values()] == [
+        {3: 239},
+        {4: 178},
+    ]
