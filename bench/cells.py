@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from safetensors.torch import load_file
 
-from bench.graph import Need
+from bench.graph import Graph
 from bench.inputs import TaskInputs
 from bench.jobs import Context, Job, key_of
 from bench.methods import Method
@@ -47,9 +47,12 @@ class PlannedCell:
     def goals(self) -> list[Job]:
         return [*self.predictions.values(), *([self.on_train] if self.on_train else [])]
 
-    @property
-    def needs(self) -> list[Need]:
-        return [(job, ARRAYS) for job in self.goals]
+    def missing(self, graph: Graph) -> dict[str, Job]:
+        """The outputs on train are worth a forward pass, but not the retraining of weights that were freed."""
+        required, wanted = (
+            graph.missing((job, ARRAYS) for job in jobs) for jobs in (self.predictions.values(), self.goals)
+        )
+        return wanted if required or len(wanted) == 1 else {}
 
     @cached_property
     def plan_key(self) -> str:
@@ -103,7 +106,7 @@ class PlannedCell:
             known_shortcut=self.method.knows_shortcut,
             recipe_changes=dict(self.method.recipe),
             own_recipe=self.model.checkpoint.stage.conventions is not None,
-            train_stage=self.on_train.key if self.on_train else None,
+            train_stage=self.on_train.key if self.on_train and store.receipt(self.on_train.key) else None,
         )
         return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
 

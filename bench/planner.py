@@ -99,7 +99,7 @@ class Planner:
                 survey.recorded[cell.record_name] = record
                 study.open_cells.remove((method, seed))
                 continue
-            for_cell = self.graph.missing(cell.needs)
+            for_cell = cell.missing(self.graph)
             missing = for_search if outlook.wanted else for_cell
             if failure := next((failures[key] for key in missing if key in failures), None):
                 task = study.inputs.task.name

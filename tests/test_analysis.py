@@ -149,6 +149,14 @@ def test_what_is_missing_is_named(run, tmp_path, deleted, options, message):
     assert (outcome.status, message in outcome.err) == (2, True)
 
 
+def test_another_rule_never_retrains_a_model_for_its_outputs_on_train(small):
+    small.run("--methods", "mos")
+    shutil.rmtree(small.out / "stages" / records_in(small.out)["mos", 0].train_stage)
+    assert call("clean", small.out).status == 0
+    assert "Nothing to train" in small.run("--methods", "mos_adaptive").err
+    assert [row["split"] for row in analyze(small.out)[0]["shift"]] == ["dev", "flipped"]
+
+
 def test_variants_share_a_table_and_equal_the_pinned_method(small):
     small.run(
         "--methods",

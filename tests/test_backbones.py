@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import sentencepiece
 import torch
 from conftest import records_in
 from safetensors.torch import load_file, save_file
@@ -113,9 +114,26 @@ def test_cut_down_model_of_another_architecture_is_its_first_layer(model, tmp_pa
     assert all(values.equal(whole[name]) for name, values in tiny.state_dict().items())
 
 
+def use_sentencepiece(folder):
+    """As DeBERTa-v3 is published: with spm.model, and no tokenizer.json. Returns the size of the vocabulary."""
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    special = {"pad": "[PAD]", "bos": "[CLS]", "eos": "[SEP]", "unk": "[UNK]"}
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(f"red{number} blue{number} redcue bluecue" for number in range(100)),
+        model_prefix=folder / "spm",
+        vocab_size=24,
+        **{f"{role}_id": place for place, role in enumerate(special)},
+        **{f"{role}_piece": piece for role, piece in special.items()},
+    )
+    return 32
+
+
 @pytest.mark.parametrize("name", ["roberta", *PADDED])
 def test_other_architectures_learn_the_task(small, model, name):
-    vocabulary = AutoConfig.from_pretrained(model).vocab_size
-    new_model(name, vocab_size=vocabulary, num_hidden_layers=2, pad_token_id=0).save_pretrained(model)
+    sizes = {"vocab_size": AutoConfig.from_pretrained(model).vocab_size, "num_hidden_layers": 2, "pad_token_id": 0}
+    if name == "deberta-v3":
+        sizes["vocab_size"] = use_sentencepiece(model)
+    new_model(name, **sizes).save_pretrained(model)
     small.run("--model", model, "--set", "epochs=6", "--set", "lr=1e-2")
     assert records_in(small.out)["erm", 0].scores["dev"].accuracy > 85

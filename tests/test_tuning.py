@@ -103,7 +103,8 @@ def test_configs_file_repeats_the_winners_with_no_search(task, tmp_path):
     assert set(stages_in(tmp_path / "other")) == {
         key
         for record in again.values()
-        for key in [*(s.key for s in record.lineage), *(s.stage for s in record.scores.values())]
+        for key in [*(s.key for s in record.lineage), *(s.stage for s in record.scores.values()), record.train_stage]
+        if key
     }
     assert "not tuned here (settings from a configs file, with lr=" in outcome.out
     assert "Nothing to train" in task.run(*methods, "--configs", path).err

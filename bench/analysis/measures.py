@@ -73,7 +73,7 @@ class Analysis:
 
     def _shift(self, record: Record) -> Iterator[Entry]:
         ell, dev = record.config.get("ell", MoS.ell), self._outputs(record, ID_SPLIT)
-        if record.train_stage:
+        if self._has_train(record):
             yield {
                 "split": "train",
                 "seed": record.seed,
@@ -106,7 +106,7 @@ class Analysis:
         )
 
     def _weights(self) -> Iterator[Entry]:
-        for split in ["train"] * bool(self.shown.train_stage) + list(self.shown.scores):
+        for split in ["train"] * self._has_train(self.shown) + list(self.shown.scores):
             pi = mixture.routes(self._outputs(self.shown, split))
             yield {"split": split, "phrase": None, "n": len(pi), "weights": pi.mean(0).tolist()}
         claims = self._dev_texts.iloc[:, self._dev_texts.attrs["hypothesis"]].tolist()
@@ -137,6 +137,9 @@ class Analysis:
                 "words": words,
                 "examples": top,
             }
+
+    def _has_train(self, record: Record) -> bool:
+        return record.train_stage is not None and self.store.receipt(record.train_stage) is not None
 
     def _outputs(self, record: Record, split: str) -> Outputs:
         key = (record.train_stage or "") if split == "train" else record.scores[split].stage

@@ -1,4 +1,5 @@
 import shlex
+import sys
 from argparse import Namespace
 from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -184,6 +185,8 @@ def _publish(root: Path, *, with_searches: bool) -> None:
     if with_searches:  # a run from a configs file must not replace it
         write_searches(root / TUNING_FILE, results.records)
     report = select(results)
-    write_atomically(path, render_markdown(document(report)).encode())
-    print(render_markdown(document(report, ["leaderboard", "flags"])), end="")
-    say(f"Wrote {path}, which adds the tests, leakage, slices and seeds.")
+    text = render_markdown(document(report))
+    write_atomically(path, text.encode())
+    # In a terminal, the details would push the leaderboard off the screen.
+    print(render_markdown(document(report, ["leaderboard", "flags"])) if sys.stdout.isatty() else text, end="")
+    say(f"Wrote {path}, with the tests, leakage, slices and seeds.")
