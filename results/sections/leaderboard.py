@@ -100,7 +100,6 @@ def _overall_columns(report: Report) -> dict[str, dict[str, str]]:
         columns["ID change"][method] = signed(row.id_change) * compared
         columns["Rank"][method] = str(row.rank or "")
         columns["Examples"][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
-        columns["Seconds"][method] = "" if row.train_seconds is None else f"{row.train_seconds:,.0f}"
     return {header: cells for header, cells in columns.items() if any(cells.values())}
 
 
@@ -120,8 +119,8 @@ def _legend(report: Report, seeds: int, flagged: Flagged, headers: list[str]) ->
     if "OOD gain" in headers:
         interval_note = ", with an unadjusted 95% interval" if seeds > 1 else ""
         sentences.append(f"OOD gain is in points over {report.baseline} on that average{interval_note}.")
-    if "Seconds" in headers:
-        sentences.append("Examples and Seconds are one seed's training on all tasks, shared stages included.")
+    if "Examples" in headers:
+        sentences.append("Examples is the compute: those that one seed trains on, in all its stages and tasks.")
     if any(cell.one_label for cells in report.summary.values() for cell in cells.values()):
         sentences.append(f"†: a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split.")
     if flagged:
