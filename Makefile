@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs install
+.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
@@ -17,10 +17,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 pytest: $(INSTALLED)
-	$(BIN)/pytest -m 'not cluster'
+	$(BIN)/pytest -m 'not cluster and not install'
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
+
+test-install: $(INSTALLED)
+	$(BIN)/pytest -m install
 
 # Pass options as in `make speed ARGS=--random-init`.
 speed: $(INSTALLED)

@@ -34,6 +34,11 @@ def resolve_backbone(name: str) -> Backbone:
     return Backbone(name, snapshot.name, snapshot, from_hub=True)
 
 
+def scratch_key(train_texts: str) -> str:
+    """A scratch model's vocabulary comes from the training split, whose digest this takes."""
+    return key_of(SCRATCH_REVISION, train_texts)
+
+
 def model_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
 

@@ -12,7 +12,7 @@ from bench.inputs import TaskInputs
 from bench.jobs import Context, Job, key_of
 from bench.methods import Method
 from bench.methods.core.heads import Outputs
-from bench.methods.core.stages import ARRAYS, Model, Predict, describe
+from bench.methods.core.stages import ARRAYS, Checkpoint, Model, Predict, describe
 from bench.results import scoring
 from bench.results.folder import RunFolder
 from bench.results.records import Protocol, Record, Selection, SplitData, SplitScore, StageSummary
@@ -56,7 +56,7 @@ class PlannedCell:
 
     @cached_property
     def plan_key(self) -> str:
-        return key_of(self.method.version, describe(self.model.checkpoint))
+        return plan_key(type(self.method), self.model.checkpoint)
 
     @cached_property
     def key(self) -> str:
@@ -119,15 +119,11 @@ class PlannedCell:
         names = np.array(split.space.names)
         rows = split.details.assign(split=split.name, gold=names[split.labels], predicted=names[predicted])
         rows[[f"score:{name}" for name in self.inputs.task.classes]] = scores.astype(np.float32)
-        score = SplitScore(
-            accuracy=scoring.accuracy(predicted, split.labels),
-            n=len(split),
-            predicted=dict(zip(split.space.names, np.bincount(predicted, minlength=len(names)).tolist(), strict=True)),
-            stage=key,
-            chance=scoring.chance(predicted, split.labels),
-            control=control,
-        )
-        return score, rows
+        return scoring.split_score(predicted, split.labels, split.space.names, key, control), rows
+
+
+def plan_key(method: type[Method], checkpoint: Checkpoint) -> str:
+    return key_of(method.version, describe(checkpoint))
 
 
 def stored_outputs(store: Store, key: str) -> Outputs:
@@ -144,4 +140,6 @@ def describe_split(split: Split) -> SplitData:
         file_sha256=origin.sha256,
         standing=origin.standing,
         official_rows=origin.official_rows,
+        unlabelled=origin.unlabelled,
+        notes=list(origin.notes),
     )

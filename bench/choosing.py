@@ -10,7 +10,7 @@ from bench.methods import Method
 from bench.methods.core.method import public_name
 from bench.settings import convert, origin_of
 
-_VARIANTS: dict[str, type[Method]] = {}
+_VARIANTS: dict[tuple[type[Method], str], type[Method]] = {}
 
 
 @dataclass(frozen=True)
@@ -63,4 +63,4 @@ def _variant(method: type[Method], pins: tuple[tuple[str, Any], ...]) -> type[Me
     name = ":".join([method.name, *(f"{public_name(key)}={str(value).removesuffix('.0')}" for key, value in pins)])
     parent = method.parent and _variant(method.parent, pins)
     own = {"name": name, "aliases": (), "parent": parent, "variant_of": method, "pins": dict(pins)}
-    return _VARIANTS.setdefault(name, type(method.__name__, (method,), own))
+    return _VARIANTS.setdefault((method, name), type(method.__name__, (method,), own))

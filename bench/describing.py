@@ -15,7 +15,8 @@ def describe_examples(task: Task, root: Path) -> None:
     for split in task.scored:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.
-        source = key_of(split.details_digest, split.cluster_suffixes, task.classes, task.phrases, task.hypothesis)
+        about = task.classes, task.phrases, task.hypothesis, task.column_names
+        source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about)
         stored = map(examples.load, (files.facts, files.texts))
         if not all(table is not None and table.attrs.get("source") == source for table in stored):
             _write(task, split, files, source)
@@ -31,11 +32,10 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
     facts.attrs = {
         "source": source,
         "classes": task.classes,
-        "labels": split.space.names,
-        "label_of_class": split.space.of_class,
+        **split.space.to_store(),
         "clusters_known": split.cluster_suffixes is not None,
     }
     texts = split.texts.set_axis(["first", "second"][: split.texts.shape[1]], axis="columns")
-    texts.attrs = {"source": source, "phrases": task.phrases, "hypothesis": task.hypothesis or 0}
+    texts.attrs = {"source": source, "phrases": task.phrases, "hypothesis": task.hypothesis or 0, "column_names": task.column_names, "train_texts": task.train.text_digest}
     examples.save(files.facts, facts)
     examples.save(files.texts, texts)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bench.backbones import model_files
+from bench.backbones import model_files, scratch_key
 from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts, key_of
 from bench.methods import Setup
 from bench.methods.core.stages import FromText, View
@@ -26,8 +26,7 @@ class TaskInputs:
         self._rule, self._published = RULES[protocol.select], protocol.preset == "published"
         self._recipe, self._offline, self._store = profile.recipe, profile.offline, store
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
-        # A scratch model's vocabulary comes from the training split.
-        self._tokenizer_key = key_of(backbone.revision, None if backbone.pretrained else self.task.train.text_digest)
+        self._tokenizer_key = key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
         self._backbone = (
             backbone if backbone.pretrained else replace(backbone, folder=store.inputs(self._tokenizer_key))
         )

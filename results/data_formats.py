@@ -20,7 +20,7 @@ def render_json(report: Report, sections: Collection[str]) -> str:
     data = {(record.task, split): own for record in records for split, own in record.data.items()}
     document = {
         "version": 1,
-        "protocol": records[0].protocol.model_dump() if records else None,
+        "protocol": next((record.protocol.model_dump() for record in report.results.trained), None),
         "data": [{**_place(column), **own.model_dump()} for column, own in data.items()],
         "scores": _scores(report),
         "summary": _summary(report),
@@ -39,9 +39,9 @@ def render_json(report: Report, sections: Collection[str]) -> str:
 
 def render_csv(report: Report, section: str) -> str:
     """One table, unrounded. A CSV has no room for a heading, so each row names its protocol."""
-    protocol = next((record.protocol for record in report.results.records), None)
+    protocol = next((record.protocol for record in report.results.trained), None)
     named = {"profile": protocol.profile, "backbone": protocol.backbone} if protocol else {}
-    rows = [dict(_flattened(entry | named)) for entry in TABLES[section](report)]
+    rows = [{key: as_text(cell) for key, cell in flattened(entry | named).items()} for entry in TABLES[section](report)]
     text = io.StringIO()
     writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
     if rows:
@@ -50,14 +50,21 @@ def render_csv(report: Report, section: str) -> str:
     return text.getvalue()
 
 
-def _flattened(entry: Entry) -> Iterator[tuple[str, object]]:
+def flattened(entry: Entry) -> Entry:
+    """With one value in each cell."""
+    cells: Entry = {}
     for key, value in entry.items():
         if key.endswith("interval"):
-            yield from zip((f"{key}_low", f"{key}_high"), value or (None, None), strict=True)
-            continue
-        cell = "; ".join(value) if isinstance(value, list) else value
-        # A spreadsheet would run such text as a formula.
-        yield key, f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+            cells[f"{key}_low"], cells[f"{key}_high"] = value or (None, None)
+        else:
+            cells[key] = "; ".join(value) if isinstance(value, list) else value
+    return cells
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet would run some text as a formula. A negative whole number is safe, and is a common label."""
+    risky = isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not cell.removeprefix("-").isdecimal()
+    return f"'{cell}" if risky else cell
 
 
 def _place(column: Column) -> Entry:
@@ -148,6 +155,7 @@ def _runs(report: Report) -> list[Entry]:
             "budget": record.selection.budget,
             "trials": len(record.selection.trials),
             "known_shortcut": record.known_shortcut,
+            "external": record.external is not None,
             "control": {split: own.control for split, own in record.scores.items() if own.control} or None,
             "diagnostics": record.diagnostics,
             "flags": record.flags,

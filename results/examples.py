@@ -46,3 +46,9 @@ def load(path: Path) -> pd.DataFrame | None:
     if table.attrs.get("version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ResultsError(f"{path} is from a newer release. Upgrade shortcut-bench.")
     return table
+
+
+def require(path: Path) -> pd.DataFrame:
+    if (table := load(path)) is None:
+        raise ResultsError(f"{path} is missing or damaged. Repeat the `bench run` command, which needs no training for it.")
+    return table

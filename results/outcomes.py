@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bench.results import examples
 from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
-from bench.results.records import ID_SPLIT, Record
+from bench.results.records import Record
 from bench.results.sources import Column, Score, Seeds
 
 Run = tuple[Path, Record]
@@ -39,7 +39,8 @@ def read_outcomes(scores: Mapping[Column, Mapping[str, Seeds]], task: str) -> di
     columns = {column: by_method for column, by_method in scores.items() if column[0] == task}
     runs = {
         (method, seed): (score.folder, score.record)
-        for method, seeds in columns.get((task, ID_SPLIT), {}).items()
+        for by_method in columns.values()
+        for method, seeds in by_method.items()
         for seed, score in seeds.items()
         if score.folder and score.record
     }

@@ -9,7 +9,7 @@ from bench.results.sources import Results
 
 def provenance(results: Results) -> list[tuple[str, str]]:
     """Headings, each with its sentence."""
-    records = results.records
+    records = results.trained
     lines = []
     if records:
         lines += [("Profile", describe_protocol(records[0].protocol)), ("Selection", _selection(records))]
@@ -17,7 +17,7 @@ def provenance(results: Results) -> list[tuple[str, str]]:
         budgets = "follow the recipes of their released code, so their budgets differ from the others'."
         lines.append(("Preset", f"{', '.join(own_recipes)} {budgets}"))
     for task in results.tasks:
-        own = [record for record in records if record.task == task]
+        own = [record for record in results.records if record.task == task]
         data = {split: data for record in own for split, data in record.data.items()}
         absent = sorted({split for record in own for split in record.absent_splits} - set(data))
         parts = [f"{split} {describe_data(split_data)}" for split, split_data in data.items()]
@@ -26,6 +26,8 @@ def provenance(results: Results) -> list[tuple[str, str]]:
     if outside := sorted({score.method for score in results.scores if not score.record}):
         which = f"The scores of {', '.join(outside)}" if records else "The scores"
         lines.append(("Source", f"{which} come from a plain table, which records no profile, data, lineage or flags."))
+    if external := sorted({record.method for record in results.records if record.external}):
+        lines.append(("External", f"The predictions of {', '.join(external)} were made elsewhere, under no known protocol."))
     if results.superseded:
         lines.append(("Superseded", f"{results.superseded} earlier record(s) are kept on disk but not shown."))
     if results.repeated:
@@ -46,7 +48,8 @@ def describe_data(data: SplitData) -> str:
     rows = (
         f"{data.rows:,} rows" if data.rows == data.file_rows else f"{data.rows:,} sampled from {data.file_rows:,} rows"
     )
-    return f"{rows} ({describe_standing(data.standing, data.official_rows)})"
+    left_out = [f"{data.unlabelled:,} unlabelled left out"] * bool(data.unlabelled)
+    return f"{rows} ({', '.join([describe_standing(data.standing, data.official_rows), *data.notes, *left_out])})"
 
 
 def describe_standing(standing: str, official_rows: int | None) -> str:

@@ -11,7 +11,7 @@ from bench.results.comparisons import compare
 from bench.results.records import ID_SPLIT, Record
 from bench.results.sources import Column, Results, Seeds
 
-Group = Literal["ranked", "incomplete", "flagged", "known shortcut", "reads test inputs"]
+Group = Literal["ranked", "incomplete", "flagged", "known shortcut", "reads test inputs", "external"]
 """In the order of the leaderboard."""
 ByTask = dict[str, Seeds]
 
@@ -66,7 +66,8 @@ def ood_by_seed(scores: Mapping[Column, Mapping[str, Seeds]], method: str, task:
 
 def is_degenerate(record: Record) -> bool:
     """Below chance on an OOD split is no fault: it is what a shortcut leads to."""
-    return flags.score_at_chance(record.scores[ID_SPLIT]) or any(map(flags.one_label, record.scores.values()))
+    at_chance = ID_SPLIT in record.scores and flags.score_at_chance(record.scores[ID_SPLIT])
+    return at_chance or any(map(flags.one_label, record.scores.values()))
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,14 @@ class _Means:
 def _row(own: _Means, base: _Means, records: list[Record]) -> Overall:
     flagged_on = sorted({record.task for record in records if is_degenerate(record)})
     group: Group = "flagged" if flagged_on else "ranked" if own.ood else "incomplete"
-    if any(record.reads_test_inputs for record in records):
+    if any(record.external for record in records):
+        group = "external"
+    elif any(record.reads_test_inputs for record in records):
         group = "reads test inputs"
     elif any(record.known_shortcut for record in records):
         group = "known shortcut"
     mean = fmean(fmean(score.accuracy for score in seeds.values()) for seeds in own.ood.values()) if own.ood else None
-    by_task = [[record for record in records if record.task == task] for task in own.dev]
+    by_task = [[record for record in records if record.task == task and not record.external] for task in own.dev]
     known = by_task and all(by_task)
     examples = sum(fmean(record.train_examples for record in seeds) for seeds in by_task) if known else None
     seconds = sum(fmean(record.train_seconds for record in seeds) for seeds in by_task) if known else None

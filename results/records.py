@@ -47,6 +47,9 @@ class SplitData(Stored):
     file_sha256: str | None
     standing: Literal["official", "unverified", "unofficial", "generated", "own"]
     official_rows: int | None
+    unlabelled: int = 0
+    """Rows of the file that were marked as unlabelled. They are left out, also of `file_rows`."""
+    notes: list[str] = []
 
 
 class SplitScore(Stored):
@@ -137,11 +140,13 @@ class Record(Stored):
     """Values that a search, or a configs file, put in the place of the protocol's recipe."""
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
+    external: str | None = None
+    """The file that an outside model's predictions came from. It has no lineage, may lack dev, and borrows `protocol`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def diagnostics(self) -> dict[str, Any]:
-        measured = gather_diagnostics(self.lineage, self.model_key, self.checkpoint)
+        measured = {} if self.external else gather_diagnostics(self.lineage, self.model_key, self.checkpoint)
         return {name: value for name, value in measured.items() if name not in BY_SELECTION_RULE}
 
     @computed_field  # type: ignore[prop-decorator]
@@ -150,7 +155,7 @@ class Record(Stored):
         """Derived, so that records from before a flag existed get it too."""
         measured = [self.diagnostics, *(stage.diagnostics for stage in self.lineage)]
         flags = {flag for values in measured for flag in stage_flags(values)}
-        return [*id_flags(self.scores[ID_SPLIT]), *sorted(flags)]
+        return [*(id_flags(self.scores[ID_SPLIT]) if ID_SPLIT in self.scores else ()), *sorted(flags)]
 
     @property
     def final_stage(self) -> StageSummary:
@@ -158,7 +163,7 @@ class Record(Stored):
 
     @property
     def reads_test_inputs(self) -> bool:
-        return self.scores[ID_SPLIT].control is not None
+        return any(score.control is not None for score in self.scores.values())
 
     @property
     def parent(self) -> str | None:
@@ -176,6 +181,10 @@ class Record(Stored):
     @property
     def conditions(self) -> dict[str, object]:
         """Two records may share a table only if they agree on every condition that both state."""
+        data: dict[str, object] = {f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.data.items()}
+        stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
+        if self.external:
+            return {**data, **stages}
         # By the method that was tuned, so that a rule is never shown beside a parent with other settings.
         settings = f"the settings of {self.selection.method} on {self.task}"
         conditions: dict[str, object] = {
@@ -184,10 +193,10 @@ class Record(Stored):
             "the selection rule": self.protocol.select,
             "the backbone's revision": self.protocol.backbone_revision,
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
-            **{f"the data of {self.task}/{name}": split.digest[:16] for name, split in self.data.items()},
+            **data,
             settings: json.dumps(self.selection.config, sort_keys=True),
             **{f"{settings} ({name})": value for name, value in self.config.items()},
-            f"the stages of {self.method} on {self.task}": self.plan_key,
+            **stages,
         }
         if self.selection.budget is not None:
             conditions["the tuning budget"] = self.selection.budget

@@ -1,9 +1,12 @@
 """From class scores to predictions and accuracy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bench.results.records import SplitScore
 
 
 def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArray[np.int64]:
@@ -23,3 +26,16 @@ def chance(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
 def accuracy(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
     """In percent."""
     return 100 * int((predicted == gold).sum()) / len(gold)
+
+
+def split_score(
+    predicted: NDArray[np.int64], gold: NDArray[np.int64], labels: Sequence[str], stage: str, control: dict[str, Any] | None = None
+) -> SplitScore:
+    return SplitScore(
+        accuracy=accuracy(predicted, gold),
+        n=len(gold),
+        predicted=dict(zip(labels, np.bincount(predicted, minlength=len(labels)).tolist(), strict=True)),
+        stage=stage,
+        chance=chance(predicted, gold),
+        control=control,
+    )

@@ -33,6 +33,11 @@ class Score:
     folder: Path | None = None
 
     @property
+    def stands_for_record(self) -> bool:
+        """True for one score of each record."""
+        return self.record is not None and self.split == next(iter(self.record.scores))
+
+    @property
     def run(self) -> str:
         return f"{self.method} on {self.task}, seed {self.seed} ({self.source})"
 
@@ -53,6 +58,11 @@ class Results:
     def records(self) -> list[Record]:
         records = {(score.task, score.method, score.seed): score.record for score in self.scores if score.record}
         return [records[place] for place in sorted(records)]
+
+    @property
+    def trained(self) -> list[Record]:
+        """The records that are not of outside models."""
+        return [record for record in self.records if not record.external]
 
     @property
     def methods(self) -> list[str]:
@@ -140,7 +150,7 @@ def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
     copies: dict[object, list[tuple[float, Path]]] = defaultdict(list)
     places = {}
     for score in scores:
-        if (record := score.record) and score.folder and score.split == ID_SPLIT:
+        if (record := score.record) and score.folder and score.stands_for_record:
             identity = record.key, *record.weights.values(), *(each.accuracy for each in record.scores.values())
             copies[identity].append((record.train_seconds, score.folder))
             places[record.key, score.folder] = identity
@@ -156,7 +166,7 @@ def check_poolable(results: Results) -> None:
     for score in results.scores:
         # A table says nothing of its protocol, so its seeds cannot join those of a record.
         kind = {f"where {score.method} on {score.task} comes from": "records" if score.record else "a table"}
-        conditions = score.record.conditions if score.record and score.split == ID_SPLIT else {}
+        conditions = score.record.conditions if score.record and score.stands_for_record else {}
         for name, value in (kind | conditions).items():
             expected, first = stated.setdefault(name, (value, score))
             if value != expected:

@@ -4,12 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Self
+
+UNLABELLED = ("-1", "-")
+"""As corpora mark a row on which their annotators did not agree."""
 
 
 def fold_label(label: str) -> str:
     """The form in which labels are compared: `Not_Duplicate` equals `not duplicate`, and `1.0` equals `1`."""
     label = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", label).strip().casefold())
-    return re.sub(r"^(\d+)[.,]00?$", r"\1", label)
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", label)
 
 
 def infer_classes(labels: Iterable[str]) -> tuple[str, ...]:
@@ -29,6 +33,13 @@ class LabelSpace:
     """For each class of the model, the index in `names` that it counts as."""
     spellings: Mapping[str, int]
     """Folded file labels, and the index in `names` that each stands for."""
+
+    def to_store(self) -> dict[str, Any]:
+        return {"labels": self.names, "label_of_class": self.of_class, "spellings": dict(self.spellings)}
+
+    @classmethod
+    def stored(cls, content: Mapping[Any, Any]) -> Self:
+        return cls(tuple(content["labels"]), tuple(content["label_of_class"]), content["spellings"])
 
 
 def label_space(classes: Sequence[str], merge: Mapping[str, Sequence[str]], *, numbered: bool) -> LabelSpace:

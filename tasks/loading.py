@@ -2,20 +2,26 @@
 
 import ast
 import re
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bench.tasks import toy
+from bench.tasks.derived import FLIPPED, hold_out, with_cue
 from bench.tasks.errors import TaskError
-from bench.tasks.labels import LabelSpace, fold_label, infer_classes, label_space
+from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label, infer_classes, label_space
+from bench.tasks.locating import Locator
 from bench.tasks.splits import Origin, Split, Standing, Task
-from bench.tasks.tables import FORMATS, Table, read_table
-from bench.tasks.taskfile import Official, OodFile, TaskFile, read_task_file
+from bench.tasks.tables import Table
+from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile, read_task_file
 
 BYTES_LITERAL = re.compile(r"""b'(?:[^'\\]|\\.)*'|b"(?:[^"\\]|\\.)*["]""")
+MAX_CLASSES = 5000
+RARE_SHARE = 0.1
 
 
 def load_task(path: Path, data_dir: Path | None = None) -> Task:
@@ -25,111 +31,103 @@ def load_task(path: Path, data_dir: Path | None = None) -> Task:
 
 class _Loader:
     def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None) -> None:
-        self.path, self.spec, self.data_dir = path, spec, data_dir
+        self.path, self.spec = path, spec
         self.warnings: list[str] = []
+        self.locator = Locator(path, spec, data_dir, self.warnings.append)
 
     def load(self) -> Task:
-        tables = {name: table for name in self.spec.splits if (table := self._read(name)) is not None}
-        train_labels = tables["train"].cells[self._label_column("train")].dropna()
-        classes = tuple(self.spec.labels or infer_classes(train_labels[train_labels != ""]))
-        splits = {name: self._build(name, table, classes) for name, table in tables.items()}
-        train, dev = splits.pop("train"), splits.pop("dev")
-        if len(np.unique(train.labels)) < 2:
-            raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
-        absent = tuple(name for name in self.spec.ood if name not in splits)
-        text = self.spec.text
-        hypothesis = text.index(self.spec.hypothesis or text[-1]) if len(text) == 2 else None
-        phrases = tuple(self.spec.phrases)
-        return Task(self.spec.name, classes, train, dev, splits, absent, tuple(self.warnings), hypothesis, phrases)
-
-    def _text_columns(self, name: str) -> list[str]:
-        return self.spec.splits[name].text or self.spec.text
-
-    def _label_column(self, name: str) -> str:
-        return self.spec.splits[name].label or self.spec.label
-
-    def _detail_columns(self, name: str) -> dict[str, str]:
-        split = self.spec.splits[name]
-        declared = {"id": split.id, "cluster": split.cluster} | {f"slice:{column}": column for column in split.slices}
-        return {role: column for role, column in declared.items() if column is not None}
-
-    def _read(self, name: str) -> Table | None:
-        required = [*self._text_columns(name), self._label_column(name)]
-        if self.spec.generator and self.spec.splits[name].path is None:
-            if name not in toy.SPLITS or not set(required) <= set((cells := toy.generate(name)).columns):
-                raise TaskError(f"{self.path}: the generator cannot make split {name!r} as described. Give it a path.")
-            return Table(Path("generated"), cells, sha256="", unit="row")
-        file = self._locate(name)
-        if file is None:
-            return None
-        required_names, optional_names = (
-            {column: [column, *self.spec.aliases.get(column, [])] for column in columns}
-            for columns in (required, self._detail_columns(name).values())
-        )
-        return read_table(file, required_names, optional_names)
-
-    def _locate(self, name: str) -> Path | None:
-        split = self.spec.splits[name]
-        if split.path is not None:
-            file = self.path.parent / Path(split.path).expanduser()
-            found = [file] if file.is_file() else []
-            problem = f"{file}: no such file. Put the {name} split there, or correct its path in {self.path}."
-        else:
-            folder = (self.data_dir or Path("DIR")) / self.spec.name
-            file_names = {f"{name}.{kind}{zipped}".casefold() for kind in FORMATS for zipped in ("", ".gz")}
-            listing = sorted(folder.glob("*")) if self.data_dir else []
-            found = [file for file in listing if file.name.casefold() in file_names]
-            problem = (
-                f"no file for the {name} split of {self.spec.name}. "
-                f"Save it as {folder / name}.{FORMATS[0]} (or .{', .'.join(FORMATS[1:])}, gzipped or not)"
-                + ("." if self.data_dir else " and pass --data DIR.")
+        spec = self.spec
+        tables = {name: table for name in spec.splits if (table := self.locator.table(name)) is not None}
+        classes = tuple(spec.labels or self._inferred_classes(tables["train"]))
+        if len(classes) > MAX_CLASSES:
+            raise TaskError(
+                f"{tables['train'].path}: {spec.label_of('train')!r} has {len(classes):,} different labels, and the "
+                f"limit is {MAX_CLASSES:,}. Check that it is the label column."
             )
-        if len(found) > 1:
-            raise TaskError(f"{' and '.join(map(str, found))} could each be the {name} split. Keep one of them.")
-        if found:
-            return found[0]
-        if split.official:
-            problem += f" Source: {split.official.source}"
-        if isinstance(split, OodFile) and split.optional:
-            self.warnings.append(f"{problem} Its column stays empty until a run finds the file.")
-            return None
-        raise TaskError(problem)
+        splits = {name: self._build(name, table, classes) for name, table in tables.items()}
+        if len(np.unique(splits["train"].labels)) < 2:
+            raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
+        last = spec.text.index(spec.hypothesis or spec.text[-1])
+        for name in [*["dev"] * ("dev" not in splits), *[FLIPPED] * bool(spec.cue)]:
+            splits["train"], splits[name] = hold_out(splits["train"], name, spec.holdout, spec.holdout_seed)
+        if spec.cue:
+            self._check_cue(spec.cue, len(classes))
+            splits |= {name: with_cue(splits[name], spec.cue, last) for name in ("train", "dev", FLIPPED)}
+        return Task(
+            spec.name,
+            classes,
+            splits.pop("train"),
+            splits.pop("dev"),
+            splits,
+            absent=tuple(name for name in spec.ood if name not in splits),
+            warnings=tuple(self.warnings),
+            hypothesis=last if len(spec.text) == 2 else None,
+            phrases=tuple(spec.phrases),
+            column_names=self._column_names(),
+        )
 
-    def _build(self, name: str, table: Table, classes: tuple[str, ...]) -> Split:
-        split = self.spec.splits[name]
+    def _inferred_classes(self, train: Table) -> list[str]:
+        """`-` and `-1` mark unlabelled rows, except where they are one end of a scale, as in + and -, or 1 and -1."""
+        labels = train.cells[self.spec.label_of("train")].dropna()
+        classes = {fold_label(name): name for name in infer_classes(labels[labels != ""].unique())}
+        if "+" not in classes:
+            classes.pop("-", None)
+        if not all(name.removeprefix("-").isdecimal() for name in classes):
+            classes.pop("-1", None)
+        if "-1" in classes and "0" in classes and len(classes) > 2 and "-2" not in classes:
+            marked = labels.map(fold_label) == "-1"
+            doubt = f"{train.place(marked.idxmax())}: the label -1 could be a class, or mark an unlabelled row."
+            remedy = f"List the classes under `labels` in {self.path}."
+            if marked.mean() < RARE_SHARE:
+                raise TaskError(f"{doubt} {remedy}")
+            self.warnings.append(f"{doubt} As {marked.mean():.0%} of the rows have it, it is taken as a class. {remedy}")
+        return list(classes.values())
+
+    def _check_cue(self, cue: Cue, classes: int) -> None:
+        if cue.strength <= 1 / classes:
+            raise TaskError(f"{self.path}: a cue of strength {cue.strength:g} says nothing about {classes} classes. Raise it.")
+        if cue.words is not None and not len(cue.words) == len({word.casefold() for word in cue.words}) == classes:
+            raise TaskError(f"{self.path}: `cue.words` must hold {classes} different words, one for each class.")
+
+    def _column_names(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = defaultdict(list)
+        for split in self.spec.splits:
+            roles = {"label": self.spec.label_of(split), "id": self.spec.details_of(split).get("id")}
+            for role, column in (roles | dict(zip(("first", "second"), self.spec.texts_of(split), strict=False))).items():
+                names[role] += [column, *self.spec.aliases.get(column, [])] if column else []
+        return {role: list(dict.fromkeys(own)) for role, own in names.items()}
+
+    def _build(self, name: str, whole: Table, classes: tuple[str, ...]) -> Split:
+        split, column = self.spec.splits[name], self.spec.label_of(name)
         try:
             merge = split.merge if isinstance(split, OodFile) else {}
             space = label_space(classes, merge, numbered=self.spec.labels is not None)
         except ValueError as error:
             raise TaskError(f"{self.path}, [ood.{name}]: {error}.") from error
-        texts = pd.concat([self._texts(table, column) for column in self._text_columns(name)], axis=1)
-        labels = _label_indices(table, self._label_column(name), space)
-        official_rows = split.official.rows if split.official else None
+        labels = label_indices(whole, column, space)
+        labelled = labels >= 0
+        if not labelled.any():
+            raise TaskError(f"{whole.path}: every row is marked as unlabelled. Use a split that has labels.")
+        if unlabelled := int((~labelled).sum()):
+            place = whole.place(whole.cells.index[labelled.argmin()])
+            self.warnings.append(f"{place}: no label is given ({unlabelled:,} such row(s), left out and counted).")
+        table = replace(whole, cells=whole.cells[labelled])
+        texts = pd.concat([read_texts(table, text, self.warnings.append) for text in self.spec.texts_of(name)], axis=1)
         origin = Origin(
-            table.path.name, len(labels), _standing(table, split.official), table.sha256 or None, official_rows
+            whole.path.name,
+            len(texts),
+            _standing(whole, split.official),
+            None if split.split else whole.sha256 or None,
+            split.official.rows if split.official else None,
+            unlabelled,
         )
         clustered_by = split.id if split.cluster_suffixes else split.cluster
         suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
-        return Split(name, texts, labels, space, self._details(name, table), origin, suffixes)
-
-    def _texts(self, table: Table, column: str) -> "pd.Series[str]":
-        texts = table.cells[column]
-        if texts.isna().any():
-            raise TaskError(
-                f"{table.place(texts.isna().idxmax())}: no value for {column!r}. Add one or remove the row."
-            )
-        empty = texts == ""
-        if empty.all():
-            raise TaskError(f"{table.path}: {column!r} is empty in every row. Check that it is the text column.")
-        if empty.any():
-            self.warnings.append(
-                f"{table.place(empty.idxmax())}: {column!r} is empty ({empty.sum()} such row(s), used as they are)."
-            )
-        return texts.map(_unwrap_bytes_literal)
+        return Split(name, texts, labels[labelled], space, self._details(name, whole)[labelled], origin, suffixes)
 
     def _details(self, name: str, table: Table) -> pd.DataFrame:
         details = pd.DataFrame({"id": np.arange(len(table.cells)).astype(str)}, index=table.cells.index)
-        for role, column in self._detail_columns(name).items():
+        for role, column in self.spec.details_of(name).items():
             if column in table.cells:
                 details[role] = table.cells[column].fillna("")
             else:
@@ -141,10 +139,23 @@ class _Loader:
         return details
 
 
-def _label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.int64]:
-    labels = table.cells[column].fillna("")
-    indices = labels.map({label: space.spellings.get(fold_label(label), -1) for label in labels.unique()})
-    unknown = labels[indices < 0]
+def read_texts(table: Table, column: str, warn: Callable[[str], None]) -> "pd.Series[str]":
+    texts = table.cells[column]
+    if texts.isna().any():
+        raise TaskError(f"{table.place(texts.isna().idxmax())}: no value for {column!r}. Add one or remove the row.")
+    empty = texts == ""
+    if empty.all():
+        raise TaskError(f"{table.path}: {column!r} is empty in every row. Check that it is the text column.")
+    if empty.any():
+        warn(f"{table.place(empty.idxmax())}: {column!r} is empty ({empty.sum()} such row(s), used as they are).")
+    return texts.map(_unwrap_bytes_literal)
+
+
+def label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.int64]:
+    """Into `space.names`, with -1 for a row that is marked as unlabelled."""
+    labels, known = table.cells[column].fillna(""), {**dict.fromkeys(UNLABELLED, -1), **space.spellings}
+    indices = labels.map({label: known.get(fold_label(label), -2) for label in labels.unique()})
+    unknown = labels[indices < -1]
     if len(unknown):
         line, label = unknown.index[0], unknown.iloc[0]
         problem = f"unknown label {label!r}" if label else "no label"

@@ -5,7 +5,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Literal, Self
 
@@ -33,6 +33,10 @@ class Origin:
     standing: Standing
     sha256: str | None = None
     official_rows: int | None = None
+    unlabelled: int = 0
+    """Rows that were left out, and that `rows` does not count."""
+    notes: tuple[str, ...] = ()
+    """How the split was made, if not just by reading."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,8 +61,10 @@ class Split:
         if rows is None or rows >= len(self):
             return self
         # RandomState's stream is frozen across NumPy releases; Generator's is not.
-        keep = np.sort(np.random.RandomState(0).permutation(len(self))[:rows])
-        return replace(self, texts=self.texts.iloc[keep], labels=self.labels[keep], details=self.details.iloc[keep])
+        return self.take(np.sort(np.random.RandomState(0).permutation(len(self))[:rows]))
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        return replace(self, texts=self.texts.iloc[rows], labels=self.labels[rows], details=self.details.iloc[rows])
 
     @property
     def clusters(self) -> "pd.Series[str] | None":
@@ -105,6 +111,8 @@ class Task:
     """Which of the two texts a partial-input model reads, or None if there is one text."""
     phrases: tuple[str, ...] = ()
     """Cues in that text, by which analyses slice dev."""
+    column_names: Mapping[str, list[str]] = field(default_factory=dict)
+    """What `first`, `second`, `label` and `id` are called in any of the task's files."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
         ood = {name: split.capped(max_eval) for name, split in self.ood.items()}

@@ -20,7 +20,9 @@ from bench.tasks.errors import TaskError
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
+MAX_CHARACTERS = 1_000_000
 
+Unit = Literal["line", "row"]
 Wanted = Mapping[str, Sequence[str]]
 """Each column to read, with the names that it may have in a file, best first."""
 
@@ -32,13 +34,15 @@ class Table:
     """Stripped text, or NA where a row has no value. The index is the line, or in Parquet the row."""
     sha256: str
     """Of the uncompressed file."""
-    unit: Literal["line", "row"] = "line"
+    unit: Unit = "line"
 
     def place(self, line: object) -> str:
         return f"{self.path}, {self.unit} {line}"
 
 
-def read_table(path: Path, required: Wanted, optional: Wanted | None = None) -> Table:
+def read_table(
+    path: Path, required: Wanted, optional: Wanted | None = None, positions: Mapping[str, int] | None = None
+) -> Table:
     """Column names match in any letter case. Empty rows, and a title above a header, are passed over."""
     kind = path.name.lower().removesuffix(".gz").rpartition(".")[2]
     if kind not in (*FORMATS, "txt"):
@@ -48,16 +52,20 @@ def read_table(path: Path, required: Wanted, optional: Wanted | None = None) -> 
         frame = _parse_parquet(path, content)
     elif kind == "jsonl":
         frame = _parse_json_lines(path, _decode(path, content))
+    elif positions:
+        frame = _parse_by_position(path, _decode(path, content), positions)
     else:
         frame = _parse_delimited(path, _decode(path, content), required)
+    unit: Unit = "row" if kind == "parquet" else "line"
+    return pick_columns(path, frame, required, optional, sha256=hashlib.sha256(content).hexdigest(), unit=unit)
+
+
+def pick_columns(
+    path: Path, frame: pd.DataFrame, required: Wanted, optional: Wanted | None, *, sha256: str, unit: Unit
+) -> Table:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
-    table = Table(
-        path,
-        pd.DataFrame(index=frame.index),
-        hashlib.sha256(content).hexdigest(),
-        "row" if kind == "parquet" else "line",
-    )
+    table = Table(path, pd.DataFrame(index=frame.index), sha256, unit)
     for name, spellings in {**(optional or {}), **required}.items():
         position = _find_column(path, frame.columns, spellings)
         if position is not None:
@@ -148,6 +156,15 @@ def _parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
     return frame.take(np.flatnonzero(filled)[1:])
 
 
+def _parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> pd.DataFrame:
+    """The first line is a header unless its label is a number."""
+    rows = {number: line.split("\t") for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
+    if short := [number for number, cells in rows.items() if len(cells) < len(positions)]:
+        raise TaskError(f"{path}, line {short[0]}: fewer than {len(positions)} tab-separated fields. Correct the line.")
+    frame = pd.DataFrame({name: [cells[place] for cells in rows.values()] for name, place in positions.items()}, [*rows])
+    return frame if frame.empty or frame["label"].iloc[0].strip().isdecimal() else frame.iloc[1:]
+
+
 def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:
     """The first line that names every required column, and the separator under which it does."""
     candidates = []
@@ -205,4 +222,8 @@ def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[st
         nested = ~column.map(pd.api.types.is_scalar)
         if nested.any():
             raise TaskError(f"{table.place(nested.idxmax())}: {name!r} holds a list or an object. Make it one value.")
-    return column.astype("string").str.strip()
+    cells = column.astype("string").str.strip()
+    if (too_long := cells.str.len().fillna(0) > MAX_CHARACTERS).any():
+        place = table.place(too_long.idxmax())
+        raise TaskError(f"{place}: {name!r} has over {MAX_CHARACTERS:,} characters. Shorten it, or close an open quote.")
+    return cells

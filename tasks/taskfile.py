@@ -12,10 +12,20 @@ from bench.tasks.labels import fold_label
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 TextColumns = Annotated[Names, Field(min_length=1, max_length=2)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Spellings = dict[str, list[str]]
 
 
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Layout(_Section):
+    """Where another project's folder keeps a split."""
+
+    path: str
+    positions: dict[str, int] | None = None
+    """For a tab-separated file whose header cannot be relied on: the place of each column, from 0 or from -1."""
 
 
 class Official(_Section):
@@ -23,11 +33,29 @@ class Official(_Section):
 
     rows: int
     sha256: str | None = None
-    source: str
+    md5: str | None = None
+    source: str = ""
+    url: str | None = None
+    layouts: list[Layout] = []
 
 
-class SplitFile(_Section):
+class _FromHub(_Section):
+    dataset: str | None = None
+    config: str | None = None
+    revision: str | None = None
+
+
+class Cue(_Section):
+    strength: Annotated[float, Field(gt=0, le=1)]
+    """The share of train and dev in which the cue names the right class."""
+    words: list[Annotated[str, Field(pattern=r"\S")]] | None = None
+    seed: Seed = 0
+
+
+class SplitFile(_FromHub):
     path: str | None = None
+    split: str | None = None
+    """Of the hub dataset."""
     text: TextColumns | None = None
     label: str | None = None
     id: str | None = None
@@ -47,7 +75,7 @@ class OodFile(SplitFile):
     optional: bool = False
 
 
-class TaskFile(_Section):
+class TaskFile(_FromHub):
     version: Literal[1] = 1
     name: Annotated[str, Field(min_length=1)]
     description: str = ""
@@ -62,6 +90,9 @@ class TaskFile(_Section):
     train: SplitFile = SplitFile()
     dev: SplitFile = SplitFile()
     ood: dict[str, OodFile] = {}
+    holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
+    holdout_seed: Seed = 0
+    cue: Cue | None = None
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -71,7 +102,13 @@ class TaskFile(_Section):
             raise ValueError(f"`hypothesis` must be one of the `text` columns: {', '.join(self.text)}")
         if reserved := [name for name in self.ood if name.casefold() in ("train", "dev")]:
             raise ValueError(f"an OOD split cannot be called {reserved[0]!r}; rename it")
+        if self.cue and "flipped" in map(str.casefold, self.ood):
+            raise ValueError("`cue` makes the split `flipped`; give your own split another name")
         for name, split in self.splits.items():
+            if bool(split.split) != bool(split.dataset or (self.dataset and not split.path and split.split)):
+                raise ValueError(f"split {name!r} needs both a `dataset` and the name of its `split`")
+            if split.path and split.split:
+                raise ValueError(f"split {name!r} has both a `path` and a hub `split`; keep one")
             text = split.text or self.text
             if split.cluster_suffixes and (split.cluster or not split.id):
                 raise ValueError(
@@ -87,6 +124,26 @@ class TaskFile(_Section):
     def splits(self) -> dict[str, SplitFile]:
         return {"train": self.train, "dev": self.dev, **self.ood}
 
+    def texts_of(self, name: str) -> list[str]:
+        return self.splits[name].text or self.text
+
+    def label_of(self, name: str) -> str:
+        return self.splits[name].label or self.label
+
+    def details_of(self, name: str) -> dict[str, str]:
+        """The column for each of `id`, `cluster` and `slice:<column>` that the split declares."""
+        split = self.splits[name]
+        declared = {"id": split.id, "cluster": split.cluster} | {f"slice:{column}": column for column in split.slices}
+        return {role: column for role, column in declared.items() if column is not None}
+
+    def columns(self, name: str) -> tuple[Spellings, Spellings]:
+        """The required and the optional columns of a split, each with the names that it may have."""
+        required, optional = (
+            {column: [column, *self.aliases.get(column, [])] for column in columns}
+            for columns in ([*self.texts_of(name), self.label_of(name)], self.details_of(name).values())
+        )
+        return required, optional
+
 
 def builtin_tasks() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -94,7 +151,7 @@ def builtin_tasks() -> dict[str, Path]:
 
 def read_task_file(path: Path) -> TaskFile:
     try:
-        return TaskFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return TaskFile.model_validate(_content(path))
     except OSError as error:
         raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -104,10 +161,23 @@ def read_task_file(path: Path) -> TaskFile:
         raise TaskError(f"{path}: {problems}.") from error
 
 
+def _content(path: Path) -> dict[str, Any]:
+    """With `extends`, a built-in task's keys fill in for the file's own, and its test sets come first."""
+    content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if "dataset" in content:
+        content.setdefault("train", {"split": "train"})
+    if (name := content.pop("extends", None)) is None:
+        return content
+    if str(name).casefold() not in builtin_tasks():
+        raise TaskError(f"{path}: `extends` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
+    base, own = _content(builtin_tasks()[name.casefold()]), content.get("ood", {})
+    return base | content | {"ood": base.get("ood", {}) | own if isinstance(own, dict) else own}
+
+
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
     key = ".".join(map(str, location))
     if kind == "extra_forbidden":
-        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields]
+        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields, "extends"]
         near = [name for name in difflib.get_close_matches(str(location[-1]).lower(), valid, 1) if name != location[-1]]
         return f"unknown key `{key}`" + (f" (did you mean `{near[0]}`?)" if near else " (remove it)")
     if kind == "missing":

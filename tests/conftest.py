@@ -1,5 +1,8 @@
 import io
 import json
+import os
+import socket
+import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +21,12 @@ from bench.tasks import toy
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# No test may reach a real host or the user's cache. A bound socket that never listens refuses every connection.
+_closed, _cache = socket.socket(), tempfile.TemporaryDirectory(prefix="bench-tests-")
+_closed.bind(("127.0.0.1", 0))
+os.environ.update(BENCH_MIRROR=f"http://127.0.0.1:{_closed.getsockname()[1]}", BENCH_CACHE=_cache.name)
+os.environ.update(HF_DATASETS_OFFLINE="1", HF_DATASETS_CACHE=_cache.name, no_proxy="127.0.0.1", NO_PROXY="127.0.0.1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 TUNED = ["erm", "mos", "mos_uniform", "mos_argmin", "jtt", "confreg", "confreg_last", "groupdro_label", "reweight_crt"]

@@ -37,7 +37,7 @@ def test_labels_map_by_name_or_by_position(tmp_path):
     assert label_names(task.ood["hans"]) == ["non-entailment", "entailment"]
 
 
-@pytest.mark.parametrize("label", ["maybe", 3, -1, 0.5, "non-entailment", None, ""])
+@pytest.mark.parametrize("label", ["maybe", 3, -2, 0.5, "non-entailment", None, ""])
 def test_invalid_label_names_file_line_and_remedy(tmp_path, label):
     with pytest.raises(TaskError, match=r"dev\.jsonl, line 2: .*Use one of entailment, neutral, contradiction"):
         mnli_with_dev_labels(tmp_path, 0, label)

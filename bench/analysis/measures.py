@@ -168,12 +168,7 @@ class Analysis:
         return self._table(ID_SPLIT, "texts")
 
     def _table(self, split: str, kind: str) -> pd.DataFrame:
-        path = getattr(examples.ExampleFiles.of(self.store.root, self.shown.task, self.shown.data, split), kind)
-        if (table := examples.load(path)) is None:
-            raise UsageError(
-                f"{path} is missing or damaged. Repeat the `bench run` command, which needs no training for it."
-            )
-        return table
+        return examples.require(getattr(examples.ExampleFiles.of(self.store.root, self.shown.task, self.shown.data, split), kind))
 
 
 def contains(text: str, phrase: str, *, as_substring: bool) -> bool:

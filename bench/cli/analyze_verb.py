@@ -3,7 +3,7 @@ from argparse import Namespace
 from collections import defaultdict
 
 from bench.analysis import pages
-from bench.analysis.measures import Analysis
+from bench.analysis.measures import Analysis, Entry
 from bench.cli.output import deliver
 from bench.cli.report_verb import find_name
 from bench.errors import UsageError
@@ -15,14 +15,19 @@ from bench.results.sources import Results, fold_name
 from bench.store import Store
 
 
-def command(arguments: Namespace) -> int:
+def analyze(arguments: Namespace) -> tuple[list[Entry], Results]:
+    """An entry for each mixture and task, and the results that they rest on."""
     results = sources.from_folder(arguments.folder)
     mixtures = _mixtures(results, arguments.methods, arguments.tasks)
     entries = [
         Analysis(Store(arguments.folder), records, _shown(records, arguments.seed), arguments.as_released).entry()
         for records in mixtures
     ]
-    used = results.only({record.method for own in mixtures for record in own}, {own[0].task for own in mixtures})
+    return entries, results.only({record.method for own in mixtures for record in own}, {own[0].task for own in mixtures})
+
+
+def command(arguments: Namespace) -> int:
+    entries, used = analyze(arguments)
     blocks = [block for entry in entries for block in pages.blocks(entry, as_released=arguments.as_released)]
     document = Document("Analyses of the mixtures", [Facts(provenance(used)), *blocks])
     content = {"version": 1, "as_released": arguments.as_released, "analyses": entries}

@@ -14,17 +14,26 @@ Entry = tuple[dict[str, Any], list[str]]
 
 
 def command(arguments: Namespace) -> int:
-    entries = {"methods": _methods, "tasks": _tasks, "profiles": _profiles}[arguments.what]()
+    found = entries(arguments)
     if arguments.json:
-        print(json.dumps([entry for entry, _ in entries], indent=1))
+        print(json.dumps([entry for entry, _ in found], indent=1))
     else:
-        rows = [[entry["name"], "\n  ".join([entry["description"], *details])] for entry, details in entries]
+        rows = [[entry["name"], "\n  ".join([entry["description"], *details])] for entry, details in found]
         print(tabulate(rows, tablefmt="plain"))
     return 0
 
 
+def entries(arguments: Namespace) -> list[Entry]:
+    if arguments.what != "methods":
+        return {"tasks": _tasks, "profiles": _profiles}[arguments.what]()
+    from bench import plugins  # imports torch, which the other lists do not need
+
+    with plugins.loaded(arguments.plugin):
+        return _methods()
+
+
 def _methods() -> list[Entry]:
-    from bench.catalog import describe_method, groups  # imports torch, which the other lists do not need
+    from bench.catalog import describe_method, groups
 
     entries = []
     for entry in map(describe_method, groups()["all"]):
@@ -44,10 +53,10 @@ def _setting(key: str, setting: dict[str, Any]) -> str:
 def _tasks() -> list[Entry]:
     return [
         (
-            task.model_dump(include={"name", "description", "citation", "text", "labels"}) | {"ood": list(task.ood)},
+            task.model_dump(include={"description", "citation", "text", "labels"}) | {"name": name, "ood": list(task.ood)},
             [f"labels: {', '.join(task.labels or [])}", f"OOD splits: {', '.join(task.ood)}"],
         )
-        for task in map(read_task_file, builtin_tasks().values())
+        for name, task in zip(builtin_tasks(), map(read_task_file, builtin_tasks().values()), strict=True)
     ]
 
 

@@ -25,9 +25,9 @@ def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, te
         raise UsageError(f"--output {arguments.output} is also an input. Write the report to another file.")
     for name, figure in document.figures.items() if arguments.plots else ():
         for kind in ("png", "pdf"):
-            _write(arguments.plots / f"{name}.{kind}", image(figure.draw, kind), "--plots")
+            write_file(arguments.plots / f"{name}.{kind}", image(figure.draw, kind), "--plots")
     if arguments.output:
-        _write(arguments.output, text.encode(), "--output")
+        write_file(arguments.output, text.encode(), "--output")
     else:
         print(text, end="")
     return 0
@@ -48,7 +48,7 @@ def _is_input(path: Path, inputs: Sequence[Path]) -> bool:
     return any(path.resolve().is_relative_to(place.resolve()) for place in kept)
 
 
-def _write(path: Path, content: bytes, flag: str) -> None:
+def write_file(path: Path, content: bytes, flag: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

@@ -9,8 +9,8 @@ from bench.profiles import PROFILES
 from bench.selection import RULES
 
 
-def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="bench", description="Compare shortcut-mitigation methods under one protocol.")
+def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
+    parser = kind(prog="bench", description="Compare shortcut-mitigation methods under one protocol.")
     parser.add_argument("--version", action="version", version=f"shortcut-bench {bench.__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True, metavar="COMMAND")
 
@@ -42,6 +42,7 @@ def build_parser() -> ArgumentParser:
     )
     run.add_argument("--model", metavar="NAME|DIR", help="a backbone in place of the profile's")
     _add_data(run)
+    _add_plugin(run)
     run.add_argument("--out", type=_path, metavar="DIR", help="the run folder; default: runs/PROFILE")
     run.add_argument("--seeds", type=_at_least(1), metavar="N", help="train seeds 0 to N-1")
     run.add_argument("--trials", type=_at_least(0), metavar="N", help="configurations per method and task; 0: defaults")
@@ -104,6 +105,32 @@ def build_parser() -> ArgumentParser:
     )
     _add_output(analyze, "markdown", "json", "latex", "html")
 
+    score = verb("score", "Add an outside model's predictions to a run folder.")
+    score.add_argument("folder", type=_path, metavar="RUN_DIR")
+    score.add_argument("file", type=_path, metavar="FILE", help="with the columns id and predicted, and perhaps split")
+    score.add_argument("--method", required=True, metavar="NAME", help="what the leaderboard calls the model")
+    score.add_argument("--task", help="needed if the folder has several")
+    score.add_argument("--split", help="needed if the file has no such column")
+    score.add_argument("--seed", type=_at_least(0), default=0, metavar="N", help="default: 0")
+
+    export = verb("export", "Write a trained model as a folder of its own.")
+    export.add_argument("folder", type=_path, metavar="RUN_DIR")
+    export.add_argument("--method", required=True)
+    export.add_argument("--task", help="needed if the folder has several")
+    export.add_argument("--seed", type=_at_least(0), metavar="N", help="default: the best on ID dev")
+    export.add_argument("--output", type=_path, required=True, metavar="DIR")
+    export.add_argument("--model", metavar="DIR", help="where the run's own backbone is now, if it has moved")
+    _add_plugin(export)
+
+    predict = verb("predict", "Label a file with an exported model.")
+    predict.add_argument("model", type=_path, metavar="MODEL_DIR")
+    predict.add_argument("file", type=_path, metavar="FILE")
+    rules = "mos", "uniform", "argmin", "adaptive"
+    predict.add_argument("--rule", type=_one_of("rule", *rules), metavar="|".join(rules), help="for a mixture")
+    predict.add_argument("--text", type=_names, metavar="A,B", help="the file's text columns; default: the task's")
+    predict.add_argument("--output", type=_path, metavar="FILE", help="write the CSV here instead of standard output")
+    _add_plugin(predict)
+
     status = verb("status", "Show which runs are done, and why any failed.")
     status.add_argument("folder", type=_path, metavar="RUN_DIR")
 
@@ -114,10 +141,13 @@ def build_parser() -> ArgumentParser:
     listing = verb("list", "Show the methods, tasks or profiles.")
     listing.add_argument("what", type=_one_of("list", "methods", "tasks", "profiles"), metavar="methods|tasks|profiles")
     listing.add_argument("--json", action="store_true")
+    _add_plugin(listing)
 
-    data = verb("data", "Check data files without training.")
-    data.add_argument("action", type=_one_of("action", "check"), metavar="check")
-    data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: every built-in task")
+    data = verb("data", "Check a task's data, or only download it.")
+    data.add_argument("action", type=_one_of("action", "check", "fetch"), metavar="check|fetch")
+    data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: mnli, qqp, fever and toy")
+    data.add_argument("--model", metavar="NAME|DIR", help="count this backbone's tokens; default: words and punctuation")
+    data.add_argument("--max-length", type=_at_least(1), default=128, metavar="N", help="default: 128")
     _add_data(data)
     return parser
 
@@ -130,6 +160,12 @@ def _add_output(parser: ArgumentParser, *formats: str) -> None:
         "--check", type=_path, metavar="FILE", help="write nothing, and exit with 1 if this file differs"
     )
     parser.add_argument("--plots", type=_path, metavar="DIR", help="write the plots here, as PNG and PDF")
+
+
+def _add_plugin(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin", type=_path, action="append", default=[], metavar="FILE.py", help="registers a method of your own"
+    )
 
 
 def _add_data(parser: ArgumentParser) -> None:

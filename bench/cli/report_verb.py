@@ -6,25 +6,42 @@ from bench.cli.output import deliver
 from bench.errors import UsageError, unknown
 from bench.results import sources
 from bench.results.data_formats import TABLES, render_csv, render_json
+from bench.results.folder import write_atomically
+from bench.results.render.markdown import render_markdown
 from bench.results.report import Report
 from bench.results.sections import SECTIONS, USUAL, document
 from bench.results.sources import Results, fold_name
 from bench.tasks import read_table
 
 DEFAULT_BASELINE = "erm"
+LEADERBOARD = "leaderboard.md"
 
 
 def command(arguments: Namespace) -> int:
-    sections = _sections(arguments)
-    results = sources.merge([_read(path) for path in arguments.sources])
-    report = select(results, arguments.baseline, arguments.methods, arguments.tasks)
+    sections, report = chosen_sections(arguments), read_report(arguments)
     if arguments.format not in ("json", "csv"):
         return deliver(arguments, arguments.sources, document(report, sections))
     text = render_json(report, sections) if arguments.format == "json" else render_csv(report, sections[0])
     return deliver(arguments, arguments.sources, document(report, ["plots"]), text)
 
 
-def _sections(arguments: Namespace) -> list[str]:
+def read_report(arguments: Namespace) -> Report:
+    results = sources.merge([_read(path) for path in arguments.sources])
+    return select(results, arguments.baseline, arguments.methods, arguments.tasks)
+
+
+def save_leaderboard(root: Path) -> tuple[Report, str] | None:
+    """Writes a run folder's own report, and returns it with its text, unless no run has finished."""
+    results = sources.from_folder(root)
+    if not results.scores:
+        (root / LEADERBOARD).unlink(missing_ok=True)
+        return None
+    text = render_markdown(document(report := select(results)))
+    write_atomically(root / LEADERBOARD, text.encode())
+    return report, text
+
+
+def chosen_sections(arguments: Namespace) -> list[str]:
     named = [find_name("section", name, {name: name for name in SECTIONS}) for name in arguments.sections or []]
     added = ["pairs"] * arguments.all_pairs + ["published"] * arguments.published
     if arguments.format != "csv":

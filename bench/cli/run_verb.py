@@ -6,10 +6,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from bench import plugins
 from bench.backbones import resolve_backbone
 from bench.choosing import Chosen, find_methods
 from bench.cli.forecast import print_forecast
-from bench.cli.report_verb import select
+from bench.cli.report_verb import LEADERBOARD, save_leaderboard
 from bench.cli.task_names import find_task_files, warn_about
 from bench.configs import Configs
 from bench.console import say
@@ -53,15 +54,24 @@ class Given:
 
 
 def command(arguments: Namespace) -> int:
-    given = _read(arguments)
-    address = None if arguments.local else arguments.address or submitted_address()
-    with joined(address) if address else nullcontext() as nodes:
-        machine = given.settings.of(Machine)
-        request = Request(arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine)
-        try:
-            return _run(arguments, given, request)
-        except ConfigError as error:
-            raise UsageError(str(error)) from error
+    _, problem = run(arguments)
+    if problem:
+        say(f"error: {problem}")
+    return 1 if problem else 0
+
+
+def run(arguments: Namespace, *, quiet: bool = False) -> tuple[Path, str | None]:
+    """Returns the run folder, and a message if any run failed. With `quiet` the leaderboard is not printed."""
+    with plugins.loaded(arguments.plugin):
+        given = _read(arguments)
+        address = None if arguments.local else arguments.address or submitted_address()
+        with joined(address) if address else nullcontext() as nodes:
+            machine = given.settings.of(Machine)
+            request = Request(arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine)
+            try:
+                return _run(arguments, given, request, quiet)
+            except ConfigError as error:
+                raise UsageError(str(error)) from error
 
 
 def _read(arguments: Namespace) -> Given:
@@ -78,7 +88,7 @@ def _read(arguments: Namespace) -> Given:
     return Given(chosen, settings, tasks, typed_as, model, configs, Path.cwd())
 
 
-def _run(arguments: Namespace, given: Given, request: Request) -> int:
+def _run(arguments: Namespace, given: Given, request: Request, quiet: bool) -> tuple[Path, str | None]:
     profile = _profile(arguments, given.settings, request)
     backbone = given.model or resolve_backbone(profile.backbone)
     protocol = Protocol(
@@ -100,7 +110,7 @@ def _run(arguments: Namespace, given: Given, request: Request) -> int:
         say(f"warning: {reason} It is left out.")
     if arguments.dry_run:
         print_forecast(planner, request)
-        return 0
+        return store.root, None
     with exclusive(store):
         for inputs in tasks:
             describe_examples(inputs.task, store.root)
@@ -113,13 +123,10 @@ def _run(arguments: Namespace, given: Given, request: Request) -> int:
 
             with closing(display):
                 launch(planner, scheduler, request)
-        _publish(store.root, with_searches=terms.configs is None)
-    if failed := scheduler.failed_cells:
-        status = shlex.join(["bench", "status", str(store.root)])
-        say(
-            f"error: {len(failed)} of {len(planner.cells)} runs failed. See `{status}`, or repeat the command to retry."
-        )
-    return 1 if failed else 0
+        _publish(store.root, with_searches=terms.configs is None, quiet=quiet)
+    status, failed = shlex.join(["bench", "status", str(store.root)]), len(scheduler.failed_cells)
+    problem = f"{failed} of {len(planner.cells)} runs failed. See `{status}`, or repeat the command to retry."
+    return store.root, problem if failed else None
 
 
 def _profile(arguments: Namespace, settings: Settings, request: Request) -> Profile:
@@ -173,20 +180,18 @@ def _repeat_command(arguments: Namespace, profile: Profile, typed_as: dict[str, 
     options += [(name, str(vars(arguments)[name])) for name in ("model", "data", "configs") if vars(arguments)[name]]
     # The record adds the machine settings that its model really had.
     options += [("set", pin) for pin in arguments.set if not parse_settings([pin]).of(Machine)]
+    options += [("plugin", str(file)) for file in arguments.plugin]
     options += [("search", dimension) for dimension in arguments.search]
     return shlex.join(["bench", "run", *(word for name, value in options for word in (f"--{name}", value))])
 
 
-def _publish(root: Path, *, with_searches: bool) -> None:
-    results, path = sources.from_folder(root), root / "leaderboard.md"
-    if not results.scores:
-        path.unlink(missing_ok=True)
+def _publish(root: Path, *, with_searches: bool, quiet: bool) -> None:
+    if (saved := save_leaderboard(root)) is None:
         return
-    if with_searches:  # a run from a configs file must not replace it
-        write_searches(root / TUNING_FILE, results.records)
-    report = select(results)
-    text = render_markdown(document(report))
-    write_atomically(path, text.encode())
-    # In a terminal, the details would push the leaderboard off the screen.
-    print(render_markdown(document(report, ["leaderboard", "flags"])) if sys.stdout.isatty() else text, end="")
-    say(f"Wrote {path}, with the tests, leakage, slices and seeds.")
+    report, text = saved
+    if with_searches and report.results.trained:  # a run from a configs file must not replace it
+        write_searches(root / TUNING_FILE, report.results.trained)
+    if not quiet:
+        # In a terminal, the details would push the leaderboard off the screen.
+        print(render_markdown(document(report, ["leaderboard", "flags"])) if sys.stdout.isatty() else text, end="")
+    say(f"Wrote {root / LEADERBOARD}, with the tests, leakage, slices and seeds.")

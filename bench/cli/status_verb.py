@@ -2,7 +2,9 @@
 
 from argparse import Namespace
 from collections import Counter, defaultdict
+from pathlib import Path
 
+import pandas as pd
 from tabulate import tabulate
 
 from bench.lock import is_locked
@@ -35,6 +37,11 @@ def command(arguments: Namespace) -> int:
         print("No command is working on this folder. Repeat the `bench run` command to go on.")
     _print_failures([cell for cell in cells if _state(cell) == "failed"], store)
     return 1 if totals["failed"] else 0
+
+
+def states(root: Path) -> pd.DataFrame:
+    sources.from_folder(root)
+    return pd.DataFrame([{**cell.model_dump(), "state": _state(cell)} for cell in RunFolder(root).manifest().cells])
 
 
 def _state(cell: Cell) -> str:

@@ -1,6 +1,8 @@
 """Builds the model that a stage describes, and rebuilds one from its checkpoints."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,6 +27,48 @@ def build_encoder(model: Any, *, cuda_graphs: bool = False) -> PaddedEncoder:
     return GraphedEncoder(model) if cuda_graphs else PackedEncoder(model)
 
 
+def blank_model(checkpoint: Checkpoint, classes: int, new_backbone: Callable[[], Any], *, bf16: bool) -> Classifier:
+    """Of the checkpoint's shape, for weights that come from elsewhere than a run."""
+    encoder = _encoder(checkpoint.origin, 0, new_backbone, cuda_graphs=False)
+    return Classifier(encoder, _final_head(checkpoint, encoder.width, classes, 0), bf16=bf16)
+
+
+def _encoder(stage: Train, seed: int, new_backbone: Callable[[], Any], *, cuda_graphs: bool) -> Encoder:
+    def one(purpose: str) -> Encoder:
+        torch.manual_seed(stream(seed, purpose))
+        model = new_backbone()
+        pooler = getattr(model, "pooler", None)
+        encoder = build_encoder(model, cuda_graphs=cuda_graphs)
+        return Pooled(encoder, pooler) if stage.conventions and stage.conventions.pooler else encoder
+
+    return Twins(one("encoder"), one("twin encoder")) if stage.objective.twins else one("encoder")
+
+
+def _head(stage: Train, width: int, classes: int, seed: int) -> nn.Module:
+    torch.manual_seed(stream(seed, "head"))
+    head = stage.objective.head(width, classes)
+    if stage.conventions and stage.conventions.pooler and isinstance(head, Head):
+        return BareHead(head.out, stage.conventions.dropout)
+    return head
+
+
+def _final_head(checkpoint: Checkpoint, width: int, classes: int, seed: int) -> nn.Module:
+    """With the last layer that each refit in the chain gave it."""
+    head = _head(checkpoint.origin, width, classes, seed)
+    for stage in (link.stage for link in checkpoint.chain):
+        if isinstance(stage, Refit):
+            layer = _layer_to_refit(stage, head, width, classes, seed)
+            head = BareHead(layer) if stage.features.layer == "encoder" else head
+            head.out = layer
+    return head
+
+
+def _layer_to_refit(stage: Refit, head: nn.Module, width: int, classes: int, seed: int) -> nn.Module:
+    assert isinstance(head, FeatureHead), "only a head with one last layer can be refitted"
+    torch.manual_seed(stream(seed, "last layer"))
+    return stage.objective.layer_to_refit(head.out, width, classes)
+
+
 @dataclass(frozen=True)
 class Models:
     """Models are built on the CPU, so that the initial weights are the same on every device."""
@@ -35,7 +79,7 @@ class Models:
 
     def new(self, stage: Train) -> Classifier:
         encoder = self._encoder(stage)
-        return Classifier(encoder, self._head(stage, encoder.width), bf16=self._bf16)
+        return Classifier(encoder, _head(stage, encoder.width, self.job.context.classes, self.job.seed), bf16=self._bf16)
 
     def restored(self, checkpoint: Checkpoint) -> Classifier:
         encoder = self._encoder(checkpoint.origin)
@@ -44,7 +88,8 @@ class Models:
 
     def to_refit(self, stage: Refit, width: int) -> BareHead:
         """The layer that `stage` starts from, as a head on cached features."""
-        layer = self._layer_to_refit(stage, self._restored_head(stage.base, width), width)
+        trained = self._restored_head(stage.base, width)
+        layer = _layer_to_refit(stage, trained, width, self.job.context.classes, self.job.seed)
         return BareHead(layer, (stage.conventions or Conventions()).dropout)
 
     @property
@@ -52,39 +97,14 @@ class Models:
         return self.job.context.recipe.precision == "bf16"
 
     def _encoder(self, stage: Train) -> Encoder:
-        first = self._one_encoder(stage, "encoder")
-        return Twins(first, self._one_encoder(stage, "twin encoder")) if stage.objective.twins else first
-
-    def _one_encoder(self, stage: Train, purpose: str) -> Encoder:
-        context = self.job.context
-        tiny = stage.view and stage.view.tiny
-        torch.manual_seed(stream(self.job.seed, purpose))
-        model = load_model(open_tiny(self.store.inputs(context.tiny_key(tiny))) if tiny else context.backbone)
-        pooler = getattr(model, "pooler", None)
-        encoder = build_encoder(model, cuda_graphs=self.cuda_graphs and not tiny)
-        return Pooled(encoder, pooler) if stage.conventions and stage.conventions.pooler else encoder
-
-    def _head(self, stage: Train, width: int) -> nn.Module:
-        torch.manual_seed(stream(self.job.seed, "head"))
-        head = stage.objective.head(width, self.job.context.classes)
-        if stage.conventions and stage.conventions.pooler and isinstance(head, Head):
-            return BareHead(head.out, stage.conventions.dropout)
-        return head
+        context, tiny = self.job.context, stage.view and stage.view.tiny
+        backbone = open_tiny(self.store.inputs(context.tiny_key(tiny))) if tiny else context.backbone
+        return _encoder(stage, self.job.seed, partial(load_model, backbone), cuda_graphs=self.cuda_graphs and not tiny)
 
     def _restored_head(self, checkpoint: Checkpoint, width: int) -> nn.Module:
-        head = self._head(checkpoint.origin, width)
-        for stage in (link.stage for link in checkpoint.chain):
-            if isinstance(stage, Refit):
-                layer = self._layer_to_refit(stage, head, width)
-                head = BareHead(layer) if stage.features.layer == "encoder" else head
-                head.out = layer
+        head = _final_head(checkpoint, width, self.job.context.classes, self.job.seed)
         self._load(head, "head.", checkpoint)
         return head
-
-    def _layer_to_refit(self, stage: Refit, head: nn.Module, width: int) -> nn.Module:
-        assert isinstance(head, FeatureHead), "only a head with one last layer can be refitted"
-        torch.manual_seed(stream(self.job.seed, "last layer"))
-        return stage.objective.layer_to_refit(head.out, width, self.job.context.classes)
 
     def _load(self, module: nn.Module, prefix: str, checkpoint: Checkpoint) -> None:
         """Each weight comes from the last checkpoint of the chain that has it."""

@@ -12,10 +12,11 @@ from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from typing import Any
 
-from ray import tune
+from ray import cloudpickle, tune
 from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
+from bench import plugins
 from bench.failures import LESS_MEMORY, Failure
 from bench.jobs import Job
 from bench.runners.cluster import NO_NODE_SECONDS, live_nodes
@@ -98,6 +99,8 @@ def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the scheduler reports a dead worker in one line
+    for module in plugins.LOADED.values():
+        cloudpickle.register_pickle_by_value(module)
     while not scheduler.finished:
         searcher = ReadyStages(scheduler, resources)
         try:

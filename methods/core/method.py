@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
 from bench.methods.core.objective import Diagnostics
 from bench.methods.core.published import PublishedRecipe
@@ -182,7 +183,9 @@ def number(diagnostics: Diagnostics, name: str) -> float:
 
 def register(name: str, *, aliases: tuple[str, ...] = (), parent: type[Method] | None = None) -> Callable[[M], M]:
     def add(method: M) -> M:
-        if name in REGISTRY:
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in ("all", "paper", *get_args(Family)):
+            raise ValueError(f"{name!r} must be lower-case letters, digits, _ and -, and not the name of a group")
+        if any(name in (other.name, *other.aliases) for other in REGISTRY.values()):
             raise ValueError(f"a method called {name!r} is already registered")
         method.name, method.aliases, method.parent = name, aliases, parent
         REGISTRY[name] = method

@@ -62,7 +62,7 @@ def _means(report: Report, task: str) -> Means:
 
 def _trained(report: Report, task: str) -> dict[str, list[Record]]:
     records = defaultdict(list)
-    for record in report.results.records:
+    for record in report.results.trained:
         own_model = record.parent not in report.overall
         if record.task == task and own_model and any("train_loss" in epoch for epoch in record.final_stage.epochs):
             records[record.method].append(record)

@@ -18,6 +18,7 @@ CAPTIONS = {
     "flagged": "Not ranked: a seed is at chance on dev, or gives one label to a whole split",
     "known shortcut": "Ranked apart: designed around the known shortcut",
     "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
+    "external": "Ranked apart: predictions from outside this protocol",
 }
 MOST_NAMED = 6
 

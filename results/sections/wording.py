@@ -5,7 +5,7 @@ from bench.results.report import Report
 from bench.results.sources import Column
 from bench.results.statistics import Sample
 
-RANKED_APART = ("known shortcut", "reads test inputs")
+RANKED_APART = ("known shortcut", "reads test inputs", "external")
 
 
 def title(column: Column) -> str:

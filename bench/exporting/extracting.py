@@ -1,0 +1,99 @@
+"""Rebuilds a finished run's model from its record and its stages."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+from bench.backbones import SCRATCH_REVISION, resolve_backbone, scratch_key
+from bench.cells import plan_key
+from bench.choosing import find_methods
+from bench.engine.models import blank_model
+from bench.errors import UsageError
+from bench.exporting.folder import Description, Exported
+from bench.methods import Setup
+from bench.methods.core.stages import ARRAYS, Checkpoint
+from bench.profiles import PROFILES
+from bench.results import examples
+from bench.results.records import ID_SPLIT, Record
+from bench.store import Store
+from bench.tasks.labels import LabelSpace
+
+
+def extract(store: Store, record: Record, model: str | None) -> Exported:
+    """`model` says where a backbone's folder is now."""
+    files = {split: examples.ExampleFiles.of(store.root, record.task, record.data, split) for split in record.scores}
+    about = examples.require(files[ID_SPLIT].texts).attrs
+    description = _describe(record, about, [examples.require(own.facts).attrs for own in files.values()])
+    checkpoint = description.plan().checkpoint
+    if plan_key(find_methods([record.method]).methods[0], checkpoint) != record.plan_key:
+        raise UsageError(f"the code of {record.method} has changed since this run. Repeat the run, then export.")
+    if checkpoint.origin.view:
+        raise UsageError(f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported.")
+    weights = _weights(store, record, checkpoint)
+    config, tokenizer = _architecture(store, record, about["train_texts"], model)
+    new_encoder = partial(AutoModel.from_config, config, dtype="float32")
+    classifier = blank_model(checkpoint, len(description.setup.classes), new_encoder, bf16=False)
+    classifier.load_state_dict({name: weights[name] for name in classifier.state_dict()})
+    on_dev = store.part(record.scores[ID_SPLIT].stage, ARRAYS)
+    if not on_dev.is_file():
+        raise UsageError(f"{on_dev} is missing. Delete the run's record, and repeat `{record.command}`.")
+    routes = {name: values for name, values in load_file(on_dev).items() if name == "router_logits"}
+    return Exported(description, classifier, tokenizer, routes)
+
+
+def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any, Any]]) -> Description:
+    protocol, classes = record.protocol, tuple(splits[0]["classes"])
+    recipe: dict[str, Any] = protocol.recipe | record.recipe_changes
+    setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
+    hypothesis = about["hypothesis"] if "second" in about["column_names"] else None
+    offline, published = PROFILES[protocol.profile].offline, protocol.preset == "published"
+    return Description(
+        method=record.method,
+        config=record.config,
+        setup=replace(setup, hypothesis=hypothesis, offline=offline, published=published),
+        seed=record.seed,
+        max_length=recipe["max_length"],
+        precision=recipe["precision"],
+        column_names=about["column_names"],
+        label_spaces=[LabelSpace.stored(own).to_store() for own in splits],
+        accuracy={split: score.accuracy for split, score in record.scores.items()},
+        is_mixture="mean_router_weights" in record.diagnostics,
+    )
+
+
+def _weights(store: Store, record: Record, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """A record lists its weights in the order of the chain, in which later ones overwrite earlier ones."""
+    weights: dict[str, Tensor] = {}
+    for link, (key, checksum) in zip(checkpoint.chain, record.weights.items(), strict=True):
+        receipt = store.receipt(key)
+        if not (receipt and receipt.checksum == checksum and store.holds(receipt, link.part)):
+            raise UsageError(
+                f"the weights of {record.method} on {record.task}, seed {record.seed}, are no longer in {store.root}. "
+                f"Train them again, in a new --out: {record.command}"
+            )
+        weights |= load_file(store.part(key, link.part))
+    return weights
+
+
+def _architecture(store: Store, record: Record, train_texts: str, model: str | None) -> tuple[Any, Any]:
+    """The backbone's configuration and tokenizer, exactly as they were in training."""
+    name, revision = model or record.protocol.backbone, record.protocol.backbone_revision
+    kept = store.inputs(scratch_key(train_texts) if revision == SCRATCH_REVISION else revision)
+    if store.holds_inputs(kept):
+        source, revision = str(kept), "main"
+    elif Path(name).expanduser().is_dir() and (backbone := resolve_backbone(name)).revision == revision:
+        source, revision = str(backbone.folder), "main"
+    elif len(revision) == 40:  # a hub commit
+        source = record.protocol.backbone
+    else:
+        raise UsageError(f"the backbone that this run started from is not at {name!r}. Name its folder with --model.")
+    try:
+        return tuple(loader.from_pretrained(source, revision=revision) for loader in (AutoConfig, AutoTokenizer))
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot load the tokenizer of {source!r} ({str(error).splitlines()[0]}). Check the network.") from error

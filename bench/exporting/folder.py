@@ -1,0 +1,102 @@
+"""An exported model's folder: the encoder as `transformers` saves it, the other weights, and what they mean."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from bench.choosing import find_methods
+from bench.engine.encoder import PaddedEncoder
+from bench.engine.loop import Classifier
+from bench.engine.models import blank_model
+from bench.engine.pretrained import load_model, load_tokenizer
+from bench.errors import UsageError
+from bench.jobs import Backbone
+from bench.methods import Setup
+from bench.methods.core.heads import Outputs
+from bench.methods.core.stages import Model
+from bench.results.records import Stored
+
+DESCRIPTION, HEAD, DEV_ROUTES = "bench_model.json", "head.safetensors", "dev_routes.safetensors"
+MODEL_FORMAT = 1
+
+
+class Description(Stored):
+    version: Literal[1] = 1
+    method: str
+    config: dict[str, Any]
+    setup: Setup
+    """Its `classes` name the model's outputs, in order."""
+    seed: int
+    max_length: int
+    precision: Literal["fp32", "bf16"]
+    column_names: dict[str, list[str]]
+    label_spaces: list[dict[str, Any]]
+    """The labels of each split that was scored, dev first."""
+    accuracy: dict[str, float]
+    is_mixture: bool = False
+
+    def plan(self) -> Model:
+        try:
+            (method,) = find_methods([self.method]).methods
+        except UsageError as error:
+            raise UsageError(f"the method {self.method!r} is not built in. Name its file with --plugin.") from error
+        return method.configured(self.config).plan(self.setup)
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    description: Description
+    classifier: Classifier
+    tokenizer: Any
+    dev: Outputs
+    """A mixture's router logits on ID dev, which adaptive control compares with. Empty for any other model."""
+
+    def save(self, folder: Path) -> None:
+        prefix, encoder = _backbone_of(self.classifier)
+        encoder.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
+        state = self.classifier.state_dict()
+        save_file({name: value.contiguous() for name, value in state.items() if not name.startswith(prefix)}, folder / HEAD)
+        if self.dev:
+            save_file(self.dev, folder / DEV_ROUTES)
+        (folder / DESCRIPTION).write_text(self.description.model_dump_json(indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        description, backbone = _read_description(folder), Backbone(str(folder), "", folder)
+        checkpoint, classes = description.plan().checkpoint, len(description.setup.classes)
+        try:
+            classifier = blank_model(checkpoint, classes, lambda: load_model(backbone), bf16=description.precision == "bf16")
+            prefix, encoder = _backbone_of(classifier)
+            weights: dict[str, Tensor] = {prefix + name: value for name, value in encoder.state_dict().items()}
+            classifier.load_state_dict(weights | load_file(folder / HEAD))
+            tokenizer = load_tokenizer(backbone)
+            if len(tokenizer) <= encoder.config.vocab_size / 2:  # transformers would make every word [UNK]
+                raise ValueError("its tokenizer is missing")
+            dev = load_file(folder / DEV_ROUTES) if description.is_mixture else {}
+        except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+            reason = " ".join(str(error).split())[:200]
+            raise UsageError(f"{folder} is incomplete, or its method has changed ({reason}). Export it again.") from error
+        return cls(description, classifier, tokenizer, dev)
+
+
+def _backbone_of(classifier: Classifier) -> tuple[str, Any]:
+    """The first `transformers` model in it, and the prefix of its weights."""
+    modules = classifier.named_modules()
+    return next((f"{name}.model.", module.model) for name, module in modules if isinstance(module, PaddedEncoder))
+
+
+def _read_description(folder: Path) -> Description:
+    try:
+        content = json.loads((folder / DESCRIPTION).read_bytes())
+        if content["version"] > MODEL_FORMAT:
+            raise UsageError(f"{folder} was exported by a newer release. Upgrade shortcut-bench.")
+        return Description.model_validate(content)
+    except (OSError, json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+        raise UsageError(f"{folder} has no readable {DESCRIPTION}. Name the --output of `bench export`.") from error

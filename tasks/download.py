@@ -1,0 +1,82 @@
+"""Fetches official files into the user's cache. A file enters it whole and checked, or not at all."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import platformdirs
+from tqdm import tqdm
+
+from bench.tasks.errors import TaskError
+from bench.tasks.taskfile import Official
+
+CONNECT_SECONDS, READ_SECONDS = 3, 30
+CHUNK = 2**18
+
+
+class DownloadFailed(Exception):
+    """The message is the cause alone. The caller knows the remedy."""
+
+
+def cached_path(official: Official) -> Path:
+    """Named by the address, so that tasks share a file and a new revision never finds an old one."""
+    url = official.url or ""
+    cache = os.environ.get("BENCH_CACHE") or platformdirs.user_cache_dir("shortcut-bench")
+    name = f"{hashlib.sha256(url.encode()).hexdigest()[:12]}-{PurePosixPath(urlsplit(url).path).name}"
+    return Path(cache).expanduser() / name
+
+
+def fetch(official: Official, label: str, check: Callable[[Path], object]) -> Path:
+    """`check` raises TaskError for a file that is not the split."""
+    path = cached_path(official)
+    if path.is_file() and not _hash_problem(path, official):
+        return path
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
+            draft = Path(folder, path.name)
+            _download(_mirrored(official.url or ""), draft, label)
+            if problem := _hash_problem(draft, official):
+                raise DownloadFailed(problem)
+            try:
+                check(draft)
+            except TaskError as error:
+                raise DownloadFailed(f"it is not the expected table{str(error).removeprefix(str(draft))}") from error
+            draft.replace(path)
+    except OSError as error:
+        raise DownloadFailed(f"cannot write to {path.parent} ({error.strerror}); set BENCH_CACHE") from error
+    return path
+
+
+def _mirrored(url: str) -> str:
+    mirror = os.environ.get("BENCH_MIRROR")
+    return f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
+
+
+def _download(url: str, draft: Path, label: str) -> None:
+    import requests  # most commands download nothing
+
+    try:
+        with requests.get(url, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
+            if not response.ok:
+                raise DownloadFailed(f"the server answered {response.status_code} {response.reason}")
+            if "html" in response.headers.get("Content-Type", ""):
+                raise DownloadFailed("the server sent a web page in place of the file")
+            size = int(response.headers.get("Content-Length", 0)) or None
+            with draft.open("wb") as file, tqdm(desc=label, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
+                for chunk in response.iter_content(CHUNK):
+                    bar.update(file.write(chunk))
+    except requests.exceptions.ChunkedEncodingError as error:
+        raise DownloadFailed("the connection was cut") from error
+    except requests.RequestException as error:
+        raise DownloadFailed(f"no answer from {urlsplit(url).netloc or url}: {type(error).__name__}") from error
+
+
+def _hash_problem(path: Path, official: Official) -> str | None:
+    for algorithm, expected in (("sha256", official.sha256), ("md5", official.md5)):
+        if expected and (found := hashlib.new(algorithm, path.read_bytes(), usedforsecurity=False).hexdigest()) != expected:
+            return f"its {algorithm} is {found}, but {expected} was expected"
+    return None

@@ -1,0 +1,87 @@
+"""Finds each split's table: at its own path, in a hub dataset, under --data, or by download."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from bench.tasks import download, toy
+from bench.tasks.errors import TaskError
+from bench.tasks.hub import read_hub_split
+from bench.tasks.tables import FORMATS, Table, pick_columns, read_table
+from bench.tasks.taskfile import Layout, OodFile, TaskFile
+
+
+class Locator:
+    def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None, warn: Callable[[str], None]) -> None:
+        self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
+        if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
+            raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
+
+    def table(self, name: str) -> Table | None:
+        """None for a split that the task can do without."""
+        spec, split = self._spec, self._spec.splits[name]
+        if split.path is not None:
+            file = self._path.parent / Path(split.path).expanduser()
+            if file.is_file():
+                return self._read(name, file)
+            return self._absent(name, f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
+        if split.split is not None:
+            place, frame = read_hub_split(spec, split, self._path.parent, spec.columns(name)[0][spec.label_of(name)])
+            return pick_columns(place, frame, *spec.columns(name), sha256="hub", unit="row")
+        if spec.generator:
+            if name not in toy.SPLITS or not set(spec.columns(name)[0]) <= set((cells := toy.generate(name)).columns):
+                raise TaskError(f"{self._path}: the generator cannot make split {name!r} as described. Give it a path.")
+            return Table(Path("generated"), cells, sha256="", unit="row")
+        if found := self._under_data(name):
+            return self._read(name, *found)
+        return None if name == "dev" and "dev" not in spec.model_fields_set else self._downloaded(name)
+
+    def _read(self, name: str, file: Path, layout: Layout | None = None) -> Table:
+        return read_table(file, *self._spec.columns(name), positions=layout.positions if layout else None)
+
+    def _under_data(self, name: str) -> tuple[Path, Layout | None] | None:
+        """Our own layout comes first. Names match in any letter case."""
+        if self._data_dir is None:
+            return None
+        own = [file for kind in FORMATS for file in _find(self._data_dir, f"{self._spec.name}/{name}.{kind}")]
+        if len(own) > 1:
+            raise TaskError(f"{' and '.join(map(str, own))} could each be the {name} split. Keep one of them.")
+        official = self._spec.splits[name].official
+        others = [(file, at) for at in (official.layouts if official else []) for file in _find(self._data_dir, at.path)]
+        return (own[0], dict(others).get(own[0])) if own else next(iter(others), None)
+
+    def _downloaded(self, name: str) -> Table | None:
+        spec, official = self._spec, self._spec.splits[name].official
+        target = (self._data_dir or Path("DIR")) / spec.name / name
+        remedy = f"{target}.{FORMATS[0]} (or .{', .'.join(FORMATS[1:])}, gzipped or not)"
+        remedy += "." if self._data_dir else " and pass --data DIR."
+        problem = f"no file for the {name} split of {spec.name}. Save it as {remedy}"
+        if official is None or official.url is None:
+            return self._absent(name, problem + (f" Source: {official.source}" if official else ""))
+        # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
+        if other := {"train": "dev", "dev": "train"}.get(name):
+            if found := self._under_data(other):
+                raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
+        try:
+            return self._read(name, download.fetch(official, f"{spec.name} {name}", lambda file: self._read(name, file)))
+        except download.DownloadFailed as error:
+            suffix = download.cached_path(official).suffix.replace(".txt", ".tsv")
+            return self._absent(
+                name,
+                f"cannot download the {name} split of {spec.name} ({error}). Fetch {official.url} elsewhere, "
+                f"save it as {target}{suffix}" + ("." if self._data_dir else " and pass --data DIR."),
+            )
+
+    def _absent(self, name: str, problem: str) -> None:
+        split = self._spec.splits[name]
+        # A folder in another project's layout is used as it is, and none of those holds every test set.
+        foreign = (found := self._under_data("train")) and found[1] and split.path is None
+        if not (isinstance(split, OodFile) and (split.optional or foreign)):
+            raise TaskError(problem)
+        self._warn(f"{problem} Its column stays empty until a run finds the file.")
+
+
+def _find(root: Path, relative: str) -> list[Path]:
+    found = [root]
+    for part in relative.casefold().split("/"):
+        found = [path for folder in found for path in folder.glob("*") if path.name.casefold() in (part, f"{part}.gz")]
+    return sorted(path for path in found if path.is_file())

@@ -1,0 +1,178 @@
+"""Downloads, against a server on loopback, and the folders of other projects."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pandas as pd
+import pytest
+from conftest import call
+
+from bench.tasks import TaskError, builtin_tasks, load_task, read_task_file
+
+BODY = "".join(json.dumps({"text": f"row {row}", "label": "ab"[row % 2]}) + "\n" for row in range(20)).encode()
+PAGE = b"<!doctype html><title>Sign in</title>"
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """`answers` maps a path to its status, headers and body. Any other path gets BODY."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            status, headers, body = server.answers.get(self.path, (200, {}, BODY))
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body)} | headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked, server.answers, server.cache = [], {}, tmp_path / "cache"
+        monkeypatch.setenv("BENCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("BENCH_CACHE", str(server.cache))
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def task(tmp_path):
+    (tmp_path / "t.toml").write_text(
+        'name = "t"\ntext = "text"\nlabel = "label"\n'
+        f'train.official = {{ rows = 20, url = "https://host/train.jsonl", sha256 = "{hashlib.sha256(BODY).hexdigest()}" }}\n'
+        'dev.official = { rows = 20, url = "https://host/dev.jsonl?dl=1" }\n'
+    )
+    return tmp_path / "t.toml"
+
+
+def cached(server):
+    return sorted(path.name.partition("-")[2] for path in server.cache.rglob("*"))
+
+
+def test_files_are_fetched_once_with_progress_and_through_a_redirect(server, task):
+    server.answers["/host/train.jsonl"] = 302, {"Location": "/elsewhere"}, b""
+    outcome = call("data", "fetch", "--tasks", task)
+    assert (outcome.status, "t train: 100%" in outcome.err, "the official file" in outcome.out) == (0, True, True)
+    assert len(load_task(task).dev) == 20
+    assert server.asked == ["/host/train.jsonl", "/elsewhere", "/host/dev.jsonl?dl=1"]
+    assert cached(server) == ["dev.jsonl", "train.jsonl"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ((404, {}, PAGE), "answered 404"),
+        ((200, {"Content-Type": "text/html"}, PAGE), "a web page"),
+        ((200, {}, PAGE), "not the expected table, line 1"),
+        ((200, {"Content-Length": len(BODY)}, BODY[: BODY.index(b"\n") + 1]), "connection was cut"),
+        ((200, {}, b""), "is empty"),
+    ],
+)
+def test_nothing_bad_enters_the_cache_even_with_no_hash_to_go_by(server, task, answer, cause):
+    server.answers["/host/dev.jsonl?dl=1"] = answer
+    outcome = call("data", "fetch", "--tasks", task)
+    assert (outcome.status, cause in outcome.err, cached(server)) == (2, True, ["train.jsonl"])
+    server.answers.clear()
+    assert call("data", "fetch", "--tasks", task).status == 0
+
+
+def test_wrong_hash_shows_both_and_a_damaged_cache_is_mended(server, task):
+    load_task(task)
+    next(server.cache.glob("*train.jsonl")).write_bytes(BODY * 2)
+    assert len(load_task(task).train) == 20
+    next(server.cache.glob("*train.jsonl")).unlink()
+    server.answers["/host/train.jsonl"] = 200, {}, BODY * 2
+    with pytest.raises(TaskError, match=".*".join(hashlib.sha256(body).hexdigest() for body in (BODY * 2, BODY))):
+        load_task(task)
+    assert cached(server) == ["dev.jsonl"]
+
+
+def test_with_no_network_the_message_says_which_file_to_put_where():
+    outcome = call("run", "--tasks", "mnli", "--profile", "smoke")
+    assert outcome.status == 2
+    assert "mnli/train-00000-of-00001.parquet elsewhere, save it as DIR/mnli/train.parquet and pass --data" in outcome.err
+
+
+def test_a_local_train_set_never_gets_a_downloaded_dev_set(server, task, tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t/train.jsonl").write_bytes(BODY)
+    with pytest.raises(TaskError, match="same source"):
+        load_task(task, tmp_path)
+    assert server.asked == []
+
+
+def test_snli_downloads_and_counts_its_unlabelled_rows(server):
+    rows = pd.DataFrame({"premise": "p", "hypothesis": list("abcd"), "label": [0, -1, 2, 1]})
+    for split in ("train", "dev"):
+        url = read_task_file(builtin_tasks()["snli"]).splits[split].official.url
+        server.answers[url.removeprefix("https:/")] = 200, {}, rows.to_parquet()
+    with pytest.raises(TaskError, match=r"hard split of snli \(its md5 is"):
+        load_task(builtin_tasks()["snli"])
+    assert len(cached(server)) == 2
+
+
+def test_every_builtin_split_has_an_address_except_paws():
+    specs = {name: read_task_file(path) for name, path in builtin_tasks().items() if name != "toy"}
+    lacking = [(name, split) for name, spec in specs.items() for split, own in spec.splits.items() if not own.official.url]
+    assert lacking == [("qqp", "paws")]
+    assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", "anli_r1", "anli_r2", "anli_r3"]
+
+
+def write(root, files):
+    for name, lines in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("".join(line.replace("|", "\t") + "\n" for line in lines))
+
+
+def contents(split):
+    return [[*texts, split.space.names[label]] for texts, label in zip(split.texts.to_numpy(), split.labels, strict=True)]
+
+
+GLUE_HEADER = "index|promptID|pairID|genre|p1|p2|p3|p4|sentence1|sentence2|label1"
+GLUE_ROWS = ['0|1|1e|g|x|x|x|x|"An open quote|n/a|neutral|entailment', "1|2|2c|g|x|x|x|x|It ends here\"|h|neutral|contradiction"]
+NLI = [['"An open quote', "n/a", "entailment"], ['It ends here"', "h", "contradiction"]]
+PAIRS = [["a b ?", '"c', "duplicate"], ["d", "e", "not_duplicate"]]
+
+
+@pytest.mark.parametrize("folder", ["MNLI", "multinli"])
+def test_mnli_as_glue_and_the_bundle_keep_it(tmp_path, folder):
+    table = [f"{GLUE_HEADER}|gold_label", *GLUE_ROWS]
+    write(tmp_path, {f"{folder}/{name}.tsv": table for name in ("train", "dev_matched", "dev_mismatched")})
+    task = load_task(builtin_tasks()["mnli_extended"], tmp_path)
+    assert [contents(split) for split in (task.train, *task.scored)] == [NLI] * 3
+    assert task.absent == ("hans", "anli_r1", "anli_r2", "anli_r3")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            f"QQP/{name}.tsv": ["id|qid1|qid2|question1|question2|is_duplicate", '7|1|2|a b ?|"c|1', "8|3|4|d|e|0"]
+            for name in ("train", "dev")
+        },
+        {
+            "qqp_paws/qqp_train.tsv": ['1|a b ?|"c|7', "0|d|e|8"],
+            "qqp_paws/qqp_dev.tsv": ["is|whatever|the|header", '1|a b ?|"c|7', "0|d|e|8"],
+            "qqp_paws/paws_devtest.tsv": ["id|sentence1|sentence2|label", "1|b'a b ?'|b'\"c'|1", "2|d|e|0"],
+        },
+    ],
+    ids=["GLUE", "bundle"],
+)
+def test_qqp_as_glue_and_the_bundle_keep_it(tmp_path, files):
+    write(tmp_path, files)
+    task = load_task(builtin_tasks()["qqp"], tmp_path)
+    assert [contents(split) for split in (task.train, *task.scored)] == [PAIRS] * len(files)
+
+
+def test_fever_as_the_bundle_keeps_it(tmp_path):
+    rows = [json.dumps({"id": row, "claim": "c", "evidence": "e", "gold_label": name}) for row, name in enumerate(["SUPPORTS", "REFUTES"])]
+    names = ["fever.train", "fever.dev", "symmetric_v0.1/fever_symmetric_generated", "symmetric_v0.2/fever_symmetric_test"]
+    write(tmp_path, {f"fever/{name}.jsonl": rows for name in names})
+    task = load_task(builtin_tasks()["fever"], tmp_path)
+    assert [contents(split) for split in (task.train, *task.scored)] == [[["c", "e", "SUPPORTS"], ["c", "e", "REFUTES"]]] * 4
