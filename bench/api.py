@@ -17,7 +17,19 @@ from bench.cli.parser import build_parser
 from bench.errors import UsageError
 from bench.results.data_formats import TABLES, flattened
 
-__all__ = ["analyze", "check_data", "clean", "export", "fetch_data", "listing", "predict", "report", "run", "score", "status"]
+__all__ = [
+    "analyze",
+    "check_data",
+    "clean",
+    "export",
+    "fetch_data",
+    "listing",
+    "predict",
+    "report",
+    "run",
+    "score",
+    "status",
+]
 
 Place = str | os.PathLike[str]
 
@@ -46,7 +58,9 @@ def analyze(folder: Place, **options: Any) -> dict[str, pd.DataFrame]:
             {"expert": expert, "mean": dict(zip(entry["classes"], own, strict=True))} for expert, own in means
         ]
     return {
-        name: pd.json_normalize([{"method": own["method"], "task": own["task"], **row} for own in entries for row in own[name]])
+        name: pd.json_normalize(
+            [{"method": own["method"], "task": own["task"], **row} for own in entries for row in own[name]]
+        )
         for name in ("tuning", "shift", "weights", "expert_predictions", "experts")
     }
 

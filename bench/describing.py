@@ -36,6 +36,12 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
         "clusters_known": split.cluster_suffixes is not None,
     }
     texts = split.texts.set_axis(["first", "second"][: split.texts.shape[1]], axis="columns")
-    texts.attrs = {"source": source, "phrases": task.phrases, "hypothesis": task.hypothesis or 0, "column_names": task.column_names, "train_texts": task.train.text_digest}
+    texts.attrs = {
+        "source": source,
+        "phrases": task.phrases,
+        "hypothesis": task.hypothesis or 0,
+        "column_names": task.column_names,
+        "train_texts": task.train.text_digest,
+    }
     examples.save(files.facts, facts)
     examples.save(files.texts, texts)

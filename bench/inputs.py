@@ -26,7 +26,9 @@ class TaskInputs:
         self._rule, self._published = RULES[protocol.select], protocol.preset == "published"
         self._recipe, self._offline, self._store = profile.recipe, profile.offline, store
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
-        self._tokenizer_key = key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
+        self._tokenizer_key = (
+            key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
+        )
         self._backbone = (
             backbone if backbone.pretrained else replace(backbone, folder=store.inputs(self._tokenizer_key))
         )

@@ -55,7 +55,9 @@ def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], 
         place = f" in {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
         raise UsageError(f"cannot load {name}: {type(error).__name__}{place}: {error}. Correct it.") from error
     finally:
-        LOADED.update({key: module for key, module in list(sys.modules.items()) if key not in before and is_own(module)})
+        LOADED.update(
+            {key: module for key, module in list(sys.modules.items()) if key not in before and is_own(module)}
+        )
     if not set(REGISTRY) - known:
         raise UsageError(f'{name} registers no method. Put @register("a_name") above a subclass of Method.')
     # An edit must never find the results of the earlier code, so the source is the version.
@@ -72,7 +74,9 @@ def _check(kind: type, plugin: str) -> None:
     """A setting that is no field would be missing from keys and searches, and results would be mixed up."""
     declared = {key for key, hint in vars(kind).get("__annotations__", {}).items() if "ClassVar" not in str(hint)}
     if missing := sorted(declared - {item.name for item in fields(kind)}):
-        raise UsageError(f"{plugin}: put @dataclass(frozen=True) above {kind.__name__}, for its setting {missing[0]!r}.")
+        raise UsageError(
+            f"{plugin}: put @dataclass(frozen=True) above {kind.__name__}, for its setting {missing[0]!r}."
+        )
     plain = [item.name for item in kind.settings() if "doc" not in item.metadata] if issubclass(kind, Method) else []
     if plain:
         raise UsageError(f'{plugin}: declare {kind.__name__}.{plain[0]} as setting(DEFAULT, "what it means").')
@@ -113,4 +117,8 @@ def _in_package(package: str, module: ModuleType) -> bool:
 def _beside(folder: Path, module: ModuleType) -> bool:
     """Not all that lies under the folder, which may hold a virtual environment."""
     file, top = vars(module).get("__file__"), getattr(module, "__name__", "").partition(".")[0]
-    return isinstance(file, str) and top != "bench" and (Path(file).parent == folder or Path(file).is_relative_to(folder / top))
+    return (
+        isinstance(file, str)
+        and top != "bench"
+        and (Path(file).parent == folder or Path(file).is_relative_to(folder / top))
+    )

@@ -50,5 +50,7 @@ def load(path: Path) -> pd.DataFrame | None:
 
 def require(path: Path) -> pd.DataFrame:
     if (table := load(path)) is None:
-        raise ResultsError(f"{path} is missing or damaged. Repeat the `bench run` command, which needs no training for it.")
+        raise ResultsError(
+            f"{path} is missing or damaged. Repeat the `bench run` command, which needs no training for it."
+        )
     return table

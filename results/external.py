@@ -15,7 +15,12 @@ from bench.results.records import Cell, Record, Selection
 
 
 def add_external(
-    root: Path, like: Record, method: str, seed: int, splits: Mapping[str, tuple[pd.DataFrame, NDArray[np.int64]]], file: str
+    root: Path,
+    like: Record,
+    method: str,
+    seed: int,
+    splits: Mapping[str, tuple[pd.DataFrame, NDArray[np.int64]]],
+    file: str,
 ) -> Record:
     """`splits` holds each one's table of examples and predicted labels, and `like` is a record on the same data.
 
@@ -29,14 +34,21 @@ def add_external(
         try:
             rows = {str(split): own for split, own in pd.read_parquet(folder.predictions_path(name)).groupby("split")}
         except (OSError, ValueError) as error:
-            raise ResultsError(f"{folder.predictions_path(name)} is missing or damaged. Use another --method.") from error
+            raise ResultsError(
+                f"{folder.predictions_path(name)} is missing or damaged. Use another --method."
+            ) from error
         scores = dict(earlier.scores)
     for split, (facts, predicted) in splits.items():
         labels = facts.attrs["labels"]
         gold = pd.Categorical(facts["gold"], labels).codes.astype(np.int64)
         scores[split] = scoring.split_score(predicted, gold, labels, stage="")
         rows[split] = pd.DataFrame(
-            {"id": facts["id"].array, "split": split, "gold": facts["gold"].array, "predicted": np.array(labels)[predicted]}
+            {
+                "id": facts["id"].array,
+                "split": split,
+                "gold": facts["gold"].array,
+                "predicted": np.array(labels)[predicted],
+            }
         )
     predictions = pd.concat([rows[split] for split in scores], ignore_index=True)
     data = like.data | (earlier.data if earlier else {})

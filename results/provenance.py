@@ -27,7 +27,9 @@ def provenance(results: Results) -> list[tuple[str, str]]:
         which = f"The scores of {', '.join(outside)}" if records else "The scores"
         lines.append(("Source", f"{which} come from a plain table, which records no profile, data, lineage or flags."))
     if external := sorted({record.method for record in results.records if record.external}):
-        lines.append(("External", f"The predictions of {', '.join(external)} were made elsewhere, under no known protocol."))
+        lines.append(
+            ("External", f"The predictions of {', '.join(external)} were made elsewhere, under no known protocol.")
+        )
     if results.superseded:
         lines.append(("Superseded", f"{results.superseded} earlier record(s) are kept on disk but not shown."))
     if results.repeated:

@@ -63,7 +63,10 @@ def gaps(scores: Mapping[Column, Mapping[str, Seeds]]) -> dict[Column, dict[str,
 
 
 def _differences(seeds: Seeds) -> list[str]:
-    found = (_mismatches(s.record, s.split) if s.record and not s.record.external else ["an unknown protocol"] for s in seeds.values())
+    found = (
+        _mismatches(s.record, s.split) if s.record and not s.record.external else ["an unknown protocol"]
+        for s in seeds.values()
+    )
     return list(dict.fromkeys(name for names in found for name in names))
 
 

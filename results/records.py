@@ -141,7 +141,7 @@ class Record(Stored):
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
     external: str | None = None
-    """The file that an outside model's predictions came from. It has no lineage, may lack dev, and borrows `protocol`."""
+    """The file of an outside model's predictions. Such a record has no lineage, may lack dev, and borrows `protocol`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -181,7 +181,9 @@ class Record(Stored):
     @property
     def conditions(self) -> dict[str, object]:
         """Two records may share a table only if they agree on every condition that both state."""
-        data: dict[str, object] = {f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.data.items()}
+        data: dict[str, object] = {
+            f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.data.items()
+        }
         stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
         if self.external:
             return {**data, **stages}

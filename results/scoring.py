@@ -29,7 +29,11 @@ def accuracy(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
 
 
 def split_score(
-    predicted: NDArray[np.int64], gold: NDArray[np.int64], labels: Sequence[str], stage: str, control: dict[str, Any] | None = None
+    predicted: NDArray[np.int64],
+    gold: NDArray[np.int64],
+    labels: Sequence[str],
+    stage: str,
+    control: dict[str, Any] | None = None,
 ) -> SplitScore:
     return SplitScore(
         accuracy=accuracy(predicted, gold),

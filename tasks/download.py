@@ -66,7 +66,10 @@ def _download(url: str, draft: Path, label: str) -> None:
             if "html" in response.headers.get("Content-Type", ""):
                 raise DownloadFailed("the server sent a web page in place of the file")
             size = int(response.headers.get("Content-Length", 0)) or None
-            with draft.open("wb") as file, tqdm(desc=label, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
+            with (
+                draft.open("wb") as file,
+                tqdm(desc=label, total=size, unit="B", unit_scale=True, mininterval=1) as bar,
+            ):
                 for chunk in response.iter_content(CHUNK):
                     bar.update(file.write(chunk))
     except requests.exceptions.ChunkedEncodingError as error:
@@ -77,6 +80,9 @@ def _download(url: str, draft: Path, label: str) -> None:
 
 def _hash_problem(path: Path, official: Official) -> str | None:
     for algorithm, expected in (("sha256", official.sha256), ("md5", official.md5)):
-        if expected and (found := hashlib.new(algorithm, path.read_bytes(), usedforsecurity=False).hexdigest()) != expected:
+        if (
+            expected
+            and (found := hashlib.new(algorithm, path.read_bytes(), usedforsecurity=False).hexdigest()) != expected
+        ):
             return f"its {algorithm} is {found}, but {expected} was expected"
     return None

@@ -12,7 +12,7 @@ from bench.tasks.taskfile import SplitFile, TaskFile
 def read_hub_split(
     spec: TaskFile, split: SplitFile, folder: Path, label_names: Sequence[str]
 ) -> tuple[Path, pd.DataFrame]:
-    """A name for messages, and the rows. A dataset's own class names replace its numbers, which copies assign freely."""
+    """A name for messages, and the rows. Its own class names replace its numbers, which copies differ in."""
     import datasets  # takes a second or more
 
     source = split if split.dataset else spec

@@ -80,12 +80,16 @@ class _Loader:
             remedy = f"List the classes under `labels` in {self.path}."
             if marked.mean() < RARE_SHARE:
                 raise TaskError(f"{doubt} {remedy}")
-            self.warnings.append(f"{doubt} As {marked.mean():.0%} of the rows have it, it is taken as a class. {remedy}")
+            self.warnings.append(
+                f"{doubt} As {marked.mean():.0%} of the rows have it, it is taken as a class. {remedy}"
+            )
         return list(classes.values())
 
     def _check_cue(self, cue: Cue, classes: int) -> None:
         if cue.strength <= 1 / classes:
-            raise TaskError(f"{self.path}: a cue of strength {cue.strength:g} says nothing about {classes} classes. Raise it.")
+            raise TaskError(
+                f"{self.path}: a cue of strength {cue.strength:g} says nothing about {classes} classes. Raise it."
+            )
         if cue.words is not None and not len(cue.words) == len({word.casefold() for word in cue.words}) == classes:
             raise TaskError(f"{self.path}: `cue.words` must hold {classes} different words, one for each class.")
 
@@ -93,7 +97,9 @@ class _Loader:
         names: dict[str, list[str]] = defaultdict(list)
         for split in self.spec.splits:
             roles = {"label": self.spec.label_of(split), "id": self.spec.details_of(split).get("id")}
-            for role, column in (roles | dict(zip(("first", "second"), self.spec.texts_of(split), strict=False))).items():
+            for role, column in (
+                roles | dict(zip(("first", "second"), self.spec.texts_of(split), strict=False))
+            ).items():
                 names[role] += [column, *self.spec.aliases.get(column, [])] if column else []
         return {role: list(dict.fromkeys(own)) for role, own in names.items()}
 

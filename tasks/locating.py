@@ -10,6 +10,10 @@ from bench.tasks.tables import FORMATS, Table, pick_columns, read_table
 from bench.tasks.taskfile import Layout, OodFile, TaskFile
 
 
+class _NotFound(TaskError):
+    pass
+
+
 class Locator:
     def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None, warn: Callable[[str], None]) -> None:
         self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
@@ -18,12 +22,24 @@ class Locator:
 
     def table(self, name: str) -> Table | None:
         """None for a split that the task can do without."""
+        try:
+            return self._table(name)
+        except _NotFound as problem:
+            split = self._spec.splits[name]
+            # A folder in another project's layout is used as it is, and none of those holds every test set.
+            foreign = (found := self._under_data("train")) and found[1] and split.path is None
+            if not (isinstance(split, OodFile) and (split.optional or foreign)):
+                raise
+            self._warn(f"{problem} Its column stays empty until a run finds the file.")
+            return None
+
+    def _table(self, name: str) -> Table | None:
         spec, split = self._spec, self._spec.splits[name]
         if split.path is not None:
             file = self._path.parent / Path(split.path).expanduser()
             if file.is_file():
                 return self._read(name, file)
-            return self._absent(name, f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
+            raise _NotFound(f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
         if split.split is not None:
             place, frame = read_hub_split(spec, split, self._path.parent, spec.columns(name)[0][spec.label_of(name)])
             return pick_columns(place, frame, *spec.columns(name), sha256="hub", unit="row")
@@ -46,38 +62,33 @@ class Locator:
         if len(own) > 1:
             raise TaskError(f"{' and '.join(map(str, own))} could each be the {name} split. Keep one of them.")
         official = self._spec.splits[name].official
-        others = [(file, at) for at in (official.layouts if official else []) for file in _find(self._data_dir, at.path)]
+        others = [
+            (file, at) for at in (official.layouts if official else []) for file in _find(self._data_dir, at.path)
+        ]
         return (own[0], dict(others).get(own[0])) if own else next(iter(others), None)
 
-    def _downloaded(self, name: str) -> Table | None:
+    def _downloaded(self, name: str) -> Table:
         spec, official = self._spec, self._spec.splits[name].official
         target = (self._data_dir or Path("DIR")) / spec.name / name
         remedy = f"{target}.{FORMATS[0]} (or .{', .'.join(FORMATS[1:])}, gzipped or not)"
         remedy += "." if self._data_dir else " and pass --data DIR."
         problem = f"no file for the {name} split of {spec.name}. Save it as {remedy}"
         if official is None or official.url is None:
-            return self._absent(name, problem + (f" Source: {official.source}" if official else ""))
+            raise _NotFound(problem + (f" Source: {official.source}" if official else ""))
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
-        if other := {"train": "dev", "dev": "train"}.get(name):
-            if found := self._under_data(other):
-                raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
+        other = {"train": "dev", "dev": "train"}.get(name)
+        if other and (found := self._under_data(other)):
+            raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
         try:
-            return self._read(name, download.fetch(official, f"{spec.name} {name}", lambda file: self._read(name, file)))
+            return self._read(
+                name, download.fetch(official, f"{spec.name} {name}", lambda file: self._read(name, file))
+            )
         except download.DownloadFailed as error:
             suffix = download.cached_path(official).suffix.replace(".txt", ".tsv")
-            return self._absent(
-                name,
+            raise _NotFound(
                 f"cannot download the {name} split of {spec.name} ({error}). Fetch {official.url} elsewhere, "
-                f"save it as {target}{suffix}" + ("." if self._data_dir else " and pass --data DIR."),
-            )
-
-    def _absent(self, name: str, problem: str) -> None:
-        split = self._spec.splits[name]
-        # A folder in another project's layout is used as it is, and none of those holds every test set.
-        foreign = (found := self._under_data("train")) and found[1] and split.path is None
-        if not (isinstance(split, OodFile) and (split.optional or foreign)):
-            raise TaskError(problem)
-        self._warn(f"{problem} Its column stays empty until a run finds the file.")
+                f"save it as {target}{suffix}" + ("." if self._data_dir else " and pass --data DIR.")
+            ) from error
 
 
 def _find(root: Path, relative: str) -> list[Path]:

@@ -161,7 +161,9 @@ def _parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> p
     rows = {number: line.split("\t") for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
     if short := [number for number, cells in rows.items() if len(cells) < len(positions)]:
         raise TaskError(f"{path}, line {short[0]}: fewer than {len(positions)} tab-separated fields. Correct the line.")
-    frame = pd.DataFrame({name: [cells[place] for cells in rows.values()] for name, place in positions.items()}, [*rows])
+    frame = pd.DataFrame(
+        {name: [cells[place] for cells in rows.values()] for name, place in positions.items()}, [*rows]
+    )
     return frame if frame.empty or frame["label"].iloc[0].strip().isdecimal() else frame.iloc[1:]
 
 
@@ -225,5 +227,7 @@ def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[st
     cells = column.astype("string").str.strip()
     if (too_long := cells.str.len().fillna(0) > MAX_CHARACTERS).any():
         place = table.place(too_long.idxmax())
-        raise TaskError(f"{place}: {name!r} has over {MAX_CHARACTERS:,} characters. Shorten it, or close an open quote.")
+        raise TaskError(
+            f"{place}: {name!r} has over {MAX_CHARACTERS:,} characters. Shorten it, or close an open quote."
+        )
     return cells

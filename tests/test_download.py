@@ -12,6 +12,7 @@ from conftest import call
 from bench.tasks import TaskError, builtin_tasks, load_task, read_task_file
 
 BODY = "".join(json.dumps({"text": f"row {row}", "label": "ab"[row % 2]}) + "\n" for row in range(20)).encode()
+SHA256 = hashlib.sha256(BODY).hexdigest()
 PAGE = b"<!doctype html><title>Sign in</title>"
 
 
@@ -45,7 +46,7 @@ def server(monkeypatch, tmp_path):
 def task(tmp_path):
     (tmp_path / "t.toml").write_text(
         'name = "t"\ntext = "text"\nlabel = "label"\n'
-        f'train.official = {{ rows = 20, url = "https://host/train.jsonl", sha256 = "{hashlib.sha256(BODY).hexdigest()}" }}\n'
+        f'train.official = {{ rows = 20, url = "https://host/train.jsonl", sha256 = "{SHA256}" }}\n'
         'dev.official = { rows = 20, url = "https://host/dev.jsonl?dl=1" }\n'
     )
     return tmp_path / "t.toml"
@@ -96,7 +97,9 @@ def test_wrong_hash_shows_both_and_a_damaged_cache_is_mended(server, task):
 def test_with_no_network_the_message_says_which_file_to_put_where():
     outcome = call("run", "--tasks", "mnli", "--profile", "smoke")
     assert outcome.status == 2
-    assert "mnli/train-00000-of-00001.parquet elsewhere, save it as DIR/mnli/train.parquet and pass --data" in outcome.err
+    assert (
+        "mnli/train-00000-of-00001.parquet elsewhere, save it as DIR/mnli/train.parquet and pass --data" in outcome.err
+    )
 
 
 def test_a_local_train_set_never_gets_a_downloaded_dev_set(server, task, tmp_path):
@@ -119,7 +122,9 @@ def test_snli_downloads_and_counts_its_unlabelled_rows(server):
 
 def test_every_builtin_split_has_an_address_except_paws():
     specs = {name: read_task_file(path) for name, path in builtin_tasks().items() if name != "toy"}
-    lacking = [(name, split) for name, spec in specs.items() for split, own in spec.splits.items() if not own.official.url]
+    lacking = [
+        (name, split) for name, spec in specs.items() for split, own in spec.splits.items() if not own.official.url
+    ]
     assert lacking == [("qqp", "paws")]
     assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", "anli_r1", "anli_r2", "anli_r3"]
 
@@ -131,11 +136,16 @@ def write(root, files):
 
 
 def contents(split):
-    return [[*texts, split.space.names[label]] for texts, label in zip(split.texts.to_numpy(), split.labels, strict=True)]
+    return [
+        [*texts, split.space.names[label]] for texts, label in zip(split.texts.to_numpy(), split.labels, strict=True)
+    ]
 
 
 GLUE_HEADER = "index|promptID|pairID|genre|p1|p2|p3|p4|sentence1|sentence2|label1"
-GLUE_ROWS = ['0|1|1e|g|x|x|x|x|"An open quote|n/a|neutral|entailment', "1|2|2c|g|x|x|x|x|It ends here\"|h|neutral|contradiction"]
+GLUE_ROWS = [
+    '0|1|1e|g|x|x|x|x|"An open quote|n/a|neutral|entailment',
+    '1|2|2c|g|x|x|x|x|It ends here"|h|neutral|contradiction',
+]
 NLI = [['"An open quote', "n/a", "entailment"], ['It ends here"', "h", "contradiction"]]
 PAIRS = [["a b ?", '"c', "duplicate"], ["d", "e", "not_duplicate"]]
 
@@ -171,8 +181,18 @@ def test_qqp_as_glue_and_the_bundle_keep_it(tmp_path, files):
 
 
 def test_fever_as_the_bundle_keeps_it(tmp_path):
-    rows = [json.dumps({"id": row, "claim": "c", "evidence": "e", "gold_label": name}) for row, name in enumerate(["SUPPORTS", "REFUTES"])]
-    names = ["fever.train", "fever.dev", "symmetric_v0.1/fever_symmetric_generated", "symmetric_v0.2/fever_symmetric_test"]
+    rows = [
+        json.dumps({"id": row, "claim": "c", "evidence": "e", "gold_label": name})
+        for row, name in enumerate(["SUPPORTS", "REFUTES"])
+    ]
+    names = [
+        "fever.train",
+        "fever.dev",
+        "symmetric_v0.1/fever_symmetric_generated",
+        "symmetric_v0.2/fever_symmetric_test",
+    ]
     write(tmp_path, {f"fever/{name}.jsonl": rows for name in names})
     task = load_task(builtin_tasks()["fever"], tmp_path)
-    assert [contents(split) for split in (task.train, *task.scored)] == [[["c", "e", "SUPPORTS"], ["c", "e", "REFUTES"]]] * 4
+    assert [contents(split) for split in (task.train, *task.scored)] == [
+        [["c", "e", "SUPPORTS"], ["c", "e", "REFUTES"]]
+    ] * 4

@@ -46,7 +46,11 @@ def test_command_keeps_the_order_needs_no_labels_and_prints_the_shift(every_meth
     labelled, record = pd.read_csv(io.StringIO(outcome.out)), every_method.records["mos_uniform", 0]
     assert labelled["predicted"].tolist() == predictions_of(every_method.out, record)["predicted"].tolist()[:-51:-1]
     statistic = api.predict(mixture, tmp_path / "new.csv", text="a,b").attrs["shift"]["statistic"]
-    assert (labelled["id"][0], f"Shift statistic: {statistic:.3f}" in outcome.err, "Accuracy" in outcome.err) == ("'=0", True, False)
+    assert (labelled["id"][0], f"Shift statistic: {statistic:.3f}" in outcome.err, "Accuracy" in outcome.err) == (
+        "'=0",
+        True,
+        False,
+    )
 
 
 def test_folder_stands_alone_with_a_card_and_an_encoder_for_transformers(small, tmp_path_factory):
@@ -66,7 +70,10 @@ def test_folder_stands_alone_with_a_card_and_an_encoder_for_transformers(small, 
 def test_backbone_folder_must_be_the_one_that_was_trained(small, mixture, tmp_path):
     backbone = shutil.copytree(mixture, tmp_path / "backbone")
     small.run("--model", backbone)
-    moved, export = backbone.rename(tmp_path / "moved"), ["export", small.out, "--method", "erm", "--output", tmp_path / "m"]
+    moved, export = (
+        backbone.rename(tmp_path / "moved"),
+        ["export", small.out, "--method", "erm", "--output", tmp_path / "m"],
+    )
     assert "with --model" in call(*export).err
     assert call(*export, "--model", moved).status == 0
     assert_reproduces(small.out, records_in(small.out)["erm", 0], tmp_path / "m", small.folder / "flipped.csv")
@@ -85,7 +92,9 @@ def test_refusals_lose_nothing(small):
     assert not (small.folder / "late").exists()
 
 
-@pytest.mark.parametrize("file", ["bench_model.json", "head.safetensors", "model.safetensors", "tokenizer.json", "dev_routes.safetensors"])
+@pytest.mark.parametrize(
+    "file", ["bench_model.json", "head.safetensors", "model.safetensors", "tokenizer.json", "dev_routes.safetensors"]
+)
 def test_incomplete_model_is_refused(every_method, mixture, tmp_path, file):
     model = shutil.copytree(mixture, tmp_path / "model", ignore=shutil.ignore_patterns(file))
     outcome = call("predict", model, every_method.folder / "dev.csv")

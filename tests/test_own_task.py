@@ -45,11 +45,30 @@ def test_planted_cue_has_its_strength_and_is_flipped_on_other_rows(own):
 
 def test_run_on_one_file_takes_the_planted_cue_and_records_what_was_left_out(own, tmp_path):
     task = own(["a", "b"] * 200 + ["-", "-1"], "[cue]\nstrength = 0.95")
-    outcome = call("run", "--tasks", task, "--methods", "erm", "--profile", "smoke", "--seeds", 1, "--local", "--out", tmp_path / "o")
+    outcome = call(
+        "run",
+        "--tasks",
+        task,
+        "--methods",
+        "erm",
+        "--profile",
+        "smoke",
+        "--seeds",
+        1,
+        "--local",
+        "--out",
+        tmp_path / "o",
+    )
     record = records_in(tmp_path / "o")["erm", 0]
-    assert (record.scores["dev"].accuracy, record.scores["flipped"].accuracy, record.data["train"].unlabelled) == (95, 0, 2)
+    assert (record.scores["dev"].accuracy, record.scores["flipped"].accuracy, record.data["train"].unlabelled) == (
+        95,
+        0,
+        2,
+    )
     assert "line 402: no label is given (2 such" in outcome.err
-    assert all(words in outcome.out for words in ("2 unlabelled left out", "held out of train, a planted cue is right in 95%"))
+    assert all(
+        words in outcome.out for words in ("2 unlabelled left out", "held out of train, a planted cue is right in 95%")
+    )
 
 
 @pytest.mark.parametrize(
@@ -98,7 +117,10 @@ def test_hub_dataset_is_read_by_its_class_names(tmp_path):
     path = tmp_path / "hub.toml"
     path.write_text('name = "h"\ntext = "text"\nlabel = "label"\ndataset = "set"\ndev = { split = "validation" }\n')
     task = load_task(path)
-    assert ([task.classes[label] for label in task.dev.labels], task.dev.origin.unlabelled) == (["yes", "no", "yes", "no"], 1)
+    assert ([task.classes[label] for label in task.dev.labels], task.dev.origin.unlabelled) == (
+        ["yes", "no", "yes", "no"],
+        1,
+    )
     path.write_text(path.read_text().replace("validation", "absent"))
     with pytest.raises(TaskError, match="cannot load split 'absent' of the dataset 'set'"):
         load_task(path)

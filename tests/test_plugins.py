@@ -80,7 +80,11 @@ def test_entry_point_registers_it(small, tmp_path, monkeypatch):
         ('"smoothing")', '"My Method")', "lower-case"),
         ('@register("smoothing")\n', "", "registers no method"),
         ("@dataclass(frozen=True)\n", "", "put @dataclass(frozen=True) above SmoothedLoss"),
-        ("amount: float = setting", "other: int = 3\n    amount: float = setting", "declare Smoothing.other as setting"),
+        (
+            "amount: float = setting",
+            "other: int = 3\n    amount: float = setting",
+            "declare Smoothing.other as setting",
+        ),
     ],
 )
 def test_faulty_plugin(small, plugin, old, new, message):

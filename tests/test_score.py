@@ -78,12 +78,21 @@ def test_faulty_predictions_change_nothing(folder, answers, change, options, mes
 
 
 def test_python_functions_do_what_the_verbs_do(small, capsys):
-    options = {"tasks": small.file, "profile": "smoke", "local": True, "trials": 0, "gpus_per_trial": 0, "out": small.out}
+    options = {
+        "tasks": small.file,
+        "profile": "smoke",
+        "local": True,
+        "trials": 0,
+        "gpus_per_trial": 0,
+        "out": small.out,
+    }
     board = api.run(methods=["erm", "mos"], seeds=2, set={"epochs": 1, "max_train": None, "mos.experts": 2}, **options)
     expected = {(row["method"], row["split"]): row["mean"] for row in report_json(small.out)["summary"]}
     assert (board.set_index(["method", "split"])["mean"].to_dict(), capsys.readouterr().out) == (expected, "")
     assert api.report(small.out, section="tests", baseline="mos")["method"].tolist() == ["erm", "erm"]
-    assert api.analyze(small.out)["expert_predictions"].filter(like="mean.").sum(axis=1).tolist() == pytest.approx([1, 1])
+    assert api.analyze(small.out)["expert_predictions"].filter(like="mean.").sum(axis=1).tolist() == pytest.approx(
+        [1, 1]
+    )
     assert api.status(small.out)["state"].tolist() == ["done"] * 4
     assert {"snli", "mnli_extended"} < set(api.listing("tasks")["name"])
     with pytest.raises(ValueError, match="--seeds"):

@@ -168,7 +168,9 @@ class Analysis:
         return self._table(ID_SPLIT, "texts")
 
     def _table(self, split: str, kind: str) -> pd.DataFrame:
-        return examples.require(getattr(examples.ExampleFiles.of(self.store.root, self.shown.task, self.shown.data, split), kind))
+        return examples.require(
+            getattr(examples.ExampleFiles.of(self.store.root, self.shown.task, self.shown.data, split), kind)
+        )
 
 
 def contains(text: str, phrase: str, *, as_substring: bool) -> bool:

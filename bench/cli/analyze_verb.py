@@ -23,7 +23,9 @@ def analyze(arguments: Namespace) -> tuple[list[Entry], Results]:
         Analysis(Store(arguments.folder), records, _shown(records, arguments.seed), arguments.as_released).entry()
         for records in mixtures
     ]
-    return entries, results.only({record.method for own in mixtures for record in own}, {own[0].task for own in mixtures})
+    return entries, results.only(
+        {record.method for own in mixtures for record in own}, {own[0].task for own in mixtures}
+    )
 
 
 def command(arguments: Namespace) -> int:

@@ -105,7 +105,9 @@ def _token_counter(model: str | None) -> Counter:
     tokenizer = load_tokenizer(backbone)
 
     def count(split: Split) -> list[int]:
-        chunks = (split.texts.iloc[start : start + CHUNK].to_numpy().T.tolist() for start in range(0, len(split), CHUNK))
+        chunks = (
+            split.texts.iloc[start : start + CHUNK].to_numpy().T.tolist() for start in range(0, len(split), CHUNK)
+        )
         return [len(ids) for columns in chunks for ids in tokenizer(*columns)["input_ids"]]
 
     return count

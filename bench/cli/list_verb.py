@@ -53,7 +53,8 @@ def _setting(key: str, setting: dict[str, Any]) -> str:
 def _tasks() -> list[Entry]:
     return [
         (
-            task.model_dump(include={"description", "citation", "text", "labels"}) | {"name": name, "ood": list(task.ood)},
+            task.model_dump(include={"description", "citation", "text", "labels"})
+            | {"name": name, "ood": list(task.ood)},
             [f"labels: {', '.join(task.labels or [])}", f"OOD splits: {', '.join(task.ood)}"],
         )
         for name, task in zip(builtin_tasks(), map(read_task_file, builtin_tasks().values()), strict=True)

@@ -146,7 +146,9 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     data = verb("data", "Check a task's data, or only download it.")
     data.add_argument("action", type=_one_of("action", "check", "fetch"), metavar="check|fetch")
     data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: mnli, qqp, fever and toy")
-    data.add_argument("--model", metavar="NAME|DIR", help="count this backbone's tokens; default: words and punctuation")
+    data.add_argument(
+        "--model", metavar="NAME|DIR", help="count this backbone's tokens; default: words and punctuation"
+    )
     data.add_argument("--max-length", type=_at_least(1), default=128, metavar="N", help="default: 128")
     _add_data(data)
     return parser

@@ -31,7 +31,9 @@ RULES = {"mos": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.ar
 
 def command(arguments: Namespace) -> int:
     output = arguments.output
-    if output and (output.resolve() == arguments.file.resolve() or output.resolve().parent == arguments.model.resolve()):
+    if output and (
+        output.resolve() == arguments.file.resolve() or output.resolve().parent == arguments.model.resolve()
+    ):
         raise UsageError(f"--output {output} is the input, or in the model's folder. Write to another file.")
     labelled = predict(arguments)
     text = labelled.assign(**{name: labelled[name].map(as_text) for name in ("id", "predicted")}).to_csv(index=False)
@@ -43,7 +45,7 @@ def command(arguments: Namespace) -> int:
 
 
 def predict(arguments: Namespace) -> pd.DataFrame:
-    """A row for each of the file's, in its order. `attrs` holds the accuracy and a mixture's shift, where there are any."""
+    """A row for each of the file's, in its order. `attrs` holds the accuracy and a mixture's shift, or None."""
     with plugins.loaded(arguments.plugin):
         exported = Exported.open(arguments.model)
         description = exported.description
@@ -84,7 +86,9 @@ def _outputs(exported: Exported, texts: list[list[str]]) -> Outputs:
         return in_float64(infer(model, Tokens.open(Path(folder))))
 
 
-def _decide(exported: Exported, outputs: Outputs, rule: str | None) -> tuple[NDArray[np.float64], dict[str, Any] | None]:
+def _decide(
+    exported: Exported, outputs: Outputs, rule: str | None
+) -> tuple[NDArray[np.float64], dict[str, Any] | None]:
     model, dev = exported.description.plan(), in_float64(exported.dev)
     if not dev:
         return model.scores(outputs, dev)[0].numpy(), None
@@ -95,7 +99,9 @@ def _decide(exported: Exported, outputs: Outputs, rule: str | None) -> tuple[NDA
     if shift["threshold"] is None:
         say("Shift statistic: too few rows, here or in dev, to judge a shift. Adaptive control keeps the router.")
     else:
-        figures = "Shift statistic: {statistic:.3f}, against {dev_mean:.3f} ± {threshold:.3f} on ID dev.".format(**shift)
+        figures = "Shift statistic: {statistic:.3f}, against {dev_mean:.3f} ± {threshold:.3f} on ID dev.".format(
+            **shift
+        )
         say(f"{figures} Adaptive control {'takes' if model.control else 'would take'}: {shift['rule']}.")
     return model.scores(outputs, dev)[0].numpy(), shift
 

@@ -23,8 +23,6 @@ from bench.methods import ConfigError, Method
 from bench.planner import Planner
 from bench.profiles import PROFILES, Profile, Recipe
 from bench.progress import ProgressDisplay
-from bench.results import sources
-from bench.results.folder import write_atomically
 from bench.results.provenance import describe_protocol
 from bench.results.records import PROTOCOL_DEFAULTS, Protocol
 from bench.results.render.markdown import render_markdown
@@ -67,7 +65,9 @@ def run(arguments: Namespace, *, quiet: bool = False) -> tuple[Path, str | None]
         address = None if arguments.local else arguments.address or submitted_address()
         with joined(address) if address else nullcontext() as nodes:
             machine = given.settings.of(Machine)
-            request = Request(arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine)
+            request = Request(
+                arguments.local, arguments.workers, gpus=arguments.gpus_per_trial, cluster=nodes, **machine
+            )
             try:
                 return _run(arguments, given, request, quiet)
             except ConfigError as error:

@@ -48,7 +48,10 @@ def score(arguments: Namespace) -> pd.DataFrame:
         save_leaderboard(root)
     place = {"method": method, "task": record.task, "seed": record.seed}
     return pd.DataFrame(
-        [{**place, "split": split, "accuracy": record.scores[split].accuracy, "n": record.scores[split].n} for split in splits]
+        [
+            {**place, "split": split, "accuracy": record.scores[split].accuracy, "n": record.scores[split].n}
+            for split in splits
+        ]
     )
 
 
@@ -63,8 +66,14 @@ def find_task(results: sources.Results, name: str | None) -> str:
 
 def _name(results: sources.Results, typed: str) -> str:
     taken = {fold_name(name) for record in results.trained for name in (record.method, *record.aliases)}
-    if not typed.strip() or "," in typed or fold_name(typed) in taken | {fold_name(c.method) for c in results.unfinished}:
-        raise UsageError(f"--method {typed!r} is empty, has a comma, or names a method that is trained here. Choose another.")
+    if (
+        not typed.strip()
+        or "," in typed
+        or fold_name(typed) in taken | {fold_name(c.method) for c in results.unfinished}
+    ):
+        raise UsageError(
+            f"--method {typed!r} is empty, has a comma, or names a method that is trained here. Choose another."
+        )
     return next((name for name in results.methods if fold_name(name) == fold_name(typed)), typed.strip())
 
 
@@ -92,14 +101,18 @@ def _aligned(table: Table, facts: pd.DataFrame, like: Record, split: str) -> NDA
     data, unknown, missing = like.data[split], ids[~ids.isin(wanted)], wanted[~wanted.isin(ids)]
     if len(unknown) > data.file_rows + data.unlabelled - data.rows:
         raise UsageError(
-            f"{table.place(unknown.index[0])}: {split} has no example {unknown.iloc[0]!r} ({len(unknown):,} such id(s)). "
+            f"{table.place(unknown.index[0])}: {split} has no example {unknown.iloc[0]!r} ({len(unknown):,} such). "
             f"Its ids look like {wanted[0]!r}; check --split, and that row numbers count from 0."
         )
     if len(missing):
-        raise UsageError(f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them.")
+        raise UsageError(
+            f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them."
+        )
     predicted = label_indices(table, "predicted", LabelSpace.stored(facts.attrs))
     if (predicted < 0).any():
-        raise UsageError(f"{table.place(ids.index[predicted.argmin()])}: no label is predicted. Give every example one.")
+        raise UsageError(
+            f"{table.place(ids.index[predicted.argmin()])}: no label is predicted. Give every example one."
+        )
     return predicted[pd.Index(ids).get_indexer(wanted)]
 
 

@@ -79,7 +79,9 @@ class Models:
 
     def new(self, stage: Train) -> Classifier:
         encoder = self._encoder(stage)
-        return Classifier(encoder, _head(stage, encoder.width, self.job.context.classes, self.job.seed), bf16=self._bf16)
+        return Classifier(
+            encoder, _head(stage, encoder.width, self.job.context.classes, self.job.seed), bf16=self._bf16
+        )
 
     def restored(self, checkpoint: Checkpoint) -> Classifier:
         encoder = self._encoder(checkpoint.origin)

@@ -34,7 +34,9 @@ def extract(store: Store, record: Record, model: str | None) -> Exported:
     if plan_key(find_methods([record.method]).methods[0], checkpoint) != record.plan_key:
         raise UsageError(f"the code of {record.method} has changed since this run. Repeat the run, then export.")
     if checkpoint.origin.view:
-        raise UsageError(f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported.")
+        raise UsageError(
+            f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported."
+        )
     weights = _weights(store, record, checkpoint)
     config, tokenizer = _architecture(store, record, about["train_texts"], model)
     new_encoder = partial(AutoModel.from_config, config, dtype="float32")
@@ -96,4 +98,6 @@ def _architecture(store: Store, record: Record, train_texts: str, model: str | N
     try:
         return tuple(loader.from_pretrained(source, revision=revision) for loader in (AutoConfig, AutoTokenizer))
     except (OSError, ValueError) as error:
-        raise UsageError(f"cannot load the tokenizer of {source!r} ({str(error).splitlines()[0]}). Check the network.") from error
+        raise UsageError(
+            f"cannot load the tokenizer of {source!r} ({str(error).splitlines()[0]}). Check the network."
+        ) from error

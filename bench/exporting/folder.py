@@ -62,7 +62,9 @@ class Exported:
         encoder.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         state = self.classifier.state_dict()
-        save_file({name: value.contiguous() for name, value in state.items() if not name.startswith(prefix)}, folder / HEAD)
+        save_file(
+            {name: value.contiguous() for name, value in state.items() if not name.startswith(prefix)}, folder / HEAD
+        )
         if self.dev:
             save_file(self.dev, folder / DEV_ROUTES)
         (folder / DESCRIPTION).write_text(self.description.model_dump_json(indent=1) + "\n", encoding="utf-8")
@@ -72,7 +74,9 @@ class Exported:
         description, backbone = _read_description(folder), Backbone(str(folder), "", folder)
         checkpoint, classes = description.plan().checkpoint, len(description.setup.classes)
         try:
-            classifier = blank_model(checkpoint, classes, lambda: load_model(backbone), bf16=description.precision == "bf16")
+            classifier = blank_model(
+                checkpoint, classes, lambda: load_model(backbone), bf16=description.precision == "bf16"
+            )
             prefix, encoder = _backbone_of(classifier)
             weights: dict[str, Tensor] = {prefix + name: value for name, value in encoder.state_dict().items()}
             classifier.load_state_dict(weights | load_file(folder / HEAD))
@@ -82,7 +86,9 @@ class Exported:
             dev = load_file(folder / DEV_ROUTES) if description.is_mixture else {}
         except (OSError, ValueError, RuntimeError, SafetensorError) as error:
             reason = " ".join(str(error).split())[:200]
-            raise UsageError(f"{folder} is incomplete, or its method has changed ({reason}). Export it again.") from error
+            raise UsageError(
+                f"{folder} is incomplete, or its method has changed ({reason}). Export it again."
+            ) from error
         return cls(description, classifier, tokenizer, dev)
 
 
