@@ -16,6 +16,8 @@ from benchmarks.turns import Measured, race
 from benchmarks.workload import BATCH, SHAPES, Workload
 
 GPU_STEPS = 100
+MATMUL_SECONDS = 3
+LOOPS = {"padded": PADDED, "trainer": TRAINER, "ours": OURS, "mos": MOS, "graphs": GRAPHS}
 EMULATION_SLOWDOWN = 10
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 RATES = ["Backbone", "Precision", "Loop", "Training", "Prediction", "Peak GB", "Share of matmul"]
@@ -26,7 +28,10 @@ def matmul_rate(device: str, precision: str) -> float:
     """Operations per second: the best of several large products."""
     size = 8192 if device == "cuda" else 1536
     matrix = torch.randn(size, size, device=device).to(PRECISIONS[precision])
-    return 2 * size**3 / min(timeit.repeat(lambda: (matrix @ matrix)[0, 0].item(), number=1, repeat=30))
+    timer, times = timeit.Timer(lambda: (matrix @ matrix.T)[0, 0].item()), [0.0]
+    while sum(times) < MATMUL_SECONDS:
+        times.append(timer.timeit(1))
+    return 2 * size**3 / min(times[1:])
 
 
 def ratio(faster: list[float], slower: list[float]) -> str:
@@ -69,7 +74,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
     )
-    parser.add_argument("--no-cuda-graphs", action="store_true", help="leave that path out")
+    parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS), help="measure only these")
     return parser.parse_args()
 
 
@@ -85,9 +90,10 @@ def measure(name: str, precision: str, options: argparse.Namespace) -> tuple[Wor
     slowdown = EMULATION_SLOWDOWN if precision == "bf16" and emulates_bf16(options) else 1
     steps = options.steps or (GPU_STEPS if on_gpu else max(shape.cpu_steps // slowdown, 1))
     work = Workload(shape, options.device, options.threads, options.random_init, steps, options.turns)
-    extra = [MOS] if precision == "fp32" else [GRAPHS] if on_gpu and not options.no_cuda_graphs else []
+    extra = [MOS] if precision == "fp32" else [GRAPHS] if on_gpu else []
     print(f"Measuring {name} in {precision}.", file=sys.stderr)
-    return work, race(work, [(loop, precision) for loop in (PADDED, TRAINER, OURS, *extra)])
+    wanted = [LOOPS[loop] for loop in options.loops]
+    return work, race(work, [(loop, precision) for loop in (PADDED, TRAINER, OURS, *extra) if loop in wanted])
 
 
 def emulates_bf16(options: argparse.Namespace) -> bool:
