@@ -21,6 +21,7 @@ from transformers import (
 
 from bench.engine.loop import Classifier, Hooks, TrainingData, fit, infer
 from bench.engine.models import build_encoder
+from bench.engine.worker import configure_torch
 from bench.jobs import Schedule
 from bench.methods.core.objective import CrossEntropy, Examples, Objective
 from bench.methods.core.stages import Fit
@@ -34,6 +35,7 @@ Contender = Callable[[Workload, bool, Callable[[], None]], Predictor]
 def ours(
     work: Workload, bf16: bool, stepped: Callable[[], None], objective: Objective, *, cuda_graphs: bool = False
 ) -> Predictor:
+    configure_torch(work.threads, "bf16" if bf16 else "fp32")
     examples = unshuffled(work.examples())
     labels = torch.tensor([example["labels"] for example in examples])
     encoder = build_encoder(work.model(AutoModel), cuda_graphs=cuda_graphs)

@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -187,14 +186,17 @@ def infer(
     order = source.inference_order()
     if rows is not None:
         order = order[np.isin(order, rows)]
-    pieces: dict[str, list[Tensor]] = defaultdict(list)
+    places = torch.from_numpy(np.argsort(np.argsort(order))).to(model.device)
+    outputs: Outputs = {}
     for start in range(0, len(order), INFERENCE_BATCH):
-        inputs = source.take(order[start : start + INFERENCE_BATCH], model.device)
-        for name, values in (forward or model)(inputs).items():
-            pieces[name].append(values)
+        batch = slice(start, start + INFERENCE_BATCH)
+        for name, values in (forward or model)(source.take(order[batch], model.device)).items():
+            # Made once: thousands of small results would pin the heap between the batches' large, growing tensors.
+            if name not in outputs:
+                outputs[name] = values.new_empty(len(order), *values.shape[1:])
+            outputs[name][places[batch]] = values
         progress(start / len(order))
-    restore = torch.from_numpy(np.argsort(order))
-    outputs = {name: torch.cat(values).cpu()[restore] for name, values in pieces.items()}
+    outputs = {name: values.cpu() for name, values in outputs.items()}
     # The argmax of NaN is a class like any other, and would be scored as one.
     if not all(values.isfinite().all() for values in outputs.values()):
         raise Diverged("the model's outputs are not finite; try a lower learning rate")

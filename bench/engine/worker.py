@@ -1,6 +1,7 @@
 """Runs one job and stores what it made. Ray workers and `--local` both come through here."""
 
 import math
+import os
 import platform
 import time
 import traceback
@@ -54,9 +55,16 @@ def _failure(error: Exception) -> Failure:
     return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message)
 
 
-def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
-    torch.set_num_threads(resources.threads)
+def configure_torch(threads: int, precision: str) -> None:
+    torch.set_num_threads(threads)
     torch.set_float32_matmul_precision("highest")  # or fp32 could mean TF32 on one node and not on the next
+    if precision == "fp32":
+        # oneDNN would keep a GELU kernel for each token count, and these pin gigabytes of heap. bf16 needs the cache.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+
+
+def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
+    configure_torch(resources.threads, job.context.recipe.precision)
     device = resources.device if torch.cuda.is_available() else "cpu"  # the driver has warned of such a node
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
