@@ -36,6 +36,11 @@ Place = str | os.PathLike[str]
 
 def run(**options: Any) -> pd.DataFrame:
     """Returns the leaderboard of the whole run folder, or with `dry_run` an empty table."""
+    from bench.methods import REGISTRY
+
+    # Its results would not be keyed by its source, and an edit would then find the old ones.
+    if imported := [name for name, method in REGISTRY.items() if not method.__module__.startswith("bench.methods")]:
+        raise UsageError(f"{imported[0]} was registered by this program. Do not import it; pass its file as `plugin`.")
     folder, problem = _verb("run").run(_parse("run", [], options), quiet=True)
     if problem:
         raise RuntimeError(problem)
@@ -126,7 +131,7 @@ class _Parser(ArgumentParser):
 def _parse(verb: str, places: Sequence[Place], options: Mapping[str, Any]) -> Namespace:
     if verb != "export" and (writing := {"output", "check", "plots"} & set(options)):
         raise UsageError(f"`{writing.pop()}` is for the command line. Save the DataFrame that is returned.")
-    return build_parser(_Parser).parse_args([verb, *_flags(options), *["--"] * bool(places), *map(os.fspath, places)])
+    return build_parser(_Parser).parse_args([verb, *_flags(options), *["--"] * bool(places), *map(str, places)])
 
 
 def _flags(options: Mapping[str, Any]) -> Iterator[str]:

@@ -32,9 +32,9 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
     facts.attrs = {
         "source": source,
         "classes": task.classes,
-        **split.space.to_store(),
         "clusters_known": split.cluster_suffixes is not None,
     }
+    facts.attrs.update(split.space.to_store().items())
     texts = split.texts.set_axis(["first", "second"][: split.texts.shape[1]], axis="columns")
     texts.attrs = {
         "source": source,

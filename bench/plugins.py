@@ -83,7 +83,8 @@ def _check(kind: type, plugin: str) -> None:
 
 
 def _descendants(kind: type) -> Iterator[type]:
-    for child in kind.__subclasses__():
+    children: list[type] = kind.__subclasses__()
+    for child in children:
         yield from (child, *_descendants(child))
 
 

@@ -141,7 +141,7 @@ class Record(Stored):
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
     external: str | None = None
-    """The file of an outside model's predictions. Such a record has no lineage, may lack dev, and borrows `protocol`."""
+    """The file of an outside model's predictions. Such a record has no lineage, may lack dev and borrows `protocol`."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property

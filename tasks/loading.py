@@ -115,7 +115,7 @@ class _Loader:
         if not labelled.any():
             raise TaskError(f"{whole.path}: every row is marked as unlabelled. Use a split that has labels.")
         if unlabelled := int((~labelled).sum()):
-            place = whole.place(whole.cells.index[labelled.argmin()])
+            place = whole.place(whole.cells.index[int(labelled.argmin())])
             self.warnings.append(f"{place}: no label is given ({unlabelled:,} such row(s), left out and counted).")
         table = replace(whole, cells=whole.cells[labelled])
         texts = pd.concat([read_texts(table, text, self.warnings.append) for text in self.spec.texts_of(name)], axis=1)

@@ -61,6 +61,12 @@ def test_ray_workers_get_its_code(small, plugin, tmp_path_factory):
     assert records_in(small.out)["smoothing", 0].weights == records_in(elsewhere / "local")["smoothing", 0].weights
 
 
+def test_method_that_a_program_registers_itself_is_refused(monkeypatch):
+    monkeypatch.setitem(REGISTRY, "mine", type("Mine", (REGISTRY["erm"],), {}))
+    with pytest.raises(ValueError, match="pass its file"):
+        api.run(methods="mine")
+
+
 def test_entry_point_registers_it(small, tmp_path, monkeypatch):
     (info := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")

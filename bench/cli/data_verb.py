@@ -51,7 +51,7 @@ def command(arguments: Namespace) -> int:
 
 def describe(arguments: Namespace, on_error: Callable[[TaskError], None]) -> pd.DataFrame:
     """A row for each split. Reading a task is what fetches its files."""
-    rows = []
+    rows: list[dict[str, Any]] = []
     count = _token_counter(arguments.model) if arguments.action == "check" else None
     for path in find_task_files(arguments.tasks or USUAL_TASKS):
         try:

@@ -95,9 +95,10 @@ def _aligned(table: Table, facts: pd.DataFrame, like: Record, split: str) -> NDA
     table, wanted = Table(table.path, cells, table.sha256, table.unit), pd.Index(facts["id"])
     # A spreadsheet or a float column writes 7 as 7.0.
     ids = cells["id"].where(cells["id"].isin(wanted), cells["id"].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True))
-    if ids.duplicated().any():
-        line = ids.duplicated().idxmax()
-        raise UsageError(f"{table.place(line)}: the id {ids[line]!r} is repeated. Give each example one prediction.")
+    if len(again := ids[ids.duplicated()]):
+        raise UsageError(
+            f"{table.place(again.index[0])}: the id {again.iloc[0]!r} is repeated. Give each example one prediction."
+        )
     data, unknown, missing = like.data[split], ids[~ids.isin(wanted)], wanted[~wanted.isin(ids)]
     if len(unknown) > data.file_rows + data.unlabelled - data.rows:
         raise UsageError(
@@ -111,9 +112,9 @@ def _aligned(table: Table, facts: pd.DataFrame, like: Record, split: str) -> NDA
     predicted = label_indices(table, "predicted", LabelSpace.stored(facts.attrs))
     if (predicted < 0).any():
         raise UsageError(
-            f"{table.place(ids.index[predicted.argmin()])}: no label is predicted. Give every example one."
+            f"{table.place(ids.index[int(predicted.argmin())])}: no label is predicted. Give every example one."
         )
-    return predicted[pd.Index(ids).get_indexer(wanted)]
+    return predicted.take(pd.Index(ids).get_indexer(wanted))
 
 
 def _as_typed(cell: str) -> str:

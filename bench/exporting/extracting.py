@@ -96,7 +96,9 @@ def _architecture(store: Store, record: Record, train_texts: str, model: str | N
     else:
         raise UsageError(f"the backbone that this run started from is not at {name!r}. Name its folder with --model.")
     try:
-        return tuple(loader.from_pretrained(source, revision=revision) for loader in (AutoConfig, AutoTokenizer))
+        return AutoConfig.from_pretrained(source, revision=revision), AutoTokenizer.from_pretrained(
+            source, revision=revision
+        )
     except (OSError, ValueError) as error:
         raise UsageError(
             f"cannot load the tokenizer of {source!r} ({str(error).splitlines()[0]}). Check the network."
