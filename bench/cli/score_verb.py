@@ -103,7 +103,7 @@ def _aligned(table: Table, facts: pd.DataFrame, like: Record, split: str) -> NDA
     if len(unknown) > data.file_rows + data.unlabelled - data.rows:
         raise UsageError(
             f"{table.place(unknown.index[0])}: {split} has no example {unknown.iloc[0]!r} ({len(unknown):,} such). "
-            f"Its ids look like {wanted[0]!r}; check --split, and that row numbers count from 0."
+            f"Its ids look like {wanted[0]!r}: row numbers from 0, unless the task file names an `id` column."
         )
     if len(missing):
         raise UsageError(
