@@ -13,7 +13,7 @@ UNLABELLED = ("-1", "-")
 def fold_label(label: str) -> str:
     """The form in which labels are compared: `Not_Duplicate` equals `not duplicate`, and `1.0` equals `1`."""
     label = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFKC", label).strip().casefold())
-    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", label)
+    return re.sub(r"^(-?\d+)(?:[.,]00?|(?:[.,]0+)?e\+0+)$", r"\1", label.replace("\N{MINUS SIGN}", "-"))
 
 
 def infer_classes(labels: Iterable[str]) -> tuple[str, ...]:

@@ -78,6 +78,7 @@ def test_run_on_one_file_takes_the_planted_cue_and_records_what_was_left_out(own
         (["-", "+"], "", ("+", "-"), 0),
         (["-1", "0", "1"], "", ("-1", "0", "1"), 0),
         (["-1.0", "0", "1"], 'labels = ["no", "yes"]', ("no", "yes"), 10),
+        (["\N{MINUS SIGN}1", "0E+00", "1.00E+00"], 'labels = ["no", "yes"]', ("no", "yes"), 10),
         (["-", "0", "1"], "", ("0", "1"), 10),
         (["-1", "no", "yes"], 'labels = ["no", "yes", "-1"]', ("no", "yes", "-1"), 0),
     ],
