@@ -12,10 +12,10 @@ from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Tr
 PROCESS_BYTES = 700e6
 TOKENS_PER_WORD = 1.25
 # The CPU figures are round numbers that suit one thread of an AMD EPYC. The GPU's is assumed, and not measured.
-FLOPS = {"cpu": 50e9, "cuda": 10e12}
-SECONDS_PER_UPDATED_PARAMETER = {"cpu": 6e-9, "cuda": 0.0}
-SECONDS_PER_ACTIVATION = {"cpu": 60e-9, "cuda": 0.0}
-SECONDS_PER_STEP = 3e-3
+FLOPS = {"cpu": 70e9, "cuda": 10e12}
+SECONDS_PER_UPDATED_PARAMETER = {"cpu": 2e-9, "cuda": 0.0}
+SECONDS_PER_ACTIVATION = {"cpu": 20e-9, "cuda": 0.0}
+SECONDS_PER_STEP = 4e-3
 SECONDS_PER_STAGE = 0.3
 SECONDS_PER_SOLVED_EXAMPLE = 3e-3
 
@@ -72,9 +72,8 @@ def disk_bytes(job: Job, size: Size) -> float:
 
 def seconds(job: Job, size: Size, device: str, threads: int) -> float:
     size, (train, dev) = _size(job, size), (job.context.train, job.context.dev)
-    per_token = (
-        2 * size.layer_parameters / FLOPS[device] + size.layers * size.width * SECONDS_PER_ACTIVATION[device] / 3
-    )
+    per_layer = 24 * size.width**2 / FLOPS[device] + size.width * SECONDS_PER_ACTIVATION[device]
+    per_token = (size.layers - 0.9) * per_layer  # the last layer computes [CLS] alone
     steps = job.train_examples / job.schedule.batch_size if isinstance(job.stage, Fit) else 0
     updates, words = 0.0, 0.0
     match job.stage:

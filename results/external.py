@@ -54,7 +54,7 @@ def add_external(
     data = like.data | (earlier.data if earlier else {})
     content = predictions.to_csv() + "".join(own.digest for own in data.values())
     record = Record(
-        key=hashlib.sha256(f"{method}\n{content}".encode()).hexdigest()[:20],
+        key=hashlib.sha256(f"{place}\n{content}".encode()).hexdigest()[:20],
         method=method,
         aliases=[],
         task=like.task,

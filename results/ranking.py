@@ -40,7 +40,7 @@ def overall(results: Results, scores: Mapping[Column, Mapping[str, Seeds]], base
         records[record.method].append(record)
     base = _Means.of(scores, baseline, results.tasks) if baseline else _Means({}, {})
     rows = {name: _row(_Means.of(scores, name, results.tasks), base, records[name]) for name in results.methods}
-    if baseline:
+    if baseline and baseline in rows:
         rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None)
     order = sorted(rows, key=lambda name: (get_args(Group).index(rows[name].group), -(rows[name].ood_mean or 0)))
     ranked: Counter[Group] = Counter()

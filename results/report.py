@@ -90,7 +90,7 @@ class Report:
 
     @property
     def _against_baseline(self) -> list[Pair]:
-        return [(method, self.baseline) for method in self.methods[1:]] if self.baseline else []
+        return [(method, self.baseline) for method in self.methods if method != self.baseline] if self.baseline else []
 
     def _families(self, pairs: list[Pair]) -> dict[Column, Family]:
         return {

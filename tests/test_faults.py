@@ -129,7 +129,7 @@ def test_write_that_the_system_refuses_stops_the_run_and_a_later_one_finishes(ev
 
 def test_full_disk_while_a_record_is_written(task, monkeypatch):
     def half_write(path, content, write=Path.write_bytes):
-        if ".parquet" in path.name and path.parent.name == "records":
+        if ".parquet" in path.name:
             write(path, content[:50])
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         return write(path, content)

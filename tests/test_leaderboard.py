@@ -64,6 +64,14 @@ def test_gain_is_averaged_within_and_then_across_tasks(table):
     assert (rows["wide"]["id_change"], rows["lacks_a_task"]["id_change"]) == (-2, None)
 
 
+@pytest.mark.parametrize("kind", ["markdown", "json", "html"])
+def test_task_that_the_baseline_lacks(table, kind):
+    outcome = call(
+        "report", table({"erm": {"a x": 50}, "other": {"b dev": 70, "b z": 60}}), "--tasks", "b", "--format", kind
+    )
+    assert (outcome.status, "other" in outcome.out) == (0, True)
+
+
 def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
     text = call("report", table(MEANS), "--methods", "wide,deep").out
     assert "| +10.0 (+8.7 to +11.3)  | -2.0 " in text

@@ -44,7 +44,8 @@ def test_outside_model_joins_the_report_marked_and_survives_a_run(run, folder, a
     ]
     assert [(test["method"], test["test"]) for test in report["crossed_tests"]] == [("Mine", "crossed")]
     assert (report["overall"][-1]["group"], report["runs"][0]["external"]) == ("external", True)
-    assert "Mine (external)" in (folder / "leaderboard.md").read_text(encoding="utf-8")
+    text = (folder / "leaderboard.md").read_text(encoding="utf-8")
+    assert ("Mine (external)" in text, "Merged" in text) == (True, False)
     assert call("report", folder, "--format", "html", "--published").status == 0
 
 

@@ -112,8 +112,6 @@ def _run(arguments: Namespace, given: Given, request: Request, quiet: bool) -> t
         print_forecast(planner, request)
         return store.root, None
     with exclusive(store):
-        for inputs in tasks:
-            describe_examples(inputs.task, store.root)
         display = ProgressDisplay("cuda" if request.gpus_each else "cpu")
         scheduler = Scheduler(planner, display, partial(_repeat_command, arguments, profile, given.typed_as))
         if scheduler.finished:
@@ -123,6 +121,8 @@ def _run(arguments: Namespace, given: Given, request: Request, quiet: bool) -> t
 
             with closing(display):
                 launch(planner, scheduler, request)
+        for inputs in tasks:  # only now, as these tables hold the OOD labels
+            describe_examples(inputs.task, store.root)
         _publish(store.root, with_searches=terms.configs is None, quiet=quiet)
     status, failed = shlex.join(["bench", "status", str(store.root)]), len(scheduler.failed_cells)
     problem = f"{failed} of {len(planner.cells)} runs failed. See `{status}`, or repeat the command to retry."

@@ -88,7 +88,11 @@ def _pareto(report: Report, task: str, means: Means) -> "matplotlib.figure.Figur
 def _gains(report: Report) -> "matplotlib.figure.Figure":
     from bench.results.render import charts
 
-    labels = {m: name(report, m) + " (flagged)" * bool(report.overall[m].flagged_on) for m in report.methods[1:]}
+    labels = {
+        m: name(report, m) + " (flagged)" * bool(report.overall[m].flagged_on)
+        for m in report.methods
+        if m != report.baseline
+    }
     panels = {
         title(column): {
             labels[method]: charts.Estimate(test.comparison.diff, test.comparison.interval, test.significant)
