@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 pytest: $(INSTALLED)
-	$(BIN)/pytest -m 'not cluster and not install'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not cluster and not install'
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster

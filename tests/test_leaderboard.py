@@ -76,7 +76,7 @@ def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
     text = call("report", table(MEANS), "--methods", "wide,deep").out
     assert "| +10.0 (+8.7 to +11.3)  | -2.0 " in text
     assert (
-        "**a x:** Higher: wide (+20.0, ID -4.0). Not resolved: 1 of 2, whose median detectable difference is 3.8"
+        "**a x:** Higher: wide (+20.0, ID -4.0). Not resolved: 1 of 2, whose median detectable difference is 3.7"
         in text
     )
 

@@ -155,7 +155,10 @@ def test_refits_see_only_examples_that_their_encoder_did_not(every_method):
 def test_known_shortcuts_are_marked_in_every_table_and_ranked_apart(every_method):
     assert {name for (name, _), record in every_method.records.items() if record.known_shortcut} == NEEDS_TWO_TEXTS
     names = [line.split("|")[1].strip() for line in every_method.outcome.out.splitlines() if line.startswith("| ")]
-    assert set(names[len(REGISTRY) - 1 : len(REGISTRY) + 1]) == {f"{name} (known shortcut)" for name in NEEDS_TWO_TEXTS}
+    apart = every_method.outcome.out.split("designed around the known shortcut*")[1].split("*Ranked apart")[0]
+    assert {line.split("|")[1].strip() for line in apart.splitlines()[4:] if line} == {
+        f"{name} (known shortcut)" for name in NEEDS_TWO_TEXTS
+    }
     assert NEEDS_TWO_TEXTS.isdisjoint(names)
 
 
