@@ -47,7 +47,7 @@ def scatter(points: Sequence[Point], x_label: str, y_label: str) -> Figure:
     core = [point.x for point in points if point.eligible or point.is_baseline] or [point.x for point in points]
     edge = min(core) - max(0.25 * (max(core) - min(core)), 1)
     labels = {point: point.name + f" (ID {point.x:.1f}, off the scale)" * (point.x < edge) for point in points}
-    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), right=0.6 + _width(list(labels.values())))
+    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), left=0.8, right=0.6 + _width(list(labels.values())))
     ordered = sorted(points, key=lambda point: (point.y, point.x, point.name))
     front = [point for point in ordered if point.on_front]
     axes.step([point.x for point in front], [point.y for point in front], where="post", color=BLUE, linewidth=1)
@@ -77,7 +77,7 @@ def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x
         axes.axvline(0, color=ORANGE, linewidth=0.8)
         axes.set(ylim=(len(names), -1), yticks=[])
         axes.set_title(title.replace(" ", "\n", 1), fontsize=8)
-        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], prune="both"))
     row[0].set_yticks(range(len(names)), names)
     figure.supxlabel(x_label, fontsize=8)
     return figure

@@ -8,8 +8,8 @@ from bench.results.sections import details, figures, leaderboard, significance
 
 SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "leaderboard": leaderboard.leaderboard,
-    "flags": leaderboard.problems,
     "plots": figures.plots,
+    "flags": leaderboard.problems,
     "published": significance.published,
     "tests": significance.against_baseline,
     "parents": significance.against_parents,

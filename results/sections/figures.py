@@ -82,7 +82,7 @@ def _pareto(report: Report, task: str, means: Means) -> "matplotlib.figure.Figur
         for method, own in means.items()
     ]
     splits = [split for (own, split), cells in report.scores.items() if own == task and split != ID_SPLIT and cells]
-    return charts.scatter(points, f"Accuracy on {task} dev (ID), %", f"Mean accuracy on {', '.join(splits)} (OOD), %")
+    return charts.scatter(points, f"Accuracy on {task} dev (ID), %", f"OOD accuracy, %\n({', '.join(splits)})")
 
 
 def _gains(report: Report) -> "matplotlib.figure.Figure":
@@ -106,7 +106,7 @@ def _gains(report: Report) -> "matplotlib.figure.Figure":
         for method, row in report.overall.items()
         if method in labels and row.ood_gain is not None
     }
-    shown = {"OOD average": average} | panels if len(panels) > 1 else panels
+    shown = {"OOD average": average} | panels if average and len(panels) > 1 else panels
     return charts.forest(list(labels.values()), shown, f"Points of accuracy over {report.baseline}")
 
 
