@@ -68,6 +68,7 @@ def test_names_stay_text_in_json_and_latex(table):
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 def test_latex_compiles_and_prints_the_names(table, tmp_path):
+    table.write_text(table.read_text().replace("@a", "@é\u0291ð"), encoding="utf-8")
     assert (
         call(
             "report", table, "--format", "latex", "--plots", tmp_path / "my plots", "--output", tmp_path / "r.tex"

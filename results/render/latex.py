@@ -11,7 +11,6 @@ PREAMBLE = r"""\documentclass{article}
 \usepackage{amssymb,booktabs,graphicx}
 \setlength{\parindent}{0pt}
 \setlength{\parskip}{1ex}
-\begin{document}
 \raggedright"""
 SPELLED = {
     **{character: "\\" + character for character in "#$%&_{}"},
@@ -30,7 +29,8 @@ SPELLED = {
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
 }
-TRANSLATION = str.maketrans(SPELLED)
+TRANSLATION = str.maketrans(SPELLED | dict.fromkeys(map(chr, [*range(32), 127]), " "))
+IN_EVERY_LATEX = re.compile(r"[\x00-\x7fÀ-ÏÑ-ÖØ-Ýß-ïñ-öø-ý\u2013\u2014\u2018\u2019\u201c\u201d]")
 MINUS = re.compile(r"(?<!\S)-(?=\d)")
 LIGATURE = re.compile(r"([-',])(?=\1)")
 
@@ -47,7 +47,14 @@ def render_latex(document: Document, plots: PurePath | None = None) -> str:
         for block in (Heading(document.title, 1), *document.blocks)
         if plots or not isinstance(block, Figure)
     ]
-    return "\n\n".join([PREAMBLE, *blocks, r"\end{document}"]) + "\n"
+    body = "\n\n".join([r"\begin{document}", *blocks, r"\end{document}"])
+    return "\n".join([PREAMBLE, *_stand_ins(body), body]) + "\n"
+
+
+def _stand_ins(text: str) -> list[str]:
+    """pdfLaTeX stops at a character that it has no glyph for, so it prints the code point. Other engines skip this."""
+    codes = [f"{ord(character):04X}" for character in sorted(set(text)) if not IN_EVERY_LATEX.match(character)]
+    return [rf"\ifdefined\pdftexversion\DeclareUnicodeCharacter{{{code}}}{{(U+{code})}}\fi" for code in codes]
 
 
 def _block(block: Block) -> str:
