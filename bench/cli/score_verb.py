@@ -114,7 +114,7 @@ def _aligned(table: Table, facts: pd.DataFrame, like: Record, split: str) -> NDA
         raise UsageError(
             f"{table.place(ids.index[int(predicted.argmin())])}: no label is predicted. Give every example one."
         )
-    return predicted.take(pd.Index(ids).get_indexer(wanted))
+    return np.asarray(predicted[pd.Index(ids).get_indexer(wanted)])
 
 
 def _as_typed(cell: str) -> str:
