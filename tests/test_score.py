@@ -78,6 +78,12 @@ def test_faulty_predictions_change_nothing(folder, answers, change, options, mes
     assert (outcome.status, message in outcome.err, (folder / "manifest.json").read_bytes()) == (2, True, before)
 
 
+def test_folder_with_no_finished_run_is_refused(folder, answers):
+    (folder / "manifest.json").write_text('{"version": 1, "cells": []}')
+    outcome = score(folder, answers, "--split", "flipped")
+    assert (outcome.status, "no finished run" in outcome.err) == (2, True)
+
+
 def test_python_functions_do_what_the_verbs_do(small, capsys):
     options = {
         "tasks": small.file,

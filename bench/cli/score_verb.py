@@ -34,7 +34,8 @@ def score(arguments: Namespace) -> pd.DataFrame:
     sources.from_folder(root)  # so that no lock is left in a folder that is not a run's
     with exclusive(Store(root)):
         results = sources.from_folder(root)
-        own = [record for record in results.trained if record.task == find_task(results, arguments.task)]
+        task = find_task(results, arguments.task)
+        own = [record for record in results.trained if record.task == task]
         method = _name(results, arguments.method)
         like = max(own, key=lambda record: len(record.scores))
         ids = examples.require(examples.ExampleFiles.of(root, like.task, like.data, "dev").texts).attrs
