@@ -1,10 +1,10 @@
 """Resolves `--model` to a folder and to a revision that keys can hash."""
 
-import hashlib
 from pathlib import Path
 
 from bench.errors import UsageError
-from bench.jobs import Backbone, key_of
+from bench.hashing import key_of, sha256_of
+from bench.jobs import Backbone
 from bench.profiles import PROFILES, SCRATCH
 
 SCRATCH_REVISION = "scratch-1"
@@ -41,8 +41,3 @@ def scratch_key(train_texts: str) -> str:
 
 def model_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,11 +1,10 @@
 """A job is a stage bound to a task's data, a backbone, a recipe and a seed. The hash of all that is its key."""
 
-import hashlib
-import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from bench.hashing import key_of
 from bench.methods.core.stages import (
     Features,
     Fit,
@@ -19,10 +18,6 @@ from bench.methods.core.stages import (
 from bench.profiles import Recipe
 
 TEXTS_FILE = "texts.json"
-
-
-def key_of(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
 
-from bench.backbones import sha256_of
 from bench.errors import UsageError
-from bench.jobs import key_of
+from bench.hashing import key_of, sha256_of
 from bench.methods import REGISTRY, Method
 from bench.methods.core.objective import Objective
 from bench.methods.core.stages import Stage

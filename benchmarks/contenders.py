@@ -19,7 +19,8 @@ from transformers import (
     get_linear_schedule_with_warmup,
 )
 
-from bench.engine.loop import Classifier, Hooks, TrainingData, fit, infer
+from bench.engine.classifier import Classifier, infer
+from bench.engine.loop import Hooks, TrainingData, fit
 from bench.engine.models import build_encoder
 from bench.engine.worker import configure_torch
 from bench.jobs import Schedule

@@ -12,19 +12,19 @@ from statistics import median
 from torch import Tensor
 
 from bench.backbones import resolve_backbone
-from bench.choosing import find_methods
 from bench.cli import main
-from bench.inputs import TaskInputs
 from bench.methods import Method, Setup
 from bench.methods.core.method import register
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
 from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
-from bench.planner import Planner
+from bench.options.choosing import find_methods
+from bench.options.settings import parse_settings
+from bench.planning.inputs import TaskInputs
+from bench.planning.planner import Planner
+from bench.planning.study import Terms
 from bench.profiles import PROFILES, SCRATCH
 from bench.results.records import Protocol
-from bench.settings import parse_settings
 from bench.store import Store
-from bench.study import Terms
 from bench.tasks import builtin_tasks, load_task
 
 WORKERS, CHAINS, CHAIN_LENGTH, STAGE_SECONDS = 2, 20, 10, 3.0

@@ -7,10 +7,10 @@ from typing import Any
 
 from tabulate import tabulate
 
-from bench.catalog import describe_method, groups
 from bench.methods import Method, Setup
 from bench.methods.core.setup import PAPER_EPOCHS, PAPER_LR
 from bench.methods.core.stages import Features, Fit, Stage, Train
+from bench.options.catalog import describe_method, groups
 
 PAGE = Path(__file__).with_name("methods.md")
 MARKER = "<!-- The rest of this page is generated from the registry by `make docs`. -->"

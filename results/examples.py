@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow
 
 from bench.results.errors import ResultsError
-from bench.results.folder import write_atomically
+from bench.results.files import write_atomically
 from bench.results.records import FORMAT_VERSION, ID_SPLIT, SplitData
 
 SLICE = "slice:"

@@ -1,17 +1,17 @@
 """The results in a run folder: records, their predictions, finished searches and the manifest."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import pandas as pd
 import pyarrow.parquet
 from pydantic import ValidationError
 
 from bench.results.errors import ResultsError
+from bench.results.files import slug, write_atomically
 from bench.results.records import FORMAT_VERSION, Cell, Manifest, Record, Selection, Stored
 
 S = TypeVar("S", bound=Stored)
@@ -26,6 +26,15 @@ class DamagedFile(ResultsError):
 @dataclass(frozen=True)
 class RunFolder:
     root: Path
+
+    @classmethod
+    def existing(cls, root: Path) -> Self:
+        if not (root / MANIFEST).exists():
+            raise ResultsError(
+                f"{root} is not a run folder: it has no {MANIFEST}. Name the --out folder of a `bench run`."
+            )
+        (folder := cls(root)).manifest()  # refuses another program's
+        return folder
 
     def manifest(self) -> Manifest:
         path = self.root / MANIFEST
@@ -77,16 +86,6 @@ class RunFolder:
         return self.root / "searches" / f"{slug(task)}-{slug(method)}-{key}.json"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.partial")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _write(path: Path, stored: Stored) -> None:
     write_atomically(path, (stored.model_dump_json(indent=1) + "\n").encode())
 
@@ -106,7 +105,3 @@ def _read(path: Path, model: type[S]) -> S:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
         raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}). {remedy}") from error
-
-
-def slug(name: str) -> str:
-    return re.sub(r"\W+", "_", name, flags=re.ASCII)[:40]

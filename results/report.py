@@ -9,8 +9,9 @@ from bench.results import breakdowns, comparisons, flags, published, ranking
 from bench.results.breakdowns import Leakage, Slice
 from bench.results.comparisons import Family, Pair
 from bench.results.outcomes import Outcomes, read_outcomes
+from bench.results.pooling import check_poolable
 from bench.results.records import ID_SPLIT
-from bench.results.sources import Column, Results, Seeds, check_poolable
+from bench.results.sources import Column, Results, Seeds
 from bench.results.statistics import Sample
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from bench.results.errors import ResultsError
-from bench.results.folder import write_atomically
+from bench.results.files import write_atomically
 from bench.results.records import Protocol, Record, Stored, Trial
 
 TUNING_FILE = "tuning.json"

@@ -1,8 +1,7 @@
-"""Gathers scores from run folders and plain tables, and refuses those that must not be pooled."""
+"""Gathers scores from run folders and plain tables."""
 
 import math
 import unicodedata
-from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 
 from bench.results.errors import ResultsError
-from bench.results.folder import MANIFEST, RunFolder
-from bench.results.records import ID_SPLIT, Cell, Record
+from bench.results.folder import RunFolder
+from bench.results.records import Cell, Record
 
 SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
 
@@ -79,9 +78,7 @@ class Results:
 
 
 def from_folder(root: Path) -> Results:
-    if not (root / MANIFEST).exists():
-        raise ResultsError(f"{root} is not a run folder: it has no {MANIFEST}. Name the --out folder of a `bench run`.")
-    folder = RunFolder(root)
+    folder = RunFolder.existing(root)
     cells = folder.manifest().cells
     records = {cell.record: folder.record(cell.record) for cell in cells if cell.record}
     scores = [
@@ -117,69 +114,6 @@ def from_table(cells: pd.DataFrame, places: Sequence[str]) -> Results:
 
 def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def merge(parts: Sequence[Results]) -> Results:
-    """Names that differ only in case or spacing are one, spelled as in records or else as it first appears."""
-    scores, repeated = _without_repeats([score for part in parts for score in part.scores])
-    methods: dict[str, str] = {}
-    tasks: dict[str, str] = {}
-    splits = {ID_SPLIT: ID_SPLIT}
-    for score in sorted(scores, key=lambda score: score.record is None):
-        for spellings, name in ((methods, score.method), (tasks, score.task), (splits, score.split)):
-            spellings.setdefault(fold_name(name), name)
-    scores = [
-        score
-        if score.record
-        else replace(
-            score,
-            method=methods[fold_name(score.method)],
-            task=tasks[fold_name(score.task)],
-            split=splits[fold_name(score.split)],
-        )
-        for score in scores
-    ]
-    finished = {(score.task, score.method, score.seed) for score in scores}
-    unfinished = {cell.place: cell for part in parts for cell in part.unfinished if cell.place not in finished}
-    cells = [unfinished[place] for place in sorted(unfinished)]
-    return Results(scores, cells, sum(part.superseded for part in parts), repeated)
-
-
-def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
-    """Folders often share a baseline. A run with the same key, weights and scores in several of them is one run."""
-    copies: dict[object, list[tuple[float, Path]]] = defaultdict(list)
-    places = {}
-    for score in scores:
-        if (record := score.record) and score.folder and score.stands_for_record:
-            identity = record.key, *record.weights.values(), *(each.accuracy for each in record.scores.values())
-            copies[identity].append((record.train_seconds, score.folder))
-            places[record.key, score.folder] = identity
-    kept = [
-        s for s in scores if not (s.record and s.folder) or min(copies[places[s.record.key, s.folder]])[1] == s.folder
-    ]
-    return kept, sum(len(folders) > 1 for folders in copies.values())
-
-
-def check_poolable(results: Results) -> None:
-    stated: dict[str, tuple[object, Score]] = {}
-    seen: dict[tuple[str, str, str, int], Score] = {}
-    for score in results.scores:
-        # A table says nothing of its protocol, so its seeds cannot join those of a record.
-        kind = {f"where {score.method} on {score.task} comes from": "records" if score.record else "a table"}
-        conditions = score.record.conditions if score.record and score.stands_for_record else {}
-        for name, value in (kind | conditions).items():
-            expected, first = stated.setdefault(name, (value, score))
-            if value != expected:
-                raise ResultsError(
-                    f"{first.run} and {score.run} differ in {name}: {expected} against {value}. "
-                    "They cannot share a table; report them separately."
-                )
-    for score in results.scores:
-        first = seen.setdefault((score.method, score.task, score.split, score.seed), score)
-        if first is not score:
-            raise ResultsError(
-                f"duplicate seed: {first.run} and {score.run} both score {score.split}. Remove one of them."
-            )
 
 
 def _number(text: str) -> float:

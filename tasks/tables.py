@@ -1,30 +1,25 @@
 """Reads named columns from JSON Lines, CSV, TSV and Parquet files, and remembers each row's line."""
 
-import csv
 import gzip
 import hashlib
 import io
 import json
-import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
 import pandas as pd
 
+from bench.tasks.columns import Wanted, find_column, missing_column
+from bench.tasks.delimited import parse_by_position, parse_delimited
 from bench.tasks.errors import TaskError
 
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
-SEPARATORS = "\t,;|"
-HEADER_SEARCH_LINES = 50
 MAX_CHARACTERS = 1_000_000
 
 Unit = Literal["line", "row"]
-Wanted = Mapping[str, Sequence[str]]
-"""Each column to read, with the names that it may have in a file, best first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +48,9 @@ def read_table(
     elif kind == "jsonl":
         frame = _parse_json_lines(path, _decode(path, content))
     elif positions:
-        frame = _parse_by_position(path, _decode(path, content), positions)
+        frame = parse_by_position(path, _decode(path, content), positions)
     else:
-        frame = _parse_delimited(path, _decode(path, content), required)
+        frame = parse_delimited(path, _decode(path, content), required)
     unit: Unit = "row" if kind == "parquet" else "line"
     return pick_columns(path, frame, required, optional, sha256=hashlib.sha256(content).hexdigest(), unit=unit)
 
@@ -67,11 +62,11 @@ def pick_columns(
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
     table = Table(path, pd.DataFrame(index=frame.index), sha256, unit)
     for name, spellings in {**(optional or {}), **required}.items():
-        position = _find_column(path, frame.columns, spellings)
+        position = find_column(path, frame.columns, spellings)
         if position is not None:
             table.cells[name] = _as_text(table, name, frame.iloc[:, position])
         elif name in required:
-            raise _missing_column(path, name, frame.columns)
+            raise missing_column(path, name, frame.columns)
     return table
 
 
@@ -116,107 +111,6 @@ def _parse_json_lines(path: Path, text: str) -> pd.DataFrame:
         if not isinstance(rows[number], dict):
             raise TaskError(f"{path}, line {number}: not a JSON object. Write one object per line.")
     return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
-
-
-def _parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
-    if not text.strip():
-        return pd.DataFrame()
-    header_line, separator = _find_header(path, text, required)
-    body = text.split("\n", header_line - 1)[-1]
-    quoted = _uses_quoting(path, body, separator, header_line)
-
-    def parse(rows: int | None = None) -> tuple[pd.DataFrame, list[int]]:
-        """The rows, header included, and the line on which each starts, with one more for the next row."""
-        frame = pd.read_csv(
-            io.StringIO(body),
-            sep=separator,
-            header=None,
-            nrows=rows,
-            dtype=str,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-        )
-        heights = frame.apply(lambda column: column.str.count("\n")).sum(axis=1) + 1
-        return frame, [header_line, *(header_line + heights.cumsum())]
-
-    try:
-        frame, lines = parse()
-    except pd.errors.ParserError as error:
-        ragged = re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error))
-        if ragged is None:
-            raise TaskError(f"{path}: {str(error).strip()}. Correct the file.") from error
-        expected, row, seen = map(int, ragged.groups())
-        line = parse(row - 1)[1][-1]
-        remedy = "Remove tabs from the text" if separator == "\t" else f"Quote any text that holds {separator!r}"
-        raise TaskError(f"{path}, line {line}: {seen} fields, but the header has {expected}. {remedy}.") from error
-    filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
-    frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
-    return frame.take(np.flatnonzero(filled)[1:])
-
-
-def _parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> pd.DataFrame:
-    """The first line is a header unless its label is a number."""
-    rows = {number: line.split("\t") for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
-    if short := [number for number, cells in rows.items() if len(cells) < len(positions)]:
-        raise TaskError(f"{path}, line {short[0]}: fewer than {len(positions)} tab-separated fields. Correct the line.")
-    frame = pd.DataFrame(
-        {name: [cells[place] for cells in rows.values()] for name, place in positions.items()}, [*rows]
-    )
-    return frame if frame.empty or frame["label"].iloc[0].strip().isdecimal() else frame.iloc[1:]
-
-
-def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:
-    """The first line that names every required column, and the separator under which it does."""
-    candidates = []
-    for number, line in enumerate(text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES], start=1):
-        for separator in SEPARATORS:
-            cells = [cell.strip().strip('"') for cell in line.split(separator)]
-            present = set(map(_fold, cells))
-            absent = [name for name, spellings in required.items() if present.isdisjoint(map(_fold, spellings))]
-            if not absent:
-                return number, separator
-            if line.strip():
-                candidates.append((len(absent), number, -len(cells), absent[0], cells))
-    if not candidates:
-        raise TaskError(f"{path}: no header in the first {HEADER_SEARCH_LINES} lines. Put the column names at the top.")
-    _, number, _, name, cells = min(candidates)
-    raise _missing_column(f"{path}, line {number}", name, cells)
-
-
-def _uses_quoting(path: Path, body: str, separator: str, header_line: int) -> bool:
-    """Corpora write TSV with bare quotes and spreadsheets quote it like CSV. Confusing the two swallows rows."""
-    start, end = rf"(?:^|(?<=[{separator}])) *", rf"(?= *(?:[{separator}]|$))"
-    if separator == "\t":
-        return '"' not in re.sub(rf'{start}"(?:[^"\t]|"")*+"{end}', "", body, flags=re.MULTILINE)
-    for cell in re.finditer(rf'{start}"((?:[^"]|"")*+"{end})?', body, flags=re.MULTILINE):
-        if cell[1] is None:
-            line = header_line + body.count("\n", 0, cell.start())
-            raise TaskError(
-                f"{path}, line {line}: a field opens with a double quote but does not end with one. "
-                'Quote the whole field, and write each quote inside it as "".'
-            )
-    return True
-
-
-def _fold(name: object) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
-
-
-def _find_column(path: Path, columns: Iterable[object], spellings: Sequence[str]) -> int | None:
-    for spelling in spellings:
-        matches = [position for position, column in enumerate(columns) if _fold(column) == _fold(spelling)]
-        if len(matches) > 1:
-            raise TaskError(f"{path}: {len(matches)} columns are called {spelling!r}. Rename all but one.")
-        if matches:
-            return matches[0]
-    return None
-
-
-def _missing_column(place: object, name: str, found: Iterable[object]) -> TaskError:
-    listed = ", ".join(repr(str(column)[:40]) for column in found)
-    return TaskError(f"{place}: no column {name!r}; found {listed}. Add or rename the column.")
 
 
 def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[str]":

@@ -188,7 +188,7 @@ def test_cluster_runs_stages_side_by_side_once_each_on_reused_workers(task, clus
     options = ["--methods", "erm,mos_argmin,bai,poe_weak", "--seeds", 2, "--trials", 2]
     relative = ["--tasks", "small.toml", "--model", "model", "--out", "out"]
     # Only the driver can see the model, once it has checked it.
-    prelude = "import shutil; from bench.inputs import TaskInputs as T; write = T.write; "
+    prelude = "import shutil; from bench.planning.inputs import TaskInputs as T; write = T.write; "
     prelude += "T.write = lambda *arguments: (write(*arguments), shutil.move('model', 'moved'))"
     workers = set()
     with running(task, *options, *relative, "--gpus-per-trial", 0.5, cluster=cluster, prelude=prelude) as process:

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel
 
 from bench.engine import attention, graphed
+from bench.engine.classifier import Classifier
 from bench.engine.dropout import dropout
-from bench.engine.loop import Classifier
 from bench.engine.models import build_encoder
 from bench.engine.packed import PackedEncoder
 from bench.engine.pretrained import load_tokenizer, write_scratch_backbone

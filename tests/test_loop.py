@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from conftest import examples_of
 from transformers import get_linear_schedule_with_warmup
 
-from bench.engine.loop import Classifier, Diverged, Hooks, TrainingData, _encode, fit, infer, stream
+from bench.engine.classifier import Classifier, Diverged, infer
+from bench.engine.loop import Hooks, TrainingData, _encode, fit, stream
 from bench.engine.optimiser import Optimiser, build_optimiser
 from bench.engine.stages import CachedFeatures
 from bench.jobs import Schedule

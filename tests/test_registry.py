@@ -8,12 +8,13 @@ import torch
 from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
 from safetensors.torch import load_file
 
-from bench.catalog import groups
-from bench.engine.loop import Hooks, in_float64
+from bench.engine.classifier import in_float64
+from bench.engine.loop import Hooks
 from bench.engine.stages import StageRunner
 from bench.methods import REGISTRY
 from bench.methods.core.objective import Batch, Solver
 from bench.methods.core.stages import Fit, Refit
+from bench.options.catalog import groups
 from bench.store import Store
 
 WIDTH = 32

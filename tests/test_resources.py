@@ -1,9 +1,9 @@
 import pytest
 
-from bench.costs import worker_bytes
 from bench.errors import UsageError
 from bench.jobs import Backbone, Context, Job, Texts
 from bench.methods.erm import erm
+from bench.planning.costs import worker_bytes
 from bench.profiles import PROFILES
 from bench.runners.resources import Node, Request, Resources
 

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from safetensors import SafetensorError
 
-from bench.cells import stored_outputs
 from bench.errors import UsageError
 from bench.methods.core import mixture
 from bench.methods.core.heads import Outputs
 from bench.methods.mos import MoS
+from bench.recording.runs import stored_outputs
 from bench.results import examples, scoring
 from bench.results.records import ID_SPLIT, Record
 from bench.store import Store

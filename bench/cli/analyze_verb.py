@@ -4,8 +4,8 @@ from collections import defaultdict
 
 from bench.analysis import pages
 from bench.analysis.measures import Analysis, Entry
+from bench.cli.names import find_name
 from bench.cli.output import deliver
-from bench.cli.report_verb import find_name
 from bench.errors import UsageError
 from bench.results import sources
 from bench.results.provenance import provenance

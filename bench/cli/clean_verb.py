@@ -5,12 +5,12 @@ from argparse import Namespace
 from bench.console import in_bytes
 from bench.lock import exclusive
 from bench.results import sources
+from bench.results.folder import RunFolder
 from bench.store import Store
 
 
 def command(arguments: Namespace) -> int:
-    store = Store(arguments.folder)
-    sources.from_folder(store.root)  # so that nothing is deleted from a folder that is not a run's
+    store = Store(RunFolder.existing(arguments.folder).root)
     with exclusive(store):
         results, begun = sources.from_folder(store.root), store.savepoint_keys()
         bulk = {key: paths for key in {*store.stage_keys(), *begun} if (paths := store.bulk(key))}

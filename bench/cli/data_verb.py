@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from bench.cli.task_names import find_task_files, warn_about
+from bench.cli.names import find_task_files, warn_about
 from bench.console import say
 from bench.profiles import SCRATCH
 from bench.results.provenance import describe_standing

@@ -3,8 +3,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from bench import plugins
-from bench.cli.report_verb import find_name
-from bench.cli.score_verb import find_task
+from bench.cli.names import find_name, find_task
 from bench.console import say
 from bench.errors import UsageError
 from bench.exporting.card import model_card

@@ -6,11 +6,11 @@ from collections import defaultdict
 from tabulate import tabulate
 from tqdm import tqdm
 
-from bench import costs
 from bench.console import in_bytes, say
-from bench.graph import ancestry
 from bench.jobs import Job, count_stages
-from bench.planner import Planner
+from bench.planning import costs
+from bench.planning.graph import ancestry
+from bench.planning.planner import Planner
 from bench.runners.resources import Request
 
 

@@ -33,7 +33,7 @@ def entries(arguments: Namespace) -> list[Entry]:
 
 
 def _methods() -> list[Entry]:
-    from bench.catalog import describe_method, groups
+    from bench.options.catalog import describe_method, groups
 
     entries = []
     for entry in map(describe_method, groups()["all"]):

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import bench
 from bench.errors import unknown
+from bench.options.selection import RULES
 from bench.profiles import PROFILES
-from bench.selection import RULES
 
 
 def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
@@ -18,7 +18,20 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
         # An abbreviation that works today would become ambiguous when a flag is added.
         return verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
-    run = verb("run", "Tune on ID dev, train every seed, and print the leaderboard.")
+    _add_run_options(verb("run", "Tune on ID dev, train every seed, and print the leaderboard."))
+    _add_report_options(verb("report", "Make the leaderboard from run folders or a table of scores."))
+    _add_analyze_options(verb("analyze", "Show what the experts of a mixture do, from a run folder's stored outputs."))
+    _add_score_options(verb("score", "Add an outside model's predictions to a run folder."))
+    _add_export_options(verb("export", "Write a trained model as a folder of its own."))
+    _add_predict_options(verb("predict", "Label a file with an exported model."))
+    _add_status_options(verb("status", "Show which runs are done, and why any failed."))
+    _add_clean_options(verb("clean", "Free a run folder's weights. Records and predictions stay."))
+    _add_list_options(verb("list", "Show the methods, tasks or profiles."))
+    _add_data_options(verb("data", "Check a task's data, or only download it."))
+    return parser
+
+
+def _add_run_options(run: ArgumentParser) -> None:
     run.add_argument(
         "--methods",
         type=_names,
@@ -76,7 +89,8 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     run.add_argument("--gpus-per-trial", type=float, metavar="X", help="0 to 1; default: 1 if a GPU is found")
     run.add_argument("--dry-run", action="store_true", help="check the input and estimate the work; train nothing")
 
-    report = verb("report", "Make the leaderboard from run folders or a table of scores.")
+
+def _add_report_options(report: ArgumentParser) -> None:
     report.add_argument("sources", nargs="+", type=_path, metavar="RUN_DIR|SCORES.csv")
     report.add_argument("--baseline", metavar="METHOD", help="default: erm")
     report.add_argument("--methods", type=_names, metavar="A,B", help="show only these, beside the baseline")
@@ -91,7 +105,8 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     report.add_argument("--published", action="store_true", help="also show Table 2 of Honda et al. (2024)")
     _add_output(report, "markdown", "json", "csv", "latex", "html")
 
-    analyze = verb("analyze", "Show what the experts of a mixture do, from a run folder's stored outputs.")
+
+def _add_analyze_options(analyze: ArgumentParser) -> None:
     analyze.add_argument("folder", type=_path, metavar="RUN_DIR")
     analyze.add_argument(
         "--methods", type=_names, metavar="A,B", help="default: mos and its variants, else any mixture"
@@ -105,7 +120,8 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     )
     _add_output(analyze, "markdown", "json", "latex", "html")
 
-    score = verb("score", "Add an outside model's predictions to a run folder.")
+
+def _add_score_options(score: ArgumentParser) -> None:
     score.add_argument("folder", type=_path, metavar="RUN_DIR")
     score.add_argument("file", type=_path, metavar="FILE", help="with the columns id and predicted, and perhaps split")
     score.add_argument("--method", required=True, metavar="NAME", help="what the leaderboard calls the model")
@@ -113,7 +129,8 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     score.add_argument("--split", help="needed if the file has no such column")
     score.add_argument("--seed", type=_at_least(0), default=0, metavar="N", help="default: 0")
 
-    export = verb("export", "Write a trained model as a folder of its own.")
+
+def _add_export_options(export: ArgumentParser) -> None:
     export.add_argument("folder", type=_path, metavar="RUN_DIR")
     export.add_argument("--method", required=True)
     export.add_argument("--task", help="needed if the folder has several")
@@ -122,7 +139,8 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     export.add_argument("--model", metavar="DIR", help="where the run's own backbone is now, if it has moved")
     _add_plugin(export)
 
-    predict = verb("predict", "Label a file with an exported model.")
+
+def _add_predict_options(predict: ArgumentParser) -> None:
     predict.add_argument("model", type=_path, metavar="MODEL_DIR")
     predict.add_argument("file", type=_path, metavar="FILE")
     rules = "mos", "uniform", "argmin", "adaptive"
@@ -131,19 +149,23 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     predict.add_argument("--output", type=_path, metavar="FILE", help="write the CSV here instead of standard output")
     _add_plugin(predict)
 
-    status = verb("status", "Show which runs are done, and why any failed.")
+
+def _add_status_options(status: ArgumentParser) -> None:
     status.add_argument("folder", type=_path, metavar="RUN_DIR")
 
-    clean = verb("clean", "Free a run folder's weights. Records and predictions stay.")
+
+def _add_clean_options(clean: ArgumentParser) -> None:
     clean.add_argument("folder", type=_path, metavar="RUN_DIR")
     clean.add_argument("--dry-run", action="store_true", help="say what would be freed and forfeited")
 
-    listing = verb("list", "Show the methods, tasks or profiles.")
+
+def _add_list_options(listing: ArgumentParser) -> None:
     listing.add_argument("what", type=_one_of("list", "methods", "tasks", "profiles"), metavar="methods|tasks|profiles")
     listing.add_argument("--json", action="store_true")
     _add_plugin(listing)
 
-    data = verb("data", "Check a task's data, or only download it.")
+
+def _add_data_options(data: ArgumentParser) -> None:
     data.add_argument("action", type=_one_of("action", "check", "fetch"), metavar="check|fetch")
     data.add_argument("--tasks", type=_names, metavar="A,B,FILE.toml", help="default: mnli, qqp, fever and toy")
     data.add_argument(
@@ -151,7 +173,6 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
     )
     data.add_argument("--max-length", type=_at_least(1), default=128, metavar="N", help="default: 128")
     _add_data(data)
-    return parser
 
 
 def _add_output(parser: ArgumentParser, *formats: str) -> None:

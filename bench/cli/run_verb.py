@@ -8,32 +8,32 @@ from pathlib import Path
 
 from bench import plugins
 from bench.backbones import resolve_backbone
-from bench.choosing import Chosen, find_methods
 from bench.cli.forecast import print_forecast
-from bench.cli.report_verb import LEADERBOARD, save_leaderboard
-from bench.cli.task_names import find_task_files, warn_about
-from bench.configs import Configs
+from bench.cli.names import find_task_files, warn_about
+from bench.cli.reporting import LEADERBOARD, save_leaderboard
 from bench.console import say
-from bench.describing import describe_examples
 from bench.errors import UsageError
-from bench.inputs import TaskInputs
 from bench.jobs import Backbone
 from bench.lock import exclusive
 from bench.methods import ConfigError, Method
-from bench.planner import Planner
+from bench.options.choosing import Chosen, find_methods
+from bench.options.configs import Configs
+from bench.options.settings import Machine, Settings, parse_settings
+from bench.planning.inputs import TaskInputs
+from bench.planning.planner import Planner
+from bench.planning.study import Terms
 from bench.profiles import PROFILES, Profile, Recipe
-from bench.progress import ProgressDisplay
+from bench.recording.example_tables import describe_examples
 from bench.results.provenance import describe_protocol
 from bench.results.records import PROTOCOL_DEFAULTS, Protocol
 from bench.results.render.markdown import render_markdown
 from bench.results.searches import TUNING_FILE, write_searches
 from bench.results.sections import document
 from bench.runners.cluster import joined, submitted_address
+from bench.runners.progress import ProgressDisplay
 from bench.runners.resources import Request
-from bench.scheduler import Scheduler
-from bench.settings import Machine, Settings, parse_settings
+from bench.runners.scheduler import Scheduler
 from bench.store import Store
-from bench.study import Terms
 from bench.tasks import Task, load_task
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bench.cli.report_verb import find_name, save_leaderboard
+from bench.cli.names import find_name, find_task
+from bench.cli.reporting import save_leaderboard
 from bench.errors import UsageError
 from bench.lock import exclusive
 from bench.results import examples, sources
@@ -54,15 +55,6 @@ def score(arguments: Namespace) -> pd.DataFrame:
             for split in splits
         ]
     )
-
-
-def find_task(results: sources.Results, name: str | None) -> str:
-    tasks = {fold_name(record.task): record.task for record in results.trained}
-    if not tasks:
-        raise UsageError("this folder has no finished run. Finish a `bench run` on the task first.")
-    if name is None and len(tasks) > 1:
-        raise UsageError(f"this folder has several tasks. Give --task one of {', '.join(tasks.values())}.")
-    return find_name("task", name or next(iter(tasks)), tasks)
 
 
 def _name(results: sources.Results, typed: str) -> str:

@@ -19,9 +19,7 @@ LOG_LINES = 12
 
 
 def command(arguments: Namespace) -> int:
-    store = Store(arguments.folder)
-    sources.from_folder(store.root)  # refuses what is no run folder, or has a damaged record
-    cells = RunFolder(store.root).manifest().cells
+    store, cells = Store(arguments.folder), _cells(arguments.folder)
     counts = Counter((cell.task, cell.method, _state(cell)) for cell in cells)
     totals = Counter(map(_state, cells))
     rows = [
@@ -40,8 +38,12 @@ def command(arguments: Namespace) -> int:
 
 
 def states(root: Path) -> pd.DataFrame:
-    sources.from_folder(root)
-    return pd.DataFrame([{**cell.model_dump(), "state": _state(cell)} for cell in RunFolder(root).manifest().cells])
+    return pd.DataFrame([{**cell.model_dump(), "state": _state(cell)} for cell in _cells(root)])
+
+
+def _cells(root: Path) -> list[Cell]:
+    sources.from_folder(root)  # a damaged record must not be counted as done
+    return RunFolder(root).manifest().cells
 
 
 def _state(cell: Cell) -> str:

@@ -9,9 +9,10 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
+from bench.engine.classifier import Classifier
 from bench.engine.encoder import Encoder, PaddedEncoder, Pooled, Twins
 from bench.engine.graphed import GraphedEncoder
-from bench.engine.loop import Classifier, stream
+from bench.engine.loop import stream
 from bench.engine.packed import PackedEncoder, is_packable
 from bench.engine.pretrained import load_model
 from bench.engine.tiny import open_tiny

@@ -9,17 +9,8 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
-from bench.engine.loop import (
-    Classifier,
-    Hooks,
-    Source,
-    TrainingData,
-    evaluate,
-    fit,
-    infer,
-    snapshot,
-    stream,
-)
+from bench.engine.classifier import Classifier, Source, infer
+from bench.engine.loop import Hooks, TrainingData, evaluate, fit, snapshot, stream
 from bench.engine.models import Models
 from bench.engine.savepoint import Fitted
 from bench.engine.tokens import Rows, Tokens

@@ -14,12 +14,13 @@ import torch
 from safetensors.torch import save_file
 
 import bench
-from bench.backbones import sha256_of
-from bench.engine.loop import Diverged, Hooks, Progress
+from bench.engine.classifier import Diverged, Progress
+from bench.engine.loop import Hooks
 from bench.engine.savepoint import Savepoint
 from bench.engine.stages import StageRunner
 from bench.failures import LESS_MEMORY, Failure, is_disk_full
-from bench.jobs import Job, key_of
+from bench.hashing import key_of, sha256_of
+from bench.jobs import Job
 from bench.methods.core.objective import MethodFailed
 from bench.methods.core.stages import ARRAYS
 from bench.runners.resources import Resources

@@ -1,6 +1,5 @@
 """The model card of an exported model."""
 
-import json
 from dataclasses import replace
 
 from bench.exporting.folder import DESCRIPTION, HEAD, Exported
@@ -11,6 +10,8 @@ from bench.results.render.markdown import render_markdown
 from bench.results.sections.wording import spread, title
 from bench.results.sources import Results
 from bench.results.statistics import Sample
+
+HUB_METADATA = '---\nlibrary_name: "shortcut-bench"\npipeline_tag: "text-classification"\n---\n\n'
 
 
 def model_card(exported: Exported, record: Record, results: Results, chosen_by: str) -> str:
@@ -44,6 +45,4 @@ def model_card(exported: Exported, record: Record, results: Results, chosen_by: 
         Heading("Use"),
         Paragraph(use),
     ]
-    metadata = {"library_name": "shortcut-bench", "pipeline_tag": "text-classification"}
-    header = "".join(f"{key}: {json.dumps(value)}\n" for key, value in metadata.items())
-    return f"---\n{header}---\n\n" + render_markdown(Document(f"{record.method} on {record.task}", blocks))
+    return HUB_METADATA + render_markdown(Document(f"{record.method} on {record.task}", blocks))

@@ -11,13 +11,13 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from bench.backbones import SCRATCH_REVISION, resolve_backbone, scratch_key
-from bench.cells import plan_key
-from bench.choosing import find_methods
 from bench.engine.models import blank_model
 from bench.errors import UsageError
 from bench.exporting.folder import Description, Exported
 from bench.methods import Setup
 from bench.methods.core.stages import ARRAYS, Checkpoint
+from bench.options.choosing import find_methods
+from bench.planning.cells import plan_key
 from bench.profiles import PROFILES
 from bench.results import examples
 from bench.results.records import ID_SPLIT, Record

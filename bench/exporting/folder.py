@@ -10,9 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bench.choosing import find_methods
+from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder
-from bench.engine.loop import Classifier
 from bench.engine.models import blank_model
 from bench.engine.pretrained import load_model, load_tokenizer
 from bench.errors import UsageError
@@ -20,6 +19,7 @@ from bench.jobs import Backbone
 from bench.methods import Setup
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import Model
+from bench.options.choosing import find_methods
 from bench.results.records import Stored
 
 DESCRIPTION, HEAD, DEV_ROUTES = "bench_model.json", "head.safetensors", "dev_routes.safetensors"

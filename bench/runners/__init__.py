@@ -1,1 +1,1 @@
-"""Runners carry out a scheduler's jobs: in this process, or as Ray Tune trials."""
+"""The scheduler hands out jobs, and a runner carries them out: in this process, or as Ray Tune trials."""

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import bench.methods
-from bench.backbones import sha256_of
 from bench.console import say
 from bench.errors import UsageError
-from bench.jobs import key_of
+from bench.hashing import key_of, sha256_of
 from bench.runners.private_ray import NO_USAGE_REPORTS, WORKER_ENVIRONMENT
 from bench.runners.resources import Node, Resources
 from bench.store import Store

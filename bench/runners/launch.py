@@ -6,18 +6,18 @@ from dataclasses import replace
 import torch
 
 from bench.console import say
-from bench.costs import worker_bytes
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import check_backbone, load_config
 from bench.errors import UsageError
 from bench.jobs import Context, count_stages
 from bench.methods.core.stages import Fit
-from bench.planner import Planner
+from bench.planning.costs import worker_bytes
+from bench.planning.planner import Planner
 from bench.runners.cluster import check_nodes
 from bench.runners.local import run_locally
 from bench.runners.private_ray import private_ray
 from bench.runners.resources import Request, cpu_has_bf16
-from bench.scheduler import Scheduler
+from bench.runners.scheduler import Scheduler
 
 
 def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:

@@ -2,7 +2,7 @@ from functools import partial
 
 from bench.engine.worker import attempt
 from bench.runners.resources import Resources
-from bench.scheduler import Scheduler
+from bench.runners.scheduler import Scheduler
 
 
 def run_locally(scheduler: Scheduler, resources: Resources) -> None:

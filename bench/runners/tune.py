@@ -21,7 +21,7 @@ from bench.failures import LESS_MEMORY, Failure
 from bench.jobs import Job
 from bench.runners.cluster import NO_NODE_SECONDS, live_nodes
 from bench.runners.resources import Resources
-from bench.scheduler import Scheduler
+from bench.runners.scheduler import Scheduler
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
 WATCH_SECONDS = 5.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -29,6 +29,17 @@ def candidates(start: M, space: Space, budget: int) -> list[M]:
 def at_most(space: Space, name: str, limit: int) -> Space:
     """`space` without the values of one field that the run is too short for."""
     return {key: [value for value in values if key != name or value <= limit] for key, values in space.items()}
+
+
+def winner_of(search: Search[M], judge: Callable[[list[M]], list[float]]) -> M:
+    """Plays a search to its end. `judge` gives the merits of each round's candidates."""
+    try:
+        options = next(search)
+        while True:
+            options = search.send(judge(options))
+    except StopIteration as end:
+        winner: M = end.value
+        return winner
 
 
 def best_of(options: list[M]) -> Search[M]:

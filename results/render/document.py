@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
-from bench.results.folder import slug
+from bench.results.files import slug
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -45,7 +46,16 @@ class Figure:
     """Called only if the figure is shown, as most reports do without matplotlib."""
 
 
-Block = Heading | Paragraph | Facts | Table | Figure
+@dataclass(frozen=True)
+class Link:
+    """A figure that is in a file of its own."""
+
+    caption: str
+    path: PurePath
+
+
+Text = Heading | Paragraph | Facts | Table
+Block = Text | Figure
 
 
 @dataclass(frozen=True)
@@ -58,3 +68,14 @@ class Document:
         """By a name that is safe for a file, and unique."""
         figures = (block for block in self.blocks if isinstance(block, Figure))
         return {f"{place:02}-{slug(figure.name)}": figure for place, figure in enumerate(figures, 1)}
+
+    def linked(self, plots: PurePath | None, kind: str) -> list[Text | Link]:
+        """The title and the blocks. Figures are left out unless `plots` says where their files are."""
+        names = {figure: name for name, figure in self.figures.items()}
+        blocks: list[Text | Link] = [Heading(self.title, 1)]
+        for block in self.blocks:
+            if not isinstance(block, Figure):
+                blocks.append(block)
+            elif plots:
+                blocks.append(Link(block.caption, plots / f"{names[block]}.{kind}"))
+        return blocks

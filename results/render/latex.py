@@ -3,7 +3,7 @@
 import re
 from pathlib import PurePath
 
-from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Row, Table
+from bench.results.render.document import Document, Facts, Heading, Link, Paragraph, Row, Table, Text
 
 ROWS_PER_PAGE = 48
 PREAMBLE = r"""\documentclass{article}
@@ -40,13 +40,7 @@ def escape(text: str) -> str:
 
 
 def render_latex(document: Document, plots: PurePath | None = None) -> str:
-    """Figures are included if `plots` says where their files are, and otherwise left out."""
-    files = {figure: plots / f"{name}.pdf" for name, figure in document.figures.items()} if plots else {}
-    blocks = [
-        _figure(block, files[block]) if isinstance(block, Figure) else _block(block)
-        for block in (Heading(document.title, 1), *document.blocks)
-        if plots or not isinstance(block, Figure)
-    ]
+    blocks = map(_block, document.linked(plots, "pdf"))
     body = "\n\n".join([r"\begin{document}", *blocks, r"\end{document}"])
     return "\n".join([PREAMBLE, *_stand_ins(body), body]) + "\n"
 
@@ -57,21 +51,28 @@ def _stand_ins(text: str) -> list[str]:
     return [rf"\ifdefined\pdftexversion\DeclareUnicodeCharacter{{{code}}}{{(U+{code})}}\fi" for code in codes]
 
 
-def _block(block: Block) -> str:
+def _block(block: Text | Link) -> str:
     match block:
+        case Link(caption, path):
+            size = r"width=\linewidth,height=0.85\textheight,keepaspectratio"
+            return rf"\includegraphics[{size}]{{\detokenize{{{path.as_posix()}}}}}\\*" + f"\n{escape(caption)}"
         case Heading(text, level):
             return rf"\{'sub' * (level - 1)}section*{{{escape(text)}}}"
         case Paragraph(sentences):
             return "\n".join(map(escape, sentences))
         case Facts(items):
             return "\n\n".join(rf"\textbf{{{escape(label)}:}} {escape(text)}" for label, text in items)
-    assert isinstance(block, Table)
-    lines = list(map(_row, block.rows))
-    for caption, rows in block.apart.items():
-        lines.append(rf"\addlinespace \multicolumn{{{len(block.headers)}}}{{l}}{{\emph{{{escape(caption)}}}}} \\")
+        case Table():
+            return _table(block)
+
+
+def _table(table: Table) -> str:
+    lines = list(map(_row, table.rows))
+    for caption, rows in table.apart.items():
+        lines.append(rf"\addlinespace \multicolumn{{{len(table.headers)}}}{{l}}{{\emph{{{escape(caption)}}}}} \\")
         lines += map(_row, rows)
     pages = (lines[start : start + ROWS_PER_PAGE] for start in range(0, len(lines), ROWS_PER_PAGE))
-    return "\n\n".join(_tabular(block.headers, page) for page in pages)
+    return "\n\n".join(_tabular(table.headers, page) for page in pages)
 
 
 def _row(cells: Row) -> str:
@@ -82,8 +83,3 @@ def _tabular(headers: Row, lines: list[str]) -> str:
     no_wider_than_the_page = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
     top = [no_wider_than_the_page, rf"\begin{{tabular}}{{{'l' * len(headers)}}}", r"\toprule", _row(headers)]
     return "\n".join([*top, r"\midrule", *lines, r"\bottomrule", r"\end{tabular}}"])
-
-
-def _figure(figure: Figure, path: PurePath) -> str:
-    size = r"width=\linewidth,height=0.85\textheight,keepaspectratio"
-    return rf"\includegraphics[{size}]{{\detokenize{{{path.as_posix()}}}}}\\*" + f"\n{escape(figure.caption)}"

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from tabulate import tabulate
 
-from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Table
+from bench.results.render.document import Document, Facts, Heading, Link, Paragraph, Table, Text
 
 # An underscore inside a word is plain text in Markdown, so `mos_argmin` needs no escape.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -17,27 +17,26 @@ def escape(text: str) -> str:
 
 
 def render_markdown(document: Document, plots: PurePath | None = None) -> str:
-    """Figures are linked if `plots` says where their files are, and otherwise left out."""
-    files = {figure: plots / f"{name}.png" for name, figure in document.figures.items()} if plots else {}
-    blocks = [
-        f"![{escape(block.caption)}]({quote(files[block].as_posix())})" if isinstance(block, Figure) else _block(block)
-        for block in (Heading(document.title, 1), *document.blocks)
-        if plots or not isinstance(block, Figure)
-    ]
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(map(render_block, document.linked(plots, "png"))) + "\n"
 
 
-def _block(block: Block) -> str:
+def render_block(block: Text | Link) -> str:
     match block:
+        case Link(caption, path):
+            return f"![{escape(caption)}]({quote(path.as_posix())})"
         case Heading(text, level):
             return f"{'#' * level} {escape(text)}"
         case Paragraph(sentences):
             return "\n".join(map(escape, sentences))
         case Facts(items):
             return "\n".join(f"- **{escape(label)}:** {escape(text)}" for label, text in items)
-    assert isinstance(block, Table)
-    headers = list(map(escape, block.headers))
-    groups = [("", block.rows), *((f"*{escape(caption)}*\n\n", rows) for caption, rows in block.apart.items())]
+        case Table():
+            return _table(block)
+
+
+def _table(table: Table) -> str:
+    headers = list(map(escape, table.headers))
+    groups = [("", table.rows), *((f"*{escape(caption)}*\n\n", rows) for caption, rows in table.apart.items())]
     return "\n\n".join(
         caption + tabulate([list(map(escape, row)) for row in rows], headers, tablefmt="pipe", disable_numparse=True)
         for caption, rows in groups

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.cells import describe_split
-from bench.jobs import key_of
+from bench.hashing import key_of
+from bench.recording.runs import describe_split
 from bench.results import examples
 from bench.tasks import Split, Task
 

@@ -7,14 +7,15 @@ from statistics import fmean
 from typing import Any
 
 from bench.failures import Failure
-from bench.graph import Graph, Need
-from bench.jobs import Context, Job, key_of
+from bench.hashing import key_of
+from bench.jobs import Context, Job
 from bench.methods import Method, Setup
 from bench.methods.core.method import number, public_name
-from bench.methods.core.search import Space
+from bench.methods.core.search import Space, winner_of
 from bench.methods.core.stages import Checkpoint, Model, describe
+from bench.options.selection import Rule
+from bench.planning.graph import Graph, Need
 from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
-from bench.selection import Rule
 
 TUNING_SEEDS = (0, 1)
 
@@ -70,24 +71,20 @@ class Tuning:
         merits: dict[Method, float] = {}
         wanted: list[Need] = []
         foreseen: list[Need] = []
-        search = self.start.search(self._brief.space, self._budget)
-        try:
-            options = next(search)
-            while True:
-                # A trial that cannot work loses. If none can, they all stay wanted, and so fail the method's cells.
-                viable = [option for option in options if self._is_viable(option, graph, failures)] or options
-                needs: list[Need] = [(job, None) for option in viable for job in self.jobs(option)]
-                if not wanted and all(graph.has(*need) for need in needs):
-                    merits |= {
-                        option: self._merit(option, graph) if option in viable else -math.inf for option in options
-                    }
-                    options = search.send([merits[option] for option in options])
-                else:
-                    (foreseen if wanted else wanted).extend(needs)
-                    # Letting the candidate with most left to train win makes the forecast an upper bound.
-                    options = search.send([self._jobs_left(option, graph, seeds) for option in options])
-        except StopIteration as end:
-            return Outlook(self._selection(end.value, merits, graph), wanted, foreseen)
+
+        def judge(options: list[Method]) -> list[float]:
+            # A trial that cannot work loses. If none can, they all stay wanted, and so fail the method's cells.
+            viable = [option for option in options if self._is_viable(option, graph, failures)] or options
+            needs: list[Need] = [(job, None) for option in viable for job in self.jobs(option)]
+            if wanted or not all(graph.has(*need) for need in needs):
+                (foreseen if wanted else wanted).extend(needs)
+                # Letting the candidate with most left to train win makes the forecast an upper bound.
+                return [self._jobs_left(option, graph, seeds) for option in options]
+            merits.update({option: self._merit(option, graph) if option in viable else -math.inf for option in options})
+            return [merits[option] for option in options]
+
+        winner = winner_of(self.start.search(self._brief.space, self._budget), judge)
+        return Outlook(self._selection(winner, merits, graph), wanted, foreseen)
 
     def tried(self, selection: Selection) -> list[Job]:
         """The jobs of every trial of a search that has ended."""
@@ -95,14 +92,13 @@ class Tuning:
             return []
         merits = {key_of(trial.config): -math.inf if trial.merit is None else trial.merit for trial in selection.trials}
         jobs: list[Job] = []
-        search = self.start.search(self._brief.space, self._budget or 0)
-        try:
-            options = next(search)
-            while True:
-                jobs += [job for option in options for job in self.jobs(option)]
-                options = search.send([merits.get(key_of(option.short_config), -math.inf) for option in options])
-        except StopIteration:
-            return jobs
+
+        def judge(options: list[Method]) -> list[float]:
+            jobs.extend(job for option in options for job in self.jobs(option))
+            return [merits.get(key_of(option.short_config), -math.inf) for option in options]
+
+        winner_of(self.start.search(self._brief.space, self._budget or 0), judge)
+        return jobs
 
     @property
     def considered(self) -> list[Job]:

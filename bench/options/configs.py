@@ -7,9 +7,9 @@ from typing import Any, Self
 from bench.errors import UsageError, unknown
 from bench.methods import Method
 from bench.methods.core.method import RECIPE_PREFIX, public_name
+from bench.options.settings import convert
 from bench.profiles import SEARCHABLE, Recipe
 from bench.results.searches import Searches, read_searches
-from bench.settings import convert
 
 
 @dataclass(frozen=True)

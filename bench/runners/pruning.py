@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from bench.graph import ancestry
 from bench.jobs import Job
-from bench.planner import Planner
-from bench.study import Study
+from bench.planning.graph import ancestry
+from bench.planning.planner import Planner
+from bench.planning.study import Study
 
 
 class Pruner:

@@ -7,8 +7,8 @@ from typing import Never
 
 from tqdm import tqdm
 
-from bench import costs
 from bench.jobs import Job
+from bench.planning import costs
 
 LOG_INTERVAL = 10.0
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from bench.failures import Failure
 from bench.jobs import Job
-from bench.planner import Planner
-from bench.progress import ProgressDisplay
-from bench.pruning import Pruner
+from bench.planning.planner import Planner
+from bench.recording.runs import score_cell
 from bench.results.ledger import Ledger
 from bench.results.records import Cell
+from bench.runners.progress import ProgressDisplay
+from bench.runners.pruning import Pruner
 
 MAX_DEATHS = 3
 """Of a job's workers, before the job itself is taken for the cause."""
@@ -83,7 +84,7 @@ class Scheduler:
             self._pruner.note_ended(study)
         records = dict(survey.recorded)
         for cell in survey.scorable:
-            record, predictions = cell.score(self.store, self._command(cell.method.name, cell.inputs.task.name))
+            record, predictions = score_cell(cell, self.store, self._command(cell.method.name, cell.inputs.task.name))
             self._planner.folder.save_record(cell.record_name, record, predictions)
             records[cell.record_name] = record
         self.failed_cells += survey.failed

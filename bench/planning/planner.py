@@ -3,18 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bench.cells import PlannedCell
-from bench.choosing import Chosen
 from bench.errors import UsageError
 from bench.failures import Failure
-from bench.graph import Graph
-from bench.inputs import TaskInputs
 from bench.jobs import Job
 from bench.methods import Method, Unsuitable
+from bench.options.choosing import Chosen
+from bench.planning.cells import PlannedCell
+from bench.planning.graph import Graph
+from bench.planning.inputs import TaskInputs
+from bench.planning.study import Study, Terms
 from bench.results.folder import RunFolder
 from bench.results.records import Cell, Record
 from bench.store import Store
-from bench.study import Study, Terms
 
 
 @dataclass(eq=False)

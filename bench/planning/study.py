@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from bench.cells import PlannedCell
-from bench.configs import Configs
 from bench.failures import Failure
-from bench.graph import Graph
-from bench.inputs import TaskInputs
 from bench.methods import ConfigError, Method
 from bench.methods.core.method import RECIPE_PREFIX
+from bench.options.configs import Configs
+from bench.options.selection import RULES
+from bench.options.settings import Settings
+from bench.planning.cells import PlannedCell
+from bench.planning.graph import Graph
+from bench.planning.inputs import TaskInputs
+from bench.planning.tuning import Brief, Outlook, Tuning
 from bench.profiles import Recipe
 from bench.results.folder import RunFolder
 from bench.results.records import FROM_FILE, Protocol, Selection
-from bench.selection import RULES
-from bench.settings import Settings
-from bench.tuning import Brief, Outlook, Tuning
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Annotated, Any, get_type_hints
 
 import pydantic
 
-from bench.catalog import method_names
 from bench.errors import UsageError, unknown
 from bench.methods import REGISTRY, Method
 from bench.methods.core.method import public_name
+from bench.options.catalog import method_names
 from bench.profiles import SEARCHABLE, Recipe
 
 Target = tuple[type, Field[Any]]

@@ -9,12 +9,13 @@ from functools import cached_property
 import numpy as np
 
 from bench.backbones import model_files, scratch_key
-from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts, key_of
+from bench.hashing import key_of
+from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts
 from bench.methods import Setup
 from bench.methods.core.stages import FromText, View
+from bench.options.selection import RULES
 from bench.profiles import Profile
 from bench.results.records import Protocol
-from bench.selection import RULES
 from bench.store import Store
 from bench.tasks import Split, Task
 

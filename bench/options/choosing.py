@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bench.catalog import groups, method_names
 from bench.errors import UsageError, unknown
 from bench.methods import Method
 from bench.methods.core.method import public_name
-from bench.settings import convert, origin_of
+from bench.options.catalog import groups, method_names
+from bench.options.settings import convert, origin_of
 
 _VARIANTS: dict[tuple[type[Method], str], type[Method]] = {}
 

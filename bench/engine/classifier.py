@@ -1,0 +1,81 @@
+"""An encoder with its head, and its outputs on a whole split."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.engine.tokens import Rows
+from bench.methods.core.heads import Outputs
+
+INFERENCE_BATCH = 64
+Progress = Callable[[float], None]
+"""Receives the share of a job that is done."""
+
+
+class Diverged(ArithmeticError):
+    pass
+
+
+class Source(Protocol):
+    """The model's input for one split: tokens, or cached features."""
+
+    def take(self, rows: Rows, device: torch.device) -> Any: ...
+
+    def inference_order(self) -> Rows: ...
+
+
+class Classifier(nn.Module):
+    def __init__(self, encoder: nn.Module, head: nn.Module, *, bf16: bool = False) -> None:
+        super().__init__()
+        self.encoder, self.head, self.bf16 = encoder, head, bf16
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.head.parameters()).device
+
+    def encode(self, inputs: Any) -> Tensor:
+        """Only the encoder runs in low precision: heads and losses are always float32."""
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            hidden: Tensor = self.encoder(inputs)
+        return hidden.float()
+
+    def forward(self, inputs: Any) -> Outputs:
+        outputs: Outputs = self.head(self.encode(inputs))
+        return outputs
+
+
+@torch.no_grad()
+def infer(
+    model: Classifier,
+    source: Source,
+    progress: Progress = lambda share: None,
+    forward: Callable[[Any], Outputs] | None = None,
+    rows: Rows | None = None,
+) -> Outputs:
+    """Outputs in eval mode, on the CPU and in the split's order, for `rows` or for every example."""
+    model.eval()
+    order = source.inference_order()
+    if rows is not None:
+        order = order[np.isin(order, rows)]
+    places = torch.from_numpy(np.argsort(np.argsort(order))).to(model.device)
+    outputs: Outputs = {}
+    for start in range(0, len(order), INFERENCE_BATCH):
+        batch = slice(start, start + INFERENCE_BATCH)
+        for name, values in (forward or model)(source.take(order[batch], model.device)).items():
+            # Made once: thousands of small results would pin the heap between the batches' large, growing tensors.
+            if name not in outputs:
+                outputs[name] = values.new_empty(len(order), *values.shape[1:])
+            outputs[name][places[batch]] = values
+        progress(start / len(order))
+    outputs = {name: values.cpu() for name, values in outputs.items()}
+    # The argmax of NaN is a class like any other, and would be scored as one.
+    if not all(values.isfinite().all() for values in outputs.values()):
+        raise Diverged("the model's outputs are not finite; try a lower learning rate")
+    return outputs
+
+
+def in_float64(outputs: Outputs) -> Outputs:
+    return {name: values.double() for name, values in outputs.items()}

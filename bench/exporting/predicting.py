@@ -1,0 +1,107 @@
+"""Labels a file with an exported model."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.typing import NDArray
+
+from bench.console import say
+from bench.engine.classifier import in_float64, infer
+from bench.engine.tokens import Tokens, write_tokens
+from bench.errors import UsageError
+from bench.exporting.folder import Description, Exported
+from bench.methods.core import mixture
+from bench.methods.core.heads import Outputs
+from bench.methods.mos import MoS
+from bench.results import scoring
+from bench.tasks import TaskError, read_table
+from bench.tasks.labels import LabelSpace
+from bench.tasks.loading import label_indices, read_texts
+from bench.tasks.tables import Table
+
+RULES = {"mos": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.argmin}
+
+
+def label_file(exported: Exported, file: Path, text_columns: list[str] | None, rule: str | None) -> pd.DataFrame:
+    """A row for each of the file's, in its order. `attrs` holds the accuracy and a mixture's shift, or None."""
+    description = exported.description
+    if rule and not exported.dev:
+        raise UsageError(f"--rule is for mixtures, and {description.method} is none. Leave it out.")
+    table, columns = _read(file, description, text_columns)
+    outputs = _outputs(exported, [read_texts(table, name, _warn).tolist() for name in columns])
+    scores, shift = _decide(exported, outputs, rule)
+    classes = description.setup.classes
+    labelled = pd.DataFrame(
+        {
+            "id": table.cells["id"].fillna("").array if "id" in table.cells else np.arange(len(scores)).astype(str),
+            "predicted": np.array(classes)[scores.argmax(1)],
+            **{f"score:{name}": own.astype(np.float32) for name, own in zip(classes, scores.T, strict=True)},
+        }
+    )
+    labelled.attrs = {"accuracy": _accuracy(table, description, scores), "shift": shift}
+    return labelled
+
+
+def _warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def _read(file: Path, description: Description, given: list[str] | None) -> tuple[Table, list[str]]:
+    names = description.column_names
+    usual = [names[role] for role in ("first", "second") if role in names]
+    if given and len(given) != len(usual):
+        raise UsageError(f"the model reads {len(usual)} text(s), and --text names {len(given)}. Name as many.")
+    texts = {own[0]: own for own in ([[name] for name in given] if given else usual)}
+    return read_table(file, texts, {"label": names["label"], "id": [*names["id"], "id"]}), list(texts)
+
+
+def _outputs(exported: Exported, texts: list[list[str]]) -> Outputs:
+    with tempfile.TemporaryDirectory() as folder:
+        write_tokens(Path(folder), exported.tokenizer, texts, exported.description.max_length)
+        model = exported.classifier.to("cuda" if torch.cuda.is_available() else "cpu")
+        return in_float64(infer(model, Tokens.open(Path(folder))))
+
+
+def _decide(
+    exported: Exported, outputs: Outputs, rule: str | None
+) -> tuple[NDArray[np.float64], dict[str, Any] | None]:
+    model, dev = exported.description.plan(), in_float64(exported.dev)
+    if not dev:
+        return model.scores(outputs, dev)[0].numpy(), None
+    control = mixture.AdaptiveControl(exported.description.config.get("ell", MoS.ell))
+    if rule:
+        model = replace(model, rule=RULES.get(rule), control=control if rule == "adaptive" else None)
+    _, shift = control(dev, outputs)
+    if shift["threshold"] is None:
+        say("Shift statistic: too few rows, here or in dev, to judge a shift. Adaptive control keeps the router.")
+    else:
+        figures = "Shift statistic: {statistic:.3f}, against {dev_mean:.3f} ± {threshold:.3f} on ID dev.".format(
+            **shift
+        )
+        say(f"{figures} Adaptive control {'takes' if model.control else 'would take'}: {shift['rule']}.")
+    return model.scores(outputs, dev)[0].numpy(), shift
+
+
+def _accuracy(table: Table, description: Description, scores: NDArray[np.float64]) -> float | None:
+    """In the labels of the first split that has all those of the file, as HANS merges two of MNLI's."""
+    if "label" not in table.cells:
+        return None
+    table, problems = replace(table, cells=table.cells.fillna({"label": "-"}).replace({"label": {"": "-"}})), []
+    for space in map(LabelSpace.stored, description.label_spaces):
+        try:
+            gold = label_indices(table, "label", space)
+        except TaskError as error:
+            problems.append(error)
+            continue
+        if not (labelled := gold >= 0).any():
+            return None
+        accuracy = scoring.accuracy(scoring.decide(scores, space.of_class)[labelled], gold[labelled])
+        say(f"Accuracy: {accuracy:.2f}% of {labelled.sum():,} labelled rows.")
+        return accuracy
+    _warn(f"no accuracy is given. {problems[0]}")
+    return None

@@ -1,0 +1,29 @@
+"""Column names match whatever their case, spacing and hyphens."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from bench.tasks.errors import TaskError
+
+Wanted = Mapping[str, Sequence[str]]
+"""Each column to read, with the names that it may have in a file, best first."""
+
+
+def fold_column(name: object) -> str:
+    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+
+
+def find_column(path: Path, columns: Iterable[object], spellings: Sequence[str]) -> int | None:
+    for spelling in spellings:
+        matches = [position for position, column in enumerate(columns) if fold_column(column) == fold_column(spelling)]
+        if len(matches) > 1:
+            raise TaskError(f"{path}: {len(matches)} columns are called {spelling!r}. Rename all but one.")
+        if matches:
+            return matches[0]
+    return None
+
+
+def missing_column(place: object, name: str, found: Iterable[object]) -> TaskError:
+    listed = ", ".join(repr(str(column)[:40]) for column in found)
+    return TaskError(f"{place}: no column {name!r}; found {listed}. Add or rename the column.")
