@@ -20,16 +20,18 @@ SEEN_IN = ("train", ID_SPLIT)
 
 @dataclass(frozen=True)
 class ExampleFiles:
-    """Two tables with a row for each example. The texts stand apart, so that results can be shared without them."""
+    """Tables with a row for each example. The texts stand apart, so that results can be shared without them."""
 
     facts: Path
     texts: Path
+    left_out: Path
+    """The ids of the file's other rows, which an outside model's predictions may include."""
 
     @classmethod
     def of(cls, root: Path, task: str, data: Mapping[str, SplitData], split: str) -> Self:
         identity = " ".join([task, split, *(data[name].digest for name in (*SEEN_IN, split))])
         name = f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.parquet"
-        return cls(root / "examples" / name, root / "texts" / name)
+        return cls(root / "examples" / name, root / "texts" / name, root / "examples" / f"left-out-{name}")
 
 
 def save(path: Path, table: pd.DataFrame) -> None:

@@ -21,7 +21,8 @@ def hold_out(train: Split, name: str, share: float, seed: int) -> tuple[Split, S
         raise TaskError(f"{train.origin.file}: no label occurs twice, so no {name} set can be held out. Add rows.")
     rest, part = (train.take(np.flatnonzero(chosen)) for chosen in (~held, held))
     origin = replace(train.origin, rows=len(part), unlabelled=0, notes=("held out of train",))
-    return replace(rest, origin=replace(train.origin, rows=len(rest))), replace(part, name=name, origin=origin)
+    part = replace(part, name=name, origin=origin, left_out=())
+    return replace(rest, origin=replace(train.origin, rows=len(rest))), part
 
 
 def with_cue(split: Split, cue: Cue, text: int) -> Split:

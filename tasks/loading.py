@@ -129,7 +129,9 @@ class _Loader:
         )
         clustered_by = split.id if split.cluster_suffixes else split.cluster
         suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
-        return Split(name, texts, labels[labelled], space, self._details(name, whole)[labelled], origin, suffixes)
+        details = self._details(name, whole)
+        left_out = tuple(details["id"][~labelled])
+        return Split(name, texts, labels[labelled], space, details[labelled], origin, suffixes, left_out)
 
     def _details(self, name: str, table: Table) -> pd.DataFrame:
         details = pd.DataFrame({"id": np.arange(len(table.cells)).astype(str)}, index=table.cells.index)

@@ -52,6 +52,8 @@ class Split:
     origin: Origin
     cluster_suffixes: tuple[str, ...] | None = ()
     """Ids that differ only by one of these endings are a cluster. None if the file lacks its declared clusters."""
+    left_out: tuple[str, ...] = ()
+    """The ids of the file's rows that are unlabelled, or that a cap removed."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -61,7 +63,8 @@ class Split:
         if rows is None or rows >= len(self):
             return self
         # RandomState's stream is frozen across NumPy releases; Generator's is not.
-        return self.take(np.sort(np.random.RandomState(0).permutation(len(self))[:rows]))
+        kept, removed = map(np.sort, np.split(np.random.RandomState(0).permutation(len(self)), [rows]))
+        return replace(self.take(kept), left_out=(*self.left_out, *self.details["id"].iloc[removed]))
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         return replace(self, texts=self.texts.iloc[rows], labels=self.labels[rows], details=self.details.iloc[rows])

@@ -68,6 +68,7 @@ def test_splits_add_up_over_calls_and_our_own_predictions_score_as_recorded(fold
         (lambda rows: pd.concat([rows, rows[:1]]), [], "line 52: the id '49' is repeated"),
         (lambda rows: rows.assign(Prediction="green"), [], "unknown label 'green'"),
         (lambda rows: rows.assign(Prediction=-1), [], "no label is predicted"),
+        (lambda rows: rows.assign(ID=rows["ID"] - 1), [], "flipped has no example '-1.0'"),
         (lambda rows: rows, ["--method", "BERT"], "trained here"),
         (lambda rows: rows, ["--split", "flip"], "Did you mean 'flipped'"),
     ],
@@ -76,6 +77,32 @@ def test_faulty_predictions_change_nothing(folder, answers, change, options, mes
     before = (folder / "manifest.json").read_bytes()
     outcome = score(folder, change(answers), "--split", "flipped", *options)
     assert (outcome.status, message in outcome.err, (folder / "manifest.json").read_bytes()) == (2, True, before)
+
+
+def test_data_file_is_not_taken_for_predictions(run, folder, answers):
+    data = pd.read_csv(run.folder / "flipped.csv").reset_index(names="id")
+    assert "looks like the data" in score(folder, data, "--split", "flipped").err
+    assert "100.00%" in score(folder, data.assign(predicted=data["label"]), "--split", "flipped").out
+    assert "80.00%" in score(folder, answers.rename(columns={"Prediction": "label"}), "--split", "flipped").out
+
+
+@pytest.mark.parametrize(
+    ("first_id", "end_label", "options"),
+    [(0, "red", ["--set", "max_eval=20"]), (1, "red", ["--set", "max_eval=20"]), (0, "-", [])],
+    ids=["capped", "capped, with ids from 1", "with unlabelled rows"],
+)
+def test_ids_that_count_from_elsewhere_are_refused_where_rows_were_left_out(small, first_id, end_label, options):
+    rows = pd.read_csv(small.folder / "flipped.csv")
+    rows = rows.assign(id=rows.index + first_id)
+    rows.loc[[0, 49], "label"] = end_label
+    rows.to_csv(small.folder / "flipped.csv", index=False)
+    small.file.write_text(small.file.read_text() + 'id = "id"\n' * first_id)
+    small.run("--set", "epochs=1", *options)
+    rows["predicted"] = rows["label"]
+    shifted = score(small.out, rows.assign(id=rows.index + 1 - first_id), "--split", "flipped")
+    assert (shifted.status, "flipped has no example" in shifted.err) == (2, True)
+    for given in (rows, rows[rows["label"] != "-"]):
+        assert "100.00%" in score(small.out, given, "--split", "flipped").out
 
 
 def test_folder_with_no_finished_run_is_refused(folder, answers):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from bench.hashing import key_of
 from bench.recording.runs import describe_split
@@ -16,8 +17,8 @@ def describe_examples(task: Task, root: Path) -> None:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.
         about = task.classes, task.phrases, task.hypothesis, task.column_names
-        source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about)
-        stored = map(examples.load, (files.facts, files.texts))
+        source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about, split.left_out)
+        stored = map(examples.load, (files.facts, files.texts, files.left_out))
         if not all(table is not None and table.attrs.get("source") == source for table in stored):
             _write(task, split, files, source)
 
@@ -43,5 +44,8 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
         "column_names": task.column_names,
         "train_texts": task.train.text_digest,
     }
+    left_out = pd.DataFrame({"id": pd.array(split.left_out, "string")})
+    left_out.attrs = {"source": source}
+    examples.save(files.left_out, left_out)
     examples.save(files.facts, facts)
     examples.save(files.texts, texts)
