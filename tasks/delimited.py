@@ -14,6 +14,7 @@ from bench.tasks.errors import TaskError
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
+TOTAL_WORDS = ("total", "totals", "grandtotal", "sum")
 
 
 def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
@@ -51,7 +52,17 @@ def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
         raise TaskError(f"{path}, line {line}: {seen} fields, but the header has {expected}. {remedy}.") from error
     filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
     frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
-    return frame.take(np.flatnonzero(filled)[1:])
+    frame = frame.take(np.flatnonzero(filled)[1:])
+    return frame.iloc[:-1] if _ends_in_totals(frame) else frame
+
+
+def _ends_in_totals(frame: pd.DataFrame) -> bool:
+    """The word alone is not enough, as it may be an example's text: the row's other cells must be the sums."""
+    if len(frame) < 2 or fold_column(frame.iat[-1, 0]).removesuffix(":") not in TOTAL_WORDS:
+        return False
+    filled = frame.iloc[:, 1:].loc[:, frame.iloc[-1, 1:].str.strip().ne("").to_numpy()]
+    numbers = filled.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
+    return not numbers.empty and bool(np.allclose(numbers.iloc[:-1].sum(), numbers.iloc[-1]))
 
 
 def parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> pd.DataFrame:

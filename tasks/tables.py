@@ -38,7 +38,7 @@ class Table:
 def read_table(
     path: Path, required: Wanted, optional: Wanted | None = None, positions: Mapping[str, int] | None = None
 ) -> Table:
-    """Column names match in any letter case. Empty rows, and a title above a header, are passed over."""
+    """Column names match in any letter case. Empty rows, a title and a row of totals are passed over."""
     kind = path.name.lower().removesuffix(".gz").rpartition(".")[2]
     if kind not in (*FORMATS, "txt"):
         raise TaskError(f"{path}: unknown kind of file. Save it as one of .{', .'.join(FORMATS)}, gzipped or not.")

@@ -18,6 +18,7 @@ SAVED_AS = {
     "old_mac.csv": CLEAN.replace("\n", "\r"),
     "semicolons.csv": 'text;label\nn/a;1\n"say ""hi"", then; go";0\nNA;1\n',
     "title_and_empty_rows.CSV": 'My data, v2\n\n Text ,LABEL,\nn/a, 1,\n,,\n\n"say ""hi"", then; go",0,\nNA,1,\n,,\n',
+    "with_totals.csv": CLEAN + "TOTAL:,2\n,\n",
     "bare_quotes.tsv": 'label\ttext\n1\tn/a\n0\tsay "hi", then; go\n1\tNA',
     "from_a_spreadsheet.tsv": 'text\tlabel\nn/a\t1\n"say ""hi"", then; go"\t0\nNA\t1\n',
     "rows.jsonl": '{"text":"n/a","label":1}\n\n{"text":"say \\"hi\\", then; go ","label":0}\n{"text":"NA","label":"1"}',
@@ -38,6 +39,11 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, name):
 def test_parquet(tmp_path):
     frame = pd.DataFrame(ROWS, columns=["Text", "label"]).astype({"label": int})
     assert read(tmp_path, "rows.parquet", frame.to_parquet()).to_numpy().tolist() == ROWS
+
+
+@pytest.mark.parametrize("label", ["1", "finance", ""])
+def test_example_whose_text_is_total_is_kept(tmp_path, label):
+    assert read(tmp_path, "rows.csv", f"{CLEAN}Total,{label}\n").to_numpy().tolist() == [*ROWS, ["Total", label]]
 
 
 def test_unbalanced_quotes_in_a_tsv_swallow_no_rows(tmp_path):
