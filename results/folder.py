@@ -55,12 +55,18 @@ class RunFolder:
     def record(self, name: str) -> Record:
         return _read(self.root / "records" / f"{name}.json", Record)
 
-    def complete_record(self, name: str) -> Record | None:
+    def whole_record(self, name: str) -> Record | None:
+        try:
+            return self.record(name)
+        except DamagedFile:
+            return None
+
+    def has_predictions(self, name: str) -> bool:
         try:
             pyarrow.parquet.read_metadata(self.predictions_path(name))  # it is at the end, so a cut file has none
-            return self.record(name)
-        except (DamagedFile, OSError, pyarrow.ArrowInvalid):
-            return None
+        except (OSError, pyarrow.ArrowInvalid):
+            return False
+        return True
 
     def record_names(self) -> set[str]:
         return {path.stem for path in self.root.glob("records/*.json")}

@@ -3,6 +3,7 @@
 import errno
 import os
 import resource
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -105,14 +106,29 @@ def test_truncated_files_are_made_again(every_method, task, pattern):
     assert len(records_in(task.out)) == 4
 
 
-def test_truncated_predictions_are_made_again_without_training(task):
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:-20]), Path.unlink])
+def test_lost_predictions_are_made_again_without_training(task, damage):
     task.run()
     record, stages = records_in(task.out)["erm", 0], stages_in(task.out)
     whole, (path,) = predictions_of(task.out, record), task.out.glob("records/*.parquet")
-    path.write_bytes(path.read_bytes()[:-20])
+    damage(path)
     task.run()
     assert predictions_of(task.out, record).equals(whole)
     assert stages_in(task.out) == stages
+
+
+def test_another_machine_goes_on_from_records_alone(task, tmp_path, monkeypatch):
+    options = "--methods", "erm,focal", "--trials", 2
+    task.run(*options)
+    shared = tmp_path / "shared"
+    shutil.copytree(task.out, shared, ignore=shutil.ignore_patterns("stages", "inputs", "*.parquet"))
+    assert "Nothing to train" in task.run(*options, "--out", shared).err
+    monkeypatch.setattr("bench.engine.optimiser.EPS", 1e-4)  # stands in for other hardware
+    task.run(*options, "--methods", "erm,reweight_crt", "--seeds", 2, "--out", shared)
+    assert "Nothing to train" in task.run(*options, "--out", shared).err
+    records = records_in(shared)
+    assert records_in(task.out).items() < records.items()
+    assert [records["reweight_crt", seed].shares_weights_with(records["erm", seed]) for seed in (0, 1)] == [False, True]
 
 
 def test_write_that_the_system_refuses_stops_the_run_and_a_later_one_finishes(every_method, task):

@@ -90,12 +90,20 @@ class Planner:
             self._studies[inputs, method] = Study(method, inputs, self._terms, self.folder, source)
         return self._studies[inputs, method]
 
+    def _finished(self, name: str) -> Record | None:
+        """Lost predictions are made again if their model is here. A record that was shared without it stands alone."""
+        record = self.folder.whole_record(name)
+        if record is None or self.folder.has_predictions(name):
+            return record
+        stored = {key: receipt.checksum for key in record.weights if (receipt := self.store.receipt(key))}
+        return None if stored == record.weights or self.folder.predictions_path(name).exists() else record
+
     def _survey_study(self, study: Study, failures: Mapping[str, Failure]) -> Survey:
         survey, outlook = Survey(), study.outlook(self.graph, failures)
         for_search, after_search = self.graph.missing(outlook.wanted), self.graph.missing(outlook.foreseen)
         for method, seed in list(study.open_cells):
             cell = study.cell(method, seed, outlook.selection)
-            if study.settled and (record := self.folder.complete_record(cell.record_name)):
+            if study.settled and (record := self._finished(cell.record_name)):
                 survey.recorded[cell.record_name] = record
                 study.open_cells.remove((method, seed))
                 continue

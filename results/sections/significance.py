@@ -16,7 +16,7 @@ OVER_SEEDS = [
     "Two-sided t-tests over seeds, paired where the two share trained weights. Intervals are not adjusted.",
     f"Detectable is the smallest true difference that is found with {POWER:.0%} power, alone and at Holm's first step.",
 ]
-UNDESCRIBED = "its predictions or its table of examples are missing; repeating the bench run command writes them"
+UNDESCRIBED = "its predictions or its table of examples are missing; repeating the run writes them if it has its stages"
 
 
 def against_baseline(report: Report) -> Iterator[Block]:
