@@ -1,7 +1,5 @@
 import io
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,8 +9,6 @@ from transformers import AutoModel
 
 from bench import api
 from bench.methods import REGISTRY
-
-FORMAT_1 = Path(__file__).parent / "fixtures" / "model_format_1"
 
 
 def assert_reproduces(folder, record, model, file, **options):
@@ -99,11 +95,3 @@ def test_incomplete_model_is_refused(every_method, mixture, tmp_path, file):
     model = shutil.copytree(mixture, tmp_path / "model", ignore=shutil.ignore_patterns(file))
     outcome = call("predict", model, every_method.folder / "dev.csv")
     assert (outcome.status, outcome.out) == (2, "")
-
-
-def test_model_of_format_1_opens_and_a_newer_one_is_refused(tmp_path):
-    expected = pd.read_csv(FORMAT_1 / "expected.csv")
-    labelled = api.predict(FORMAT_1, FORMAT_1 / "expected.csv")
-    np.testing.assert_allclose(labelled.filter(like="score:"), expected.filter(like="score:"), atol=1e-5)
-    (tmp_path / "bench_model.json").write_text(json.dumps({"version": 2}))
-    assert "newer release" in call("predict", tmp_path, FORMAT_1 / "expected.csv").err

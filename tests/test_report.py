@@ -144,13 +144,6 @@ def edit_record(folder, pattern, change):
     path.write_text(json.dumps(record))
 
 
-def test_run_folder_of_format_1_opens():
-    report = report_json(FORMAT_1)
-    expected = json.loads((FORMAT_1 / "expected_scores.json").read_text())
-    assert [{key: row[key] for key in expected[0]} for row in report["scores"]] == expected
-    assert {test["test"] for test in report["tests"]} == {"paired"}
-
-
 def test_equal_keys_with_other_checksums_are_not_paired(stored):
     edit_record(stored, "*erm-seed1-*", lambda record: record.update(weights=dict.fromkeys(record["weights"], "other")))
     assert {test["test"] for test in report_json(stored)["tests"]} == {"welch"}

@@ -1,0 +1,86 @@
+"""What earlier releases stored must open whole. Never remake these fixtures: a new format gets new ones."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import call, predictions_of, records_in, report_json, stages_in
+
+from bench import api
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RUN = ["run", "--tasks", "task.toml", "--profile", "smoke", "--seeds", 1, "--set", "batch_size=8", "--local"]
+AS_STORED = [*RUN, "--methods", "erm,mos,mos_argmin", "--trials", 2, "--set", "mos.experts=2", "--out", "run"]
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A task file, its data and the whole of its run folder, from release 0.2."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "project_format_1", tmp_path / "project"))
+    return Path("run")
+
+
+def assert_keeps(found, expected):
+    """Keys may have been added since."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_keeps(found[key], value)
+    elif isinstance(expected, list):
+        for own, value in zip(found, expected, strict=True):
+            assert_keeps(own, value)
+    else:
+        assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+
+
+def test_records_of_release_0_1_open():
+    report = report_json(FIXTURES / "run_format_1")
+    assert_keeps(report["scores"], json.loads((FIXTURES / "run_format_1" / "expected_scores.json").read_bytes()))
+    assert {test["test"] for test in report["tests"]} == {"paired"}
+
+
+@pytest.mark.parametrize(("verb", "expected"), [("report", "report"), ("analyze", "analyses")])
+def test_run_folder_gives_what_it_gave(project, verb, expected):
+    found = json.loads(call(verb, project, "--format", "json").out)
+    assert_keeps(found, json.loads(Path(f"expected_{expected}.json").read_bytes()))
+
+
+def test_task_file_still_means_the_same_examples_so_nothing_is_trained_again(project):
+    records = records_in(project)
+    assert "Nothing to train" in call(*AS_STORED).err
+    assert_keeps(report_json(project), json.loads(Path("expected_report.json").read_bytes()))
+    assert records_in(project) == records
+
+
+def test_new_method_builds_on_stored_weights(project):
+    stages = stages_in(project)
+    outcome = call(*RUN, "--methods", "reweight_crt", "--trials", 2, "--out", project)
+    assert (outcome.status, stages.items() < stages_in(project).items()) == (0, True)
+    assert records_in(project)["reweight_crt", 0].shares_weights_with(records_in(project)["erm", 0])
+
+
+def test_stored_winners_can_be_run_from(project):
+    assert call(*RUN, "--methods", "mos", "--configs", project / "tuning.json", "--out", "new").status == 0
+    assert records_in(Path("new"))["mos", 0].model_key == records_in(project)["mos", 0].model_key
+
+
+def test_stored_weights_export_to_the_stored_predictions(project):
+    stored = predictions_of(project, records_in(project)["mos_argmin", 0]).query("split == 'merged'")
+    labelled = api.predict(api.export(project, method="mos_argmin", output="model"), "merged.jsonl")
+    np.testing.assert_allclose(labelled.filter(like="score:"), stored.filter(like="score:"), atol=1e-5)
+
+
+def test_outside_predictions_join_a_stored_folder(project):
+    pd.read_csv("suffixed.tsv", sep="\t")[:-1].assign(predicted="yes").to_csv("mine.csv", index=False)
+    scored = api.score(project, "mine.csv", method="mine", split="suffixed")
+    assert scored["accuracy"].item() == 100 * (pd.read_csv("mine.csv")["gold"] == "yes").mean()
+
+
+def test_model_of_format_1_opens_and_a_newer_one_is_refused(tmp_path):
+    model = FIXTURES / "model_format_1"
+    labelled, expected = api.predict(model, model / "expected.csv"), pd.read_csv(model / "expected.csv")
+    np.testing.assert_allclose(labelled.filter(like="score:"), expected.filter(like="score:"), atol=1e-5)
+    (tmp_path / "bench_model.json").write_text(json.dumps({"version": 2}))
+    assert "newer release" in call("predict", tmp_path, model / "expected.csv").err
