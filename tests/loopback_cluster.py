@@ -18,6 +18,7 @@ with tempfile.TemporaryDirectory() as home:
         from ray.cluster_utils import Cluster
 
         head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0, **SMALL}
+        head["dashboard_agent_listen_port"] = 0  # any other Ray on this machine holds the usual one
         cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         for _ in range(2):

@@ -16,6 +16,7 @@ LOG_INTERVAL = 10.0
 class ProgressDisplay:
     def __init__(self, device: str) -> None:
         self._device = device
+        self._size: costs.Size | None = None
         self._estimates: dict[str, float] = {}
         self._bar: tqdm[Never] | None = None
         self._began = self._logged = 0.0
@@ -26,6 +27,8 @@ class ProgressDisplay:
     def expect(self, jobs: Sequence[Job]) -> None:
         """`jobs` is all that is left, those running included."""
         self._left = jobs
+        if jobs and self._size is None:  # now, as a submitted job's folder may be gone once its workers start
+            self._size = costs.Size.of(jobs[0].context)
         self._draw()
 
     def advance(self, job: Job, share: float) -> None:
@@ -50,8 +53,9 @@ class ProgressDisplay:
             self.say(f"Ran {len(self._finished)} stages in {tqdm.format_interval(time.monotonic() - self._began)}.")
 
     def _work(self, job: Job) -> float:
+        assert self._size is not None
         if job.key not in self._estimates:
-            self._estimates[job.key] = costs.seconds(job, costs.Size.of(job.context), self._device, threads=1)
+            self._estimates[job.key] = costs.seconds(job, self._size, self._device, threads=1)
         return self._estimates[job.key]
 
     def _draw(self) -> None:
