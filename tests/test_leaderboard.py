@@ -212,3 +212,10 @@ def test_published_table_is_whole_and_a_plain_table_is_never_tested_against_it(t
     assert len(published.table_2()) == 12 * 7
     (gap,) = report_json(table({"mos_argmin": {"mnli hans": 60}}), "--published")["published"]
     assert (gap["published_mean"], gap["p"], gap["differs_in"]) == (67.2, None, ["an unknown protocol"])
+
+
+def test_detectable_difference_says_how_many_tests_it_rests_on(tmp_path):
+    scores = {"erm": [50, 50, 50], "same": [50, 50, 50], "noisy": [49, 50, 52]}
+    rows = [f"{method},a,x,{seed},{score}" for method, own in scores.items() for seed, score in enumerate(own)]
+    (tmp_path / "scores.csv").write_text("\n".join(["method,task,split,seed,accuracy", *rows]))
+    assert "points among the 1 with any spread." in call("report", tmp_path / "scores.csv").out

@@ -157,6 +157,7 @@ def _findings(report: Report) -> Iterator[tuple[str, str]]:
         if unresolved:
             limits = [limit for test in tests.values() if not test.significant and (limit := test.detectable_holm)]
             reach = f", whose median detectable difference is {median(limits):.1f} points" if limits else ""
+            reach += f" among the {len(limits)} with any spread" if 0 < len(limits) < len(unresolved) else ""
             sentences.append(f"Not resolved: {len(unresolved)} of {len(tests)}{reach}.")
         if report.summary[column][report.baseline or ""].one_label:
             sentences.append("The baseline itself gives one label here.")
