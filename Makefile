@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs install
+.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,softmax_mixture,jtt,poe_weak,poe_partial,xrm,dfr
@@ -34,6 +34,9 @@ benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report: benchma
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_methods.py
+
+leaderboard: $(INSTALLED)
+	$(BIN)/python -m leaderboard.build
 
 install: $(INSTALLED)
 

@@ -1,8 +1,46 @@
 import re
 import runpy
+import shlex
 from pathlib import Path
 
-DOCS = Path(__file__).parents[1] / "docs"
+import pytest
+
+import bench
+from bench.cli.parser import build_parser
+
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", ROOT / "LEADERBOARD.md", *sorted(DOCS.glob("*.md"))]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), f"{path}#{anchor}"
+
+
+def test_commands_are_ones_that_bench_takes():
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
+    commands = re.findall(r"^bench (.*)", text, re.MULTILINE)
+    verbs = {build_parser().parse_args(shlex.split(command, comments=True)).verb for command in commands}
+    assert verbs >= {"run", "report", "analyze", "score", "export", "predict", "data"}
+
+
+def test_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^\| \[.*\]\(docs/(.*)\)", readme, re.MULTILINE)) == {
+        page.name for page in DOCS.glob("*.md")
+    }
+
+
+def test_citation_names_this_version():
+    assert f"\nversion: {bench.__version__}\n" in (ROOT / "CITATION.cff").read_text(encoding="utf-8")
 
 
 def test_methods_page_is_current():

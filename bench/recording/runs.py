@@ -1,4 +1,4 @@
-"""Scores a finished run. This is the only place that compares a trained model with OOD labels."""
+"""Scores a finished run. Only now, with the model fixed, do its outputs meet the OOD labels."""
 
 import numpy as np
 import pandas as pd

@@ -1,0 +1,1 @@
+"""The committed records, and the script that makes LEADERBOARD.md from them."""
