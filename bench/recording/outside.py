@@ -34,7 +34,7 @@ def aligned(table: Table, root: Path, like: Record, split: str) -> tuple[pd.Data
     wanted, data = pd.Index(facts["id"]), like.data[split]
     may_hold_others = data.file_rows + data.unlabelled > data.rows and not table.cells["id"].isin(wanted).all()
     others = examples.require(files.left_out)["id"].tolist() if may_hold_others else []
-    rows = _checked_ids(table, wanted, others, split).get_indexer(wanted)
+    rows = pd.Index(_checked_ids(table, wanted, others, split)).get_indexer(wanted)
     table, space = replace(table, cells=table.cells.iloc[rows]), LabelSpace.stored(facts.attrs)
     predicted = label_indices(table, "predicted", space)
     if (predicted < 0).any():
@@ -48,7 +48,7 @@ def aligned(table: Table, root: Path, like: Record, split: str) -> tuple[pd.Data
     return facts, predicted
 
 
-def _checked_ids(table: Table, wanted: "pd.Index[str]", left_out: list[str], split: str) -> "pd.Index[str]":
+def _checked_ids(table: Table, wanted: "pd.Index[str]", left_out: list[str], split: str) -> "pd.Series[str]":
     """Rows that the run left out may be there or not. Any other id shows that the file counts in another way."""
     typed, known = table.cells["id"], [*wanted, *left_out]
     # A spreadsheet or a float column writes 7 as 7.0.
@@ -66,7 +66,7 @@ def _checked_ids(table: Table, wanted: "pd.Index[str]", left_out: list[str], spl
         raise UsageError(
             f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them."
         )
-    return pd.Index(ids)
+    return ids
 
 
 def _as_typed(cell: str) -> str:
