@@ -76,6 +76,8 @@ class Parts:
         return {
             **{name: _markdown(own) for name, own in blocks.items()},
             **{name: _linked(name, figure) for name, figure in self.plots.items()},
+            "cpu_methods": str(len(self.real.methods)),
+            "toy_methods": str(len(self.toy.methods)),
             "erm_says_entailment": self._share_predicted("mnli", "hans", "entailment"),
             "erm_says_duplicate": self._share_predicted("qqp", "paws", "duplicate"),
         }
