@@ -63,6 +63,7 @@ class Parts:
     def texts(self) -> dict[str, str]:
         blocks: dict[str, Iterable[Block]] = {
             "cpu_protocol": [_without_data(leaderboard.protocol(self.real))],
+            "cpu_processors": [_processors(self.real)],
             "cpu_ranked": leaderboard.leaderboard(self.ranked),
             "cpu_mnli": leaderboard.leaderboard(self.mnli),
             "cpu_flags": leaderboard.problems(self.real),
@@ -77,6 +78,7 @@ class Parts:
             **{name: _markdown(own) for name, own in blocks.items()},
             **{name: _linked(name, figure) for name, figure in self.plots.items()},
             "cpu_methods": str(len(self.real.methods)),
+            "cpu_hours": f"{_core_hours(self.real):.0f}",
             "toy_methods": str(len(self.toy.methods)),
             "erm_says_entailment": self._share_predicted("mnli", "hans", "entailment"),
             "erm_says_duplicate": self._share_predicted("qqp", "paws", "duplicate"),
@@ -99,6 +101,21 @@ def _linked(name: str, figure: Figure) -> str:
 
 def _without_data(protocol: Facts) -> Facts:
     return Facts([(label, text) for label, text in protocol.items if not label.startswith("Data of")])
+
+
+def _processors(report: Report) -> Facts:
+    methods: dict[str, set[str]] = defaultdict(set)
+    for record in report.results.records:
+        methods[record.environment["hardware"]].add(record.method)
+    usual, *others = sorted(methods, key=lambda hardware: -len(methods[hardware]))
+    exceptions = [f"{hardware} for {', '.join(sorted(methods[hardware]))}" for hardware in others]
+    return Facts([("Processor", f"{', but '.join([usual, *exceptions])}.")])
+
+
+def _core_hours(report: Report) -> float:
+    """A stage that several runs share counts once."""
+    seconds = {stage.key: stage.seconds for record in report.results.records for stage in record.lineage}
+    return sum(seconds.values()) / 3600
 
 
 def _files(report: Report) -> Table:
