@@ -96,3 +96,17 @@ def test_entry_point_registers_it(small, tmp_path, monkeypatch):
 def test_faulty_plugin(small, plugin, old, new, message):
     plugin.write_text(plugin.read_text().replace(old, new))
     assert message in small.run("--plugin", plugin, status=2).err
+
+
+@pytest.mark.parametrize("view", ["text=1", "tiny='cut'"])
+def test_final_model_that_has_its_own_view_is_scored_on_every_split(small, view):
+    source = EXAMPLE.read_text().replace(
+        "import torch.nn", "from bench.methods.core.stages import View\nimport torch.nn"
+    )
+    (small.folder / "viewed.py").write_text(source.replace("(self.amount)", f"(self.amount), view=View({view})"))
+    small.run("--plugin", small.folder / "viewed.py", "--methods", "erm,smoothing", "--set", "smoothing.amount=0")
+    viewed, plain = (records_in(small.out)[name, 0] for name in ("smoothing", "erm"))
+    assert set(viewed.scores) == set(plain.scores) > {"dev"}
+    assert viewed.lineage[-1].epochs[-1]["train_loss"] != pytest.approx(
+        plain.lineage[-1].epochs[-1]["train_loss"], abs=1e-4
+    )

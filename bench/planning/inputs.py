@@ -82,11 +82,10 @@ class TaskInputs:
         if any(isinstance(job.stage, FromText) for job in jobs):
             with store.writing_inputs(store.inputs(context.words_key)) as draft:
                 (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
-        self._write_tokens(None, [task.train, *task.scored])
-        for view in {job.view for job in jobs} - {None}:
-            self._write_tokens(view, [task.train, task.dev])
+        for view in {None, *(job.view for job in jobs)}:
+            self._write_tokens(view)
 
-    def _write_tokens(self, view: View | None, splits: Sequence[Split]) -> None:
+    def _write_tokens(self, view: View | None) -> None:
         from bench.engine.pretrained import load_tokenizer
         from bench.engine.tiny import open_tiny, write_tiny
         from bench.engine.tokens import write_tokens
@@ -99,7 +98,7 @@ class TaskInputs:
                     write_tiny(draft, backbone, max_length, may_download=view.tiny == "published")
             backbone = open_tiny(folder)
         tokenizer = load_tokenizer(backbone)
-        for split in splits:
+        for split in (self.task.train, *self.task.scored):
             folder = store.inputs(self.texts[split.name].key_under(view))
             if not store.holds_inputs(folder):
                 texts = split.texts.iloc[:, [view.text]] if view and view.text is not None else split.texts
