@@ -76,7 +76,7 @@ def test_it_covers_what_it_says(parts):
 
 
 def test_every_method_far_below_erm_is_explained(parts):
-    explained = set(re.findall(r"^- \*\*`(\w+)`", PAGE.partition("## Methods far below")[2], re.MULTILINE))
+    explained = set(re.findall(r"\*\*`(\w+)`\*\*", PAGE.partition("## Methods far below")[2]))
     assert explained == {method for method, *_ in parts.far_below}
 
 
