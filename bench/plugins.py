@@ -27,14 +27,16 @@ LOADED: dict[str, ModuleType] = {}
 def loaded(files: Sequence[Path]) -> Iterator[None]:
     """Afterwards they are forgotten, so that the next command in this process reads them afresh."""
     built_in = dict(REGISTRY)
+    # The classes of an earlier command's plugin linger until they are collected, under the same module name.
+    load = partial(_load, earlier=set(_kinds()))
     try:
         for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
             package = entry.module.partition(".")[0]
-            _load(f"the installed plugin {entry.name!r}", entry.load, partial(_in_package, package))
+            load(f"the installed plugin {entry.name!r}", entry.load, partial(_in_package, package))
         for file in dict.fromkeys(file.resolve() for file in files):
             if not file.is_file() or file.suffix != ".py":
                 raise UsageError(f"--plugin {file} is not a Python file. Check the path.")
-            _load(str(file), partial(_run_file, file), partial(_beside, file.parent))
+            load(str(file), partial(_run_file, file), partial(_beside, file.parent))
         yield
     finally:
         REGISTRY.clear()
@@ -43,7 +45,7 @@ def loaded(files: Sequence[Path]) -> Iterator[None]:
             sys.modules.pop(LOADED.popitem()[0], None)
 
 
-def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], bool]) -> None:
+def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], bool], earlier: set[type]) -> None:
     known = set(REGISTRY)
     before = set(sys.modules)
     try:
@@ -63,8 +65,8 @@ def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], 
     own = [module for module in LOADED.values() if is_own(module)]
     version = int(key_of(sorted(sha256_of(Path(module.__file__)) for module in own if module.__file__)), 16)
     names = {module.__name__ for module in own}
-    for kind in (kind for base in (Method, Objective, Stage) for kind in _descendants(base)):
-        if kind.__module__ in names:
+    for kind in _kinds():
+        if kind.__module__ in names and kind not in earlier:
             _check(kind, name)
             setattr(kind, "version", version)  # noqa: B010, as mypy knows no common base that has it
 
@@ -79,6 +81,10 @@ def _check(kind: type, plugin: str) -> None:
     plain = [item.name for item in kind.settings() if "doc" not in item.metadata] if issubclass(kind, Method) else []
     if plain:
         raise UsageError(f'{plugin}: declare {kind.__name__}.{plain[0]} as setting(DEFAULT, "what it means").')
+
+
+def _kinds() -> list[type]:
+    return [kind for base in (Method, Objective, Stage) for kind in _descendants(base)]
 
 
 def _descendants(kind: type) -> Iterator[type]:

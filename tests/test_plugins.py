@@ -93,9 +93,12 @@ def test_entry_point_registers_it(small, tmp_path, monkeypatch):
         ),
     ],
 )
-def test_faulty_plugin(small, plugin, old, new, message):
-    plugin.write_text(plugin.read_text().replace(old, new))
+def test_faulty_plugin_is_refused_until_it_is_corrected(small, plugin, old, new, message):
+    correct = plugin.read_text()
+    plugin.write_text(correct.replace(old, new))
     assert message in small.run("--plugin", plugin, status=2).err
+    plugin.write_text(correct)
+    assert "smoothing.amount=0.1" in call("list", "methods", "--plugin", plugin).out
 
 
 @pytest.mark.parametrize("view", ["text=1", "tiny='cut'"])
