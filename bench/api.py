@@ -15,7 +15,7 @@ import pandas as pd
 
 from bench.cli.parser import build_parser
 from bench.errors import UsageError
-from bench.results.data_formats import TABLES, flattened
+from bench.results.data_formats import table_rows
 
 __all__ = [
     "analyze",
@@ -51,7 +51,7 @@ def report(*sources: Place, section: str = "leaderboard", **options: Any) -> pd.
     """One section, with the columns of its CSV."""
     arguments = _parse("report", sources, options | {"format": "csv", "sections": section})
     built, (name,) = _verb("report").read_report(arguments), _verb("report").chosen_sections(arguments)
-    return pd.DataFrame([flattened(entry) for entry in TABLES[name](built)])
+    return pd.DataFrame(table_rows(built, name))
 
 
 def analyze(folder: Place, **options: Any) -> dict[str, pd.DataFrame]:

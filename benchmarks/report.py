@@ -11,10 +11,13 @@ from statistics import median
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from bench.results import sources
+from bench.results import scoring, sources
+from bench.results.completing import completed
 from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
+from bench.results.predictions import path_of, read_answers
 from bench.results.records import Cell, Record
 
 METHODS, SEEDS, REPEATS = 38, 20, 3
@@ -22,22 +25,32 @@ VARIED = 10
 """Sets of predictions for each task, which the records share out. Every record still gets a file of its own."""
 
 
-def varied(record: Record, predictions: pd.DataFrame, random: np.random.Generator) -> tuple[Record, bytes]:
-    """With a random share of the errors put right."""
-    mended = random.random(len(predictions)) < random.uniform(0, 0.2)
-    changed = predictions.assign(predicted=predictions["predicted"].mask(mended, predictions["gold"]))
-    accuracy = 100 * (changed["predicted"] == changed["gold"]).groupby(changed["split"]).mean()
-    scores = {name: own.model_copy(update={"accuracy": float(accuracy[name])}) for name, own in record.scores.items()}
-    return record.model_copy(update={"scores": scores}), changed.to_parquet(index=False)
+def varied(root: Path, record: Record, random: np.random.Generator) -> tuple[Record, bytes]:
+    """With a label preference of its own and some noise, so that every placebo takes a real fit."""
+    predictions, scores = pd.read_parquet(path_of(root, record)), {}
+    columns = [name for name in predictions.columns if name.startswith(scoring.SCORE)]
+    offsets = random.normal(0, 0.5, len(columns))
+    for split, own in read_answers(root, record).items():
+        assert own.scores is not None
+        labels, merge = list(record.scores[split].predicted), record.scores[split].label_of_class or []
+        logits = scoring.log_scores(own.scores) + offsets + random.normal(0, 0.3, own.scores.shape)
+        by_class = special.softmax(logits, axis=1).astype(np.float32)
+        answers = scoring.Answers(own.gold, scoring.decide(by_class, merge), by_class)
+        scores[split] = scoring.split_score(answers, labels, merge, stage="")
+        rows = predictions["split"] == split
+        predictions.loc[rows, "predicted"], predictions.loc[rows, columns] = (
+            np.array(labels)[answers.predicted],
+            by_class,
+        )
+    return record.model_copy(update={"scores": scores}), predictions.to_parquet(index=False)
 
 
 def enlarge(source: RunFolder, target: RunFolder) -> int:
     shutil.copytree(source.root / "examples", target.root / "examples")
     (target.root / "records").mkdir()
-    random, cells = np.random.default_rng(0), []
-    for first in (own for own in sources.from_folder(source.root).records if (own.method, own.seed) == ("erm", 0)):
-        predictions = pd.read_parquet(source.predictions_path(source.record_name(first.task, "erm", 0, first.key)))
-        choices = [varied(first, predictions, random) for _ in range(VARIED)]
+    random, cells, results = np.random.default_rng(0), [], sources.from_folder(source.root)
+    for first in (own for own in completed(results.only(["erm"], results.tasks)).records if own.seed == 0):
+        choices = [varied(source.root, first, random) for _ in range(VARIED)]
         for method in ["erm", *(f"method_{number}" for number in range(1, METHODS))]:
             for seed in range(SEEDS):
                 record, content = choices[random.integers(VARIED)]

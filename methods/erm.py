@@ -1,6 +1,7 @@
 from dataclasses import dataclass
+from typing import ClassVar
 
-from bench.methods.core.method import Method, register
+from bench.methods.core.method import Family, Method, register
 from bench.methods.core.objective import CrossEntropy
 from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Model, Train
@@ -17,7 +18,7 @@ class ERM(Method):
     """Empirical risk minimisation: plain fine-tuning with cross-entropy, and the baseline."""
 
     citation = "The recipe of Honda et al. (TACL 2024)"
-    family = "baseline"
+    family: ClassVar[Family] = "baseline"
     in_paper = True
 
     def plan(self, setup: Setup) -> Model:

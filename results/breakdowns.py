@@ -1,7 +1,8 @@
 """Views of one split from per-example outcomes: classes and slices, leakage, and the crossed test."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,12 @@ class Slice:
     value: str | None
     label: str | None
     n: int | None
-    accuracy: dict[str, Sample]
+    by_seed: dict[str, list[float]]
+    """Each method's accuracy, in the order of its seeds."""
+
+    @cached_property
+    def accuracy(self) -> dict[str, Sample]:
+        return {method: Sample.of(scores) for method, scores in self.by_seed.items()}
 
 
 @dataclass(frozen=True)
@@ -52,10 +58,10 @@ def slices(outcomes: Outcomes) -> list[Slice]:
                 groups += [(column, value, label, rows[own]) for label, own in by_label.items()]
     accuracies = _accuracies(outcomes, [rows for *_, rows in groups])
     found = [
-        Slice(by, value, label, len(rows), _samples((name, own[:, place]) for name, own in accuracies.items()))
+        Slice(by, value, label, len(rows), {name: own[:, place].tolist() for name, own in accuracies.items()})
         for place, (by, value, label, rows) in enumerate(groups)
     ]
-    worst = _samples((name, own[:, :classes].min(1)) for name, own in accuracies.items())
+    worst = {name: own[:, :classes].min(1).tolist() for name, own in accuracies.items()}
     return [*found[:classes], Slice("worst class", None, None, None, worst), *found[classes:]]
 
 
@@ -63,7 +69,7 @@ def leakage(outcomes: Outcomes, *, is_dev: bool) -> Leakage:
     in_train, in_dev = (outcomes.examples[name].to_numpy() for name in SEEN_IN)
     clean = np.flatnonzero(~in_train & (is_dev | ~in_dev))
     accuracies = _accuracies(outcomes, [clean]) if len(clean) else {}
-    samples = _samples((name, own[:, 0]) for name, own in accuracies.items())
+    samples = {name: Sample.of(own[:, 0].tolist()) for name, own in accuracies.items()}
     return Leakage(len(in_train), int(in_train.sum()), None if is_dev else int(in_dev.sum()), len(clean), samples)
 
 
@@ -99,7 +105,3 @@ def _accuracies(outcomes: Outcomes, groups: Sequence[Rows]) -> dict[str, Matrix]
     return {
         name: 100.0 * (membership @ right.T.astype(np.int32, "C")).T / sizes for name, right in outcomes.right.items()
     }
-
-
-def _samples(by_method: Iterable[tuple[str, Matrix]]) -> dict[str, Sample]:
-    return {name: Sample.of(accuracies.tolist()) for name, accuracies in by_method}

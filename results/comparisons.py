@@ -45,6 +45,18 @@ def paired_seeds(ours: Seeds, theirs: Seeds) -> list[int]:
 
 
 def compare(ours: Seeds, theirs: Seeds) -> Comparison:
+    is_paired, first, second = _sides(ours, theirs)
+    return statistics.paired(first, second) if is_paired else statistics.welch(first, second)
+
+
+def spreads(ours: Seeds, theirs: Seeds) -> list[float]:
+    """The standard deviations that the variance of `compare` is made of. Empty if a side has one seed."""
+    is_paired, first, second = _sides(ours, theirs)
+    samples = [[own - other for own, other in zip(first, second, strict=True)]] if is_paired else [first, second]
+    return [statistics.sample_std(sample) or 0 for sample in samples] if min(map(len, samples)) > 1 else []
+
+
+def _sides(ours: Seeds, theirs: Seeds) -> tuple[bool, list[float], list[float]]:
     common = paired_seeds(ours, theirs)
-    sides = ([side[seed].accuracy for seed in common or side] for side in (ours, theirs))
-    return statistics.paired(*sides) if common else statistics.welch(*sides)
+    first, second = ([side[seed].value for seed in common or side] for side in (ours, theirs))
+    return bool(common), first, second

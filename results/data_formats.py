@@ -7,7 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bench.results.comparisons import Family, Test
+from bench.results.metrics import ACCURACY, MEASURES
 from bench.results.report import Report
+from bench.results.sections.answer import answers, missing, protocol_line
 from bench.results.sources import Column
 
 Entry = dict[str, Any]
@@ -16,12 +18,15 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def render_json(report: Report, sections: Collection[str]) -> str:
     """`sections` chooses among the costly parts only."""
-    records = report.results.records
-    data = {(record.task, split): own for record in records for split, own in record.data.items()}
     document = {
         "version": 1,
+        "answer": {"protocol": protocol_line(report), "tasks": answers(report), "missing": list(missing(report))},
+        "metric": report.metric,
+        "rank_by": report.rank_by,
+        "verdicts": _verdicts(report),
+        "splits": _splits(report),
         "protocol": next((record.protocol.model_dump() for record in report.results.trained), None),
-        "data": [{**_place(column), **own.model_dump()} for column, own in data.items()],
+        "data": [{**_place(column), **own.model_dump()} for column, own in report.results.data.items()],
         "scores": _scores(report),
         "summary": _summary(report),
         "overall": [{"method": method, **vars(row)} for method, row in report.overall.items()],
@@ -41,7 +46,7 @@ def render_csv(report: Report, section: str) -> str:
     """One table, unrounded. A CSV has no room for a heading, so each row names its protocol."""
     protocol = next((record.protocol for record in report.results.trained), None)
     named = {"profile": protocol.profile, "backbone": protocol.backbone} if protocol else {}
-    rows = [{key: as_text(cell) for key, cell in flattened(entry | named).items()} for entry in TABLES[section](report)]
+    rows = [{key: as_text(cell) for key, cell in (row | named).items()} for row in table_rows(report, section)]
     text = io.StringIO()
     writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
     if rows:
@@ -50,12 +55,19 @@ def render_csv(report: Report, section: str) -> str:
     return text.getvalue()
 
 
-def flattened(entry: Entry) -> Entry:
-    """With one value in each cell."""
+def table_rows(report: Report, section: str) -> list[Entry]:
+    """One section with a value in each cell, as in its CSV."""
+    metric = {"metric": report.metric} if section in ("leaderboard", "tests", "parents", "pairs") else {}
+    return [_flattened(entry) | metric for entry in TABLES[section](report)]
+
+
+def _flattened(entry: Entry) -> Entry:
     cells: Entry = {}
     for key, value in entry.items():
         if key.endswith("interval"):
             cells[f"{key}_low"], cells[f"{key}_high"] = value or (None, None)
+        elif key == "by_seed":
+            cells |= {f"seed_{seed}": score for seed, score in value.items()}
         else:
             cells[key] = "; ".join(value) if isinstance(value, list) else value
     return cells
@@ -76,10 +88,27 @@ def _scores(report: Report) -> list[Entry]:
         {
             **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
             "n": score.record.scores[score.split].n if score.record else None,
+            **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
         }
         for score in sorted(
             report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
         )
+    ]
+
+
+def _verdicts(report: Report) -> list[Entry]:
+    return [
+        {"method": method, "baseline": report.baseline, **_place(column), "metric": report.metric, **vars(verdict)}
+        for column, found in report.verdicts.items()
+        for method, verdict in found.items()
+    ]
+
+
+def _splits(report: Report) -> list[Entry]:
+    return [
+        {**_place(column), "signal": own.signal, "constant_accuracy": own.constant(ACCURACY), "judged": own.judged}
+        for column, own in report.splits.items()
+        if report.scores[column]
     ]
 
 
@@ -100,7 +129,10 @@ def _leaderboard(report: Report) -> Iterator[Entry]:
                 "diff": test and test.comparison.diff,
                 "p_holm": test and test.p_holm,
             }
-            yield {"method": method, **_place(column), **vars(report.summary[column][method]), **against, **vars(row)}
+            verdict = report.verdicts.get(column, {}).get(method)
+            judged = {name: getattr(verdict, name, None) for name in ("verdict", "placebo_gain", "net_gain")}
+            scores = vars(report.summary[column][method]) | against | vars(row)
+            yield {"method": method, **_place(column), **scores, **judged, "signal": report.splits[column].signal}
 
 
 def _test(test: Test) -> Entry:
@@ -142,8 +174,10 @@ def _leakage(report: Report) -> Iterator[Entry]:
 def _slices(report: Report) -> Iterator[Entry]:
     for column, found in report.slices.items():
         for each in found:
-            group = {name: value for name, value in vars(each).items() if name != "accuracy"}
-            yield from ({"method": name, **_place(column), **group, **vars(own)} for name, own in each.accuracy.items())
+            group = {name: getattr(each, name) for name in ("by", "value", "label", "n")}
+            for method, own in each.accuracy.items():
+                by_seed = dict(zip(report.scores[column][method], each.by_seed[method], strict=True))
+                yield {"method": method, **_place(column), **group, **vars(own), "by_seed": by_seed}
 
 
 def _runs(report: Report) -> list[Entry]:
@@ -172,13 +206,16 @@ def _flags(report: Report) -> Iterator[Entry]:
 
 
 TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
+    "verdicts": _verdicts,
     "leaderboard": _leaderboard,
     "flags": _flags,
     "published": _published,
+    "placebos": _verdicts,
     "tests": lambda report: _tests(report.tests),
     "parents": lambda report: _tests(report.parent_tests),
     "pairs": lambda report: _tests(report.pair_tests),
     "crossed": lambda report: _tests({column: family for column, (family, _) in report.crossed_tests.items()}),
+    "measures": _scores,
     "leakage": _leakage,
     "slices": _slices,
     "seeds": _scores,

@@ -1,68 +1,70 @@
 """Records of predictions that were made outside the harness."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from bench.results import scoring
 from bench.results.errors import ResultsError
-from bench.results.folder import RunFolder
-from bench.results.records import Cell, Record, Selection
+from bench.results.folder import MANIFEST, RunFolder
+from bench.results.predictions import score_columns
+from bench.results.records import Cell, Protocol, Record, Selection, SplitData
+from bench.results.scoring import Answers
+
+NO_PROTOCOL = Protocol(profile="external", backbone="unknown", backbone_revision="", recipe={})
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """The examples of a task that predictions are scored on."""
+
+    name: str
+    classes: Sequence[str]
+    data: Mapping[str, SplitData]
+    """Of train, and of each split that can be scored."""
+
+
+@dataclass(frozen=True, eq=False)
+class OutsideSplit:
+    ids: Sequence[str]
+    labels: Sequence[str]
+    label_of_class: Sequence[int]
+    answers: Answers
 
 
 def add_external(
-    root: Path,
-    like: Record,
-    method: str,
-    seed: int,
-    splits: Mapping[str, tuple[pd.DataFrame, NDArray[np.int64]]],
-    file: str,
+    root: Path, task: TaskData, method: str, seed: int, splits: Mapping[str, OutsideSplit], file: str
 ) -> Record:
-    """`splits` holds each one's table of examples and predicted labels, and `like` is a record on the same data.
-
-    Splits that an earlier call gave for this method and seed are kept.
-    """
-    folder, place = RunFolder(root), (like.task, method, seed)
-    cells = {cell.place: cell for cell in folder.manifest().cells}
-    earlier = folder.record(name) if place in cells and (name := cells[place].record) else None
-    scores, rows = {}, {}
-    if earlier and name:
-        try:
-            rows = {str(split): own for split, own in pd.read_parquet(folder.predictions_path(name)).groupby("split")}
-        except (OSError, ValueError) as error:
-            raise ResultsError(
-                f"{folder.predictions_path(name)} is missing or damaged. Use another --method."
-            ) from error
-        scores = dict(earlier.scores)
-    for split, (facts, predicted) in splits.items():
-        labels = facts.attrs["labels"]
-        gold = pd.Categorical(facts["gold"], labels).codes.astype(np.int64)
-        scores[split] = scoring.split_score(predicted, gold, labels, stage="")
-        rows[split] = pd.DataFrame(
-            {
-                "id": facts["id"].array,
-                "split": split,
-                "gold": facts["gold"].array,
-                "predicted": np.array(labels)[predicted],
-            }
-        )
+    """Splits that an earlier call gave for this method and seed are kept."""
+    folder, place = RunFolder(root), (task.name, method, seed)
+    cells = {cell.place: cell for cell in folder.manifest().cells} if (root / MANIFEST).exists() else {}
+    scores, rows, data = {}, {}, dict(task.data)
+    if place in cells and (name := cells[place].record):
+        earlier = folder.record(name)
+        scores, rows = dict(earlier.scores), _rows_by_split(folder.predictions_path(name))
+        data |= {split: earlier.data[split] for split in scores if split not in splits}
+    for split, own in splits.items():
+        scores[split] = scoring.split_score(own.answers, own.labels, own.label_of_class, stage="")
+        gold, predicted = (np.array(own.labels)[labels] for labels in (own.answers.gold, own.answers.predicted))
+        columns = pd.DataFrame({"id": own.ids, "split": split, "gold": gold, "predicted": predicted})
+        rows[split] = columns.join(score_columns(own.answers, task.classes))
     predictions = pd.concat([rows[split] for split in scores], ignore_index=True)
-    data = like.data | (earlier.data if earlier else {})
-    content = predictions.to_csv() + "".join(own.digest for own in data.values())
+    content = f"{place} {[own.digest for own in data.values()]}".encode()
+    content += pd.util.hash_pandas_object(predictions, index=False).to_numpy().tobytes()
     record = Record(
-        key=hashlib.sha256(f"{place}\n{content}".encode()).hexdigest()[:20],
+        key=hashlib.sha256(content).hexdigest()[:20],
         method=method,
         aliases=[],
-        task=like.task,
+        task=task.name,
         seed=seed,
         config={},
         selection=Selection(method=method, rule="unknown", budget=None, pinned={}, trials=[], config={}),
         checkpoint="last",
-        protocol=like.protocol,
+        protocol=NO_PROTOCOL,
         data=data,
         absent_splits=[],
         scores=scores,
@@ -76,5 +78,12 @@ def add_external(
     )
     name = folder.record_name(*place, record.key)
     folder.save_record(name, record, predictions)
-    folder.save_manifest((cells | {place: Cell(method=method, task=like.task, seed=seed, record=name)}).values())
+    folder.save_manifest((cells | {place: Cell(method=method, task=task.name, seed=seed, record=name)}).values())
     return record
+
+
+def _rows_by_split(path: Path) -> dict[str, pd.DataFrame]:
+    try:
+        return {str(split): rows for split, rows in pd.read_parquet(path).groupby("split")}
+    except (OSError, ValueError) as error:
+        raise ResultsError(f"{path} is missing or damaged. Use another --method.") from error

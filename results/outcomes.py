@@ -8,17 +8,16 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet
 from numpy.typing import NDArray
 
 from bench.results import examples
+from bench.results.auroc import Labels
 from bench.results.errors import ResultsError
-from bench.results.folder import RunFolder
+from bench.results.predictions import ROUNDING, indices, path_of, read_predicted
 from bench.results.records import Record
 from bench.results.sources import Column, Score, Seeds
 
 Run = tuple[Path, Record]
-Labels = NDArray[np.int32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +44,7 @@ def read_outcomes(scores: Mapping[Column, Mapping[str, Seeds]], task: str) -> di
         if score.folder and score.record
     }
     with ThreadPoolExecutor(2) as pool:
-        predicted = dict(zip(runs, pool.map(_predicted, runs.values()), strict=True))
+        predicted = dict(zip(runs, pool.map(lambda run: read_predicted(*run), runs.values()), strict=True))
     outcomes = {}
     for (_, split), by_method in columns.items():
         usable = {name: seeds for name, seeds in by_method.items() if all(predicted.get((name, s)) for s in seeds)}
@@ -59,47 +58,22 @@ def read_outcomes(scores: Mapping[Column, Mapping[str, Seeds]], task: str) -> di
     return outcomes
 
 
-def _path(run: Run) -> Path:
-    root, record = run
-    return RunFolder(root).predictions_path(RunFolder.record_name(record.task, record.method, record.seed, record.key))
-
-
-def _predicted(run: Run) -> dict[str, Labels]:
-    """By split, as indices into its labels. Empty if the file is absent or cut."""
-    try:
-        with pyarrow.parquet.ParquetFile(_path(run), read_dictionary=["predicted"]) as file:
-            column = file.read(["predicted"], use_threads=False)[0].unify_dictionaries().combine_chunks()
-    except (OSError, pyarrow.ArrowInvalid):
-        return {}
-    codes, names, scores = column.indices.to_numpy(), column.dictionary.to_pylist(), run[1].scores
-    if len(codes) != sum(score.n for score in scores.values()):
-        return {}
-    by_split = np.split(codes, np.cumsum([score.n for score in scores.values()]))
-    return {
-        split: _indices(names, list(score.predicted)).take(own)
-        for (split, score), own in zip(scores.items(), by_split, strict=False)
-    }
-
-
-def _indices(names: Sequence[str], labels: list[str]) -> Labels:
-    return np.array([labels.index(name) if name in labels else -1 for name in names], np.int32)
-
-
 def _examples(runs: Sequence[Run], split: str) -> tuple[pd.DataFrame, Labels]:
-    """Only a folder that `bench run` has described has the first choice."""
-    for root, record in dict(runs).items():
+    """The stored table of examples, by preference that of a trained run. Without one, what the predictions say."""
+    one_of_each = {(bool(record.external), root): record for root, record in runs}
+    for (_, root), record in sorted(one_of_each.items()):
         if (table := examples.load(examples.ExampleFiles.of(root, record.task, record.data, split).facts)) is not None:
             labels = table.attrs["labels"]
             break
     else:
-        table, labels = pd.read_parquet(_path(runs[0])), list(runs[0][1].scores[split].predicted)
+        table, labels = pd.read_parquet(path_of(*runs[0])), list(runs[0][1].scores[split].predicted)
         table = table[table["split"] == split].dropna(axis="columns", how="all")
     codes, names = pd.factorize(table["gold"])
-    return table, _indices(list(names), labels)[codes]
+    return table, indices(list(names), labels)[codes]
 
 
 def _checked(right: NDArray[np.bool_], score: Score) -> NDArray[np.bool_]:
-    if abs(100 * np.count_nonzero(right) / len(right) - score.accuracy) > 1e-6:
+    if abs(100 * np.count_nonzero(right) / len(right) - score.accuracy) > ROUNDING:
         raise ResultsError(
             f"the predictions of {score.run} on {score.split} do not give the accuracy in its record. "
             "Delete that record, and repeat the `bench run` command to make both again."

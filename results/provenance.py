@@ -1,9 +1,9 @@
 """Plain sentences that say how a table's numbers were obtained."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
-from bench.results.records import FROM_FILE, Protocol, Record, SplitData
+from bench.results.records import FROM_FILE, ID_SPLIT, Protocol, Record, SplitData
 from bench.results.sources import Results
 
 
@@ -18,11 +18,13 @@ def provenance(results: Results) -> list[tuple[str, str]]:
         lines.append(("Preset", f"{', '.join(own_recipes)} {budgets}"))
     for task in results.tasks:
         own = [record for record in results.records if record.task == task]
-        data = {split: data for record in own for split, data in record.data.items()}
+        data = {split: split_data for (name, split), split_data in results.data.items() if name == task}
         absent = sorted({split for record in own for split in record.absent_splits} - set(data))
         parts = [f"{split} {describe_data(split_data)}" for split, split_data in data.items()]
         if parts:
             lines.append((f"Data of {task}", "; ".join([*parts, *(f"{split} not found" for split in absent)]) + "."))
+    if rules := list(_scoring_rules(results)):
+        lines.append(("Scoring", " ".join(rules)))
     if outside := sorted({score.method for score in results.scores if not score.record}):
         which = f"The scores of {', '.join(outside)}" if records else "The scores"
         lines.append(("Source", f"{which} come from a plain table, which records no profile, data, lineage or flags."))
@@ -62,6 +64,26 @@ def describe_standing(standing: str, official_rows: int | None) -> str:
         "generated": "generated",
         "own": "own file",
     }[standing]
+
+
+def _scoring_rules(results: Results) -> Iterator[str]:
+    """For each split that has fewer labels than the model has classes."""
+    classes = {r.task: list(r.scores[ID_SPLIT].predicted) for r in results.records if ID_SPLIT in r.scores}
+    scores = {(r.task, split): own for r in results.records for split, own in r.scores.items() if own.label_of_class}
+    absent: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for (task, split), score in scores.items():
+        members = defaultdict(list)
+        for name, place in zip(classes.get(task, []), score.label_of_class or [], strict=False):
+            members[list(score.predicted)[place]].append(name)
+        if merges := [f"{' and '.join(own)} count as {label}" for label, own in members.items() if len(own) > 1]:
+            yield (
+                f"On {task} {split} the rule is argmax, then merge: the class with the highest score is taken, and "
+                f"then {', and '.join(merges)}. The scores of merged classes are never added."
+            )
+        if unused := [label for label, size in (score.gold or {}).items() if not size]:
+            absent[task, " or ".join(unused) if len(unused) <= 3 else f"any of {len(unused)} labels"].append(split)
+    for (task, labels), splits in absent.items():
+        yield f"On {task} {', '.join(splits)} no example has {labels}, so that answer counts as an error."
 
 
 def _selection(records: list[Record]) -> str:

@@ -9,11 +9,15 @@ from typing import Literal, get_args
 from bench.results import flags, statistics
 from bench.results.comparisons import compare
 from bench.results.records import ID_SPLIT, Record
-from bench.results.sources import Column, Results, Seeds
+from bench.results.signals import at_chance_on_dev
+from bench.results.sources import Cells, Column, Results, Seeds
+from bench.results.statistics import Comparison
+from bench.results.verdicts import Verdict
 
 Group = Literal["ranked", "incomplete", "flagged", "known shortcut", "reads test inputs", "external"]
 """In the order of the leaderboard."""
 ByTask = dict[str, Seeds]
+Verdicts = Mapping[Column, Mapping[str, Verdict]]
 
 
 @dataclass(frozen=True)
@@ -31,43 +35,78 @@ class Overall:
     train_examples: float | None
     """Like the seconds, the mean over seeds, summed over the tasks."""
     train_seconds: float | None
+    at_chance_on: list[str]
+    """The tasks where a seed is at chance on dev."""
+    ood_gain_note: str | None
+    """Why the gain has no interval."""
+    rank_score: float | None = None
+    """What the rows of a group are ordered by."""
 
 
-def overall(results: Results, scores: Mapping[Column, Mapping[str, Seeds]], baseline: str | None) -> dict[str, Overall]:
-    """In the order of the leaderboard: the baseline, then each group by its unrounded OOD accuracy."""
+def overall(results: Results, scores: Cells, baseline: str | None, verdicts: Verdicts | None) -> dict[str, Overall]:
+    """In the order of the leaderboard: the baseline, then each group by its unrounded `rank_score`.
+
+    `scores` holds dev and the OOD splits that count. With no `verdicts` the order is that of the mean OOD score.
+    """
     records = defaultdict(list)
     for record in results.records:
         records[record.method].append(record)
     base = _Means.of(scores, baseline, results.tasks) if baseline else _Means({}, {})
     rows = {name: _row(_Means.of(scores, name, results.tasks), base, records[name]) for name in results.methods}
     if baseline and baseline in rows:
-        rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None)
-    order = sorted(rows, key=lambda name: (get_args(Group).index(rows[name].group), -(rows[name].ood_mean or 0)))
+        rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None, ood_gain_note=None)
+    rank_scores = _rank_scores(rows, scores, baseline, verdicts or {})
+    # A method that gives one label to a split needs no exclusion where its placebo does the same.
+    barred = {name for name, row in rows.items() if (row.flagged_on if verdicts is None else row.at_chance_on)}
+    for name, row in rows.items():
+        usual: Group = "flagged" if name in barred else "incomplete" if rank_scores[name] is None else "ranked"
+        rows[name] = replace(row, group=usual if row.group == "ranked" else row.group, rank_score=rank_scores[name])
+
+    def place(name: str) -> tuple[int, bool, float]:
+        return get_args(Group).index(rows[name].group), rank_scores[name] is None, -(rank_scores[name] or 0)
+
+    order = sorted(rows, key=place)
     ranked: Counter[Group] = Counter()
     ranks: dict[tuple[Group, float], int] = {}
     for name in order:
-        if (mean := rows[name].ood_mean) is not None and not rows[name].flagged_on:
+        if (score := rank_scores[name]) is not None and name not in barred:
             ranked[group := rows[name].group] += 1
-            rows[name] = replace(rows[name], rank=ranks.setdefault((group, round(mean, 9)), ranked[group]))
+            rows[name] = replace(rows[name], rank=ranks.setdefault((group, round(score, 9)), ranked[group]))
     return {name: rows[name] for name in sorted(order, key=lambda name: name != baseline)}
 
 
-def ood_by_seed(scores: Mapping[Column, Mapping[str, Seeds]], method: str, task: str) -> Seeds:
+def ood_by_seed(scores: Cells, method: str, task: str) -> Seeds:
     """The mean over the task's OOD splits, for each seed that has them all."""
     splits = [
         cells.get(method, {}) for (own, split), cells in scores.items() if own == task and split != ID_SPLIT and cells
     ]
     return {
-        seed: replace(score, accuracy=fmean(seeds[seed].accuracy for seeds in splits))
+        seed: replace(score, measures={score.metric: fmean(seeds[seed].value for seeds in splits)})
         for seed, score in (splits[0] if splits else {}).items()
         if all(seed in seeds for seeds in splits)
     }
 
 
-def is_degenerate(record: Record) -> bool:
-    """Below chance on an OOD split is no fault: it is what a shortcut leads to."""
-    at_chance = ID_SPLIT in record.scores and flags.score_at_chance(record.scores[ID_SPLIT])
-    return at_chance or any(map(flags.one_label, record.scores.values()))
+def has_placebos(scores: Cells, verdicts: Verdicts) -> bool:
+    return any(own.merit is not None for column in scores for own in verdicts.get(column, {}).values())
+
+
+def _rank_scores(
+    rows: Mapping[str, Overall], scores: Cells, baseline: str | None, verdicts: Verdicts
+) -> dict[str, float | None]:
+    """A gain that no placebo has checked never competes with one that a placebo has."""
+    if not has_placebos(scores, verdicts):
+        return {name: row.ood_mean for name, row in rows.items()}
+    found: dict[str, float | None] = {}
+    for name, row in rows.items():
+        by_task: dict[str, list[float | None]] = defaultdict(list)
+        for column in (column for column, cells in scores.items() if cells and column[1] != ID_SPLIT):
+            verdict = verdicts[column].get(name)
+            by_task[column[0]].append(0.0 if name == baseline else verdict.merit if verdict else None)
+        merits = [[merit for merit in own if merit is not None] for own in by_task.values()]
+        whole = row.ood_mean is not None and merits == list(by_task.values())
+        found[name] = fmean(map(fmean, merits)) if whole else None
+    return found
 
 
 @dataclass(frozen=True)
@@ -78,7 +117,7 @@ class _Means:
     ood: ByTask
 
     @staticmethod
-    def of(scores: Mapping[Column, Mapping[str, Seeds]], method: str, tasks: Sequence[str]) -> "_Means":
+    def of(scores: Cells, method: str, tasks: Sequence[str]) -> "_Means":
         filled = {(task, split == ID_SPLIT) for (task, split), cells in scores.items() if cells}
         dev = {task: scores[task, ID_SPLIT].get(method, {}) for task in tasks if (task, True) in filled}
         ood = {task: ood_by_seed(scores, method, task) for task in tasks if (task, False) in filled}
@@ -87,23 +126,34 @@ class _Means:
 
 
 def _row(own: _Means, base: _Means, records: list[Record]) -> Overall:
-    flagged_on = sorted({record.task for record in records if is_degenerate(record)})
-    group: Group = "flagged" if flagged_on else "ranked" if own.ood else "incomplete"
-    if any(record.external for record in records):
-        group = "external"
-    elif any(record.reads_test_inputs for record in records):
-        group = "reads test inputs"
-    elif any(record.known_shortcut for record in records):
-        group = "known shortcut"
-    mean = fmean(fmean(score.accuracy for score in seeds.values()) for seeds in own.ood.values()) if own.ood else None
+    at_chance = {record.task for record in records if at_chance_on_dev(record)}
+    one_label = {record.task for record in records if any(map(flags.one_label, record.scores.values()))}
     by_task = [[record for record in records if record.task == task and not record.external] for task in own.dev]
     known = by_task and all(by_task)
-    examples = sum(fmean(record.train_examples for record in seeds) for seeds in by_task) if known else None
-    seconds = sum(fmean(record.train_seconds for record in seeds) for seeds in by_task) if known else None
+    gain, change = _change(own.ood, base.ood), _change(own.dev, base.dev)
     return Overall(
-        group, None, mean, *_change(own.ood, base.ood), *_change(own.dev, base.dev), flagged_on, examples, seconds
+        group=_kind(records),
+        rank=None,
+        ood_mean=fmean(fmean(s.value for s in seeds.values()) for seeds in own.ood.values()) if own.ood else None,
+        ood_gain=gain.diff if gain else None,
+        ood_gain_interval=gain.interval if gain else None,
+        id_change=change.diff if change else None,
+        id_change_interval=change.interval if change else None,
+        flagged_on=sorted(at_chance | one_label),
+        train_examples=sum(fmean(record.train_examples for record in seeds) for seeds in by_task) if known else None,
+        train_seconds=sum(fmean(record.train_seconds for record in seeds) for seeds in by_task) if known else None,
+        at_chance_on=sorted(at_chance),
+        ood_gain_note=(gain.note or statistics.NO_VARIANCE) if gain and not gain.interval else None,
     )
 
 
-def _change(own: ByTask, base: ByTask) -> tuple[float | None, tuple[float, float] | None]:
-    return statistics.average([compare(own[task], base[task]) for task in own]) if own and base else (None, None)
+def _kind(records: list[Record]) -> Group:
+    if any(record.external for record in records):
+        return "external"
+    if any(record.reads_test_inputs for record in records):
+        return "reads test inputs"
+    return "known shortcut" if any(record.known_shortcut for record in records) else "ranked"
+
+
+def _change(own: ByTask, base: ByTask) -> Comparison | None:
+    return statistics.average([compare(own[task], base[task]) for task in own]) if own and base else None

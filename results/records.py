@@ -63,6 +63,14 @@ class SplitScore(Stored):
     """The accuracy that the same predictions would have if they were shuffled among the examples."""
     control: dict[str, Any] | None = None
     """For a method that reads test inputs: what it measured on them, and the rule that it then chose."""
+    balanced_accuracy: float | None = None
+    macro_f1: float | None = None
+    auroc: float | None = None
+    """None for a model that gave no class scores, and for a split with one gold label."""
+    gold: dict[str, int] | None = None
+    """How many examples have each label."""
+    label_of_class: list[int] | None = None
+    """For each of the task's classes, the place in `predicted` of the label that it counts as."""
 
 
 class Trial(Stored):
@@ -141,7 +149,9 @@ class Record(Stored):
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
     external: str | None = None
-    """The file of an outside model's predictions. Such a record has no lineage, may lack dev and borrows `protocol`."""
+    """The file of an outside model's predictions. Such a record has no lineage or real `protocol`, and may lack dev."""
+    class_counts: list[int] = []
+    """The number of training examples in each class."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -179,10 +189,15 @@ class Record(Stored):
         return sum(stage.seconds for stage in self.lineage)
 
     @property
+    def binding_data(self) -> dict[str, SplitData]:
+        """The splits that its scores depend on. Nothing is known of what an outside model trained on."""
+        return {name: own for name, own in self.data.items() if name in self.scores or not self.external}
+
+    @property
     def conditions(self) -> dict[str, object]:
         """Two records may share a table only if they agree on every condition that both state."""
         data: dict[str, object] = {
-            f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.data.items()
+            f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.binding_data.items()
         }
         stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
         if self.external:

@@ -1,18 +1,24 @@
 """A report's content, whatever its format. Each part is worked out when a section first asks for it."""
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
-from bench.results import breakdowns, comparisons, flags, published, ranking
+from bench.results import baselines, breakdowns, comparisons, flags, published, ranking, signals, verdicts
+from bench.results.baselines import BaselineScores
 from bench.results.breakdowns import Leakage, Slice
 from bench.results.comparisons import Family, Pair
+from bench.results.errors import ResultsError
+from bench.results.metrics import ACCURACY, METRICS, RANK_BY
 from bench.results.outcomes import Outcomes, read_outcomes
+from bench.results.placebo import Placebo
 from bench.results.pooling import check_poolable
 from bench.results.records import ID_SPLIT
-from bench.results.sources import Column, Results, Seeds
+from bench.results.sources import Cells, Column, Results, Score, Seeds, by_column
 from bench.results.statistics import Sample
+from bench.results.verdicts import Claim, Verdict
 
 
 @dataclass(frozen=True)
@@ -23,18 +29,77 @@ class Summary(Sample):
 
 
 class Report:
-    def __init__(self, results: Results, baseline: str | None) -> None:
+    def __init__(
+        self,
+        results: Results,
+        baseline: str | None,
+        metric: str = ACCURACY,
+        rank_by: str = RANK_BY[0],
+        hidden: Sequence[Score] = (),
+    ) -> None:
+        """`hidden` holds the scores of the sources' other methods, which count only towards a split's signal."""
         check_poolable(results)
-        self.results, self.baseline = results, baseline
-        scores: dict[Column, dict[str, Seeds]] = defaultdict(dict)
-        for score in sorted(results.scores, key=lambda score: (score.method, score.seed)):
-            scores[score.task, score.split].setdefault(score.method, {})[score.seed] = score
+        self.results, self.baseline, self.metric, self.rank_by = results, baseline, metric, rank_by
+        scores = by_column(_under(metric, score) for score in results.scores)
         empty = {(record.task, split) for record in results.records for split in record.absent_splits}
         empty |= {(cell.task, ID_SPLIT) for cell in results.unfinished}
         self.columns = sorted(set(scores) | empty, key=lambda column: (column[0], column[1] != ID_SPLIT, column[1]))
-        self.scores = {column: scores[column] for column in self.columns}
-        self.overall = ranking.overall(results, self.scores, baseline)
-        self.methods = list(self.overall)
+        self.scores = {column: scores.get(column, {}) for column in self.columns}
+        self.splits = signals.split_facts(self.columns, [*results.scores, *filter(self._has_the_same_data, hidden)])
+
+    @cached_property
+    def overall(self) -> dict[str, ranking.Overall]:
+        by_verdict = self.verdicts if self.rank_by != ACCURACY else None
+        return ranking.overall(self.results, self.counted, self.baseline, by_verdict)
+
+    @cached_property
+    def methods(self) -> list[str]:
+        return list(self.overall)
+
+    @cached_property
+    def counted(self) -> Cells:
+        """The scores that enter averages and ranks: those of dev, and of the OOD splits that have signal."""
+        kept = {column for column in self.columns if self.rank_by == ACCURACY or not self.lacks_signal(column)}
+        return {column: cells for column, cells in self.scores.items() if column in kept}
+
+    @cached_property
+    def has_placebos(self) -> bool:
+        """Whether any gain that counts has been checked against a placebo."""
+        return ranking.has_placebos(self.counted, self.verdicts)
+
+    @property
+    def ranked_by_placebo(self) -> bool:
+        return self.rank_by != ACCURACY and self.has_placebos
+
+    @cached_property
+    def all_external(self) -> bool:
+        return all(row.group == "external" for row in self.overall.values())
+
+    @cached_property
+    def ood_columns(self) -> list[Column]:
+        return [column for column in self.columns if column[1] != ID_SPLIT and self.scores[column]]
+
+    @cached_property
+    def baseline_scores(self) -> dict[str, BaselineScores]:
+        return {task: baselines.read_baseline(self.on_dev(task, self.baseline)) for task in self.results.tasks}
+
+    @cached_property
+    def verdicts(self) -> dict[Column, dict[str, Verdict]]:
+        """For each OOD split, of each method that has it and is not the baseline."""
+        placebos = {
+            (task, method): baselines.fit_placebos(own, self.on_dev(task, method))
+            for task, own in self.baseline_scores.items()
+            for method, _ in self._against_baseline
+        }
+        collapsed = {(r.task, r.method) for r in self.results.records if signals.at_chance_on_dev(r)}
+        return {
+            column: verdicts.judge(
+                {method: self._claim(column, method, placebos[column[0], method]) for method, _ in self.tests[column]},
+                signal=self.splits[column].signal,
+                at_chance={method for task, method in collapsed if task == column[0]},
+            )
+            for column in self.ood_columns
+        }
 
     @cached_property
     def summary(self) -> dict[Column, dict[str, Summary]]:
@@ -67,7 +132,7 @@ class Report:
         return {
             column: breakdowns.crossed_tests(outcomes, self.scores[column], self._against_baseline)
             for column, outcomes in self.outcomes.items()
-            if outcomes.described and column[1] != ID_SPLIT
+            if outcomes.described and column[1] != ID_SPLIT and self.metric == ACCURACY
         }
 
     @cached_property
@@ -89,9 +154,30 @@ class Report:
     def test(self, column: Column, method: str) -> comparisons.Test | None:
         return self.tests[column].get((method, self.baseline or ""))
 
+    def on_dev(self, task: str, method: str | None) -> Seeds:
+        return self.scores.get((task, ID_SPLIT), {}).get(method or "", {})
+
+    def lacks_signal(self, column: Column) -> bool:
+        return column[1] != ID_SPLIT and not self.splits[column].signal
+
     @property
     def _against_baseline(self) -> list[Pair]:
-        return [(method, self.baseline) for method in self.methods if method != self.baseline] if self.baseline else []
+        others = [method for method in self.results.methods if method != self.baseline]
+        return [(method, self.baseline) for method in others] if self.baseline else []
+
+    def _claim(self, column: Column, method: str, placebos: dict[int, Placebo]) -> Claim:
+        (task, split), baseline = column, self.baseline or ""
+        own, base, scored = self.scores[column][method], self.scores[column][baseline], self.baseline_scores[task]
+        checked = [
+            (own[seed].value, placebo.score(scored[seed][split], self.metric), base[seed].value)
+            for seed, placebo in placebos.items()
+            if seed in own and split in scored[seed]
+        ]
+        return Claim(self.tests[column][method, baseline], comparisons.spreads(own, base), checked)
+
+    def _has_the_same_data(self, score: Score) -> bool:
+        shown = self.results.data.get((score.task, score.split))
+        return not (shown and score.record) or score.record.data[score.split].digest == shown.digest
 
     def _families(self, pairs: list[Pair]) -> dict[Column, Family]:
         return {
@@ -106,8 +192,19 @@ class Report:
         }
 
 
+def _under(metric: str, score: Score) -> Score:
+    if metric in score.measures:
+        return score if metric == score.metric else replace(score, metric=metric)
+    remedy = (
+        "Put its predictions (records/*.parquet) back, or repeat the `bench run` command if the folder has its stages."
+        if score.record
+        else f"Give the table a column {metric!r}, with a percentage in every row."
+    )
+    raise ResultsError(f"{score.run} has no {METRICS[metric].words} on {score.split}. {remedy}")
+
+
 def _summarise(seeds: Seeds, planned: int) -> Summary:
     one_label = any(flags.one_label(score.record.scores[score.split]) for score in seeds.values() if score.record)
     return Summary(
-        **vars(Sample.of([score.accuracy for score in seeds.values()])), planned_seeds=planned, one_label=one_label
+        **vars(Sample.of([score.value for score in seeds.values()])), planned_seeds=planned, one_label=one_label
     )

@@ -1,12 +1,29 @@
-"""From class scores to predictions and accuracy."""
+"""From class scores to predictions, and from predictions to a split's score."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bench.results import metrics
+from bench.results.auroc import Floats, Labels, auroc
+from bench.results.metrics import METRICS, Counts
 from bench.results.records import SplitScore
+
+SCORE = "score:"
+"""Starts the name of each class's column in a file of predictions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """One model on one split. Labels are indices into the split's labels."""
+
+    gold: Labels
+    predicted: Labels
+    scores: NDArray[np.floating] | None = None
+    """[example, class], from 0 to 1. None for a model that gave only labels."""
 
 
 def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArray[np.int64]:
@@ -17,29 +34,53 @@ def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArr
     return np.array(label_of_class, dtype=np.int64).take(np.asarray(scores.argmax(axis=1)))
 
 
-def chance(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
-    """The expected accuracy, in percent, of the same predictions in a random order."""
-    labels = int(max(predicted.max(), gold.max())) + 1
-    return 100 * int(np.bincount(predicted, minlength=labels) @ np.bincount(gold, minlength=labels)) / len(gold) ** 2
+def log_scores(scores: NDArray[np.floating]) -> Floats:
+    """A score of 0 counts as the smallest that its type can hold, so that differences stay finite."""
+    return np.log(np.maximum(scores, np.finfo(scores.dtype).smallest_subnormal).astype(np.float64))
 
 
-def accuracy(predicted: NDArray[np.int64], gold: NDArray[np.int64]) -> float:
+def count(predicted: Labels, gold: Labels, labels: int) -> Counts:
+    right = np.bincount(gold, predicted == gold, labels).astype(np.int64)
+    return Counts(np.bincount(gold, minlength=labels), np.bincount(predicted, minlength=labels), right)
+
+
+def accuracy(predicted: Labels, gold: Labels) -> float:
     """In percent."""
     return 100 * int((predicted == gold).sum()) / len(gold)
 
 
+def measures_of(counts: Counts, labels: Sequence[str]) -> dict[str, Any]:
+    """The fields of a `SplitScore` that follow from its counts."""
+    return {
+        **{name: metric.of(counts) for name, metric in METRICS.items()},
+        "n": counts.total,
+        "predicted": dict(zip(labels, counts.predicted.tolist(), strict=True)),
+        "gold": dict(zip(labels, counts.gold.tolist(), strict=True)),
+        "chance": 100 * int(counts.predicted @ counts.gold) / counts.total**2,
+    }
+
+
 def split_score(
-    predicted: NDArray[np.int64],
-    gold: NDArray[np.int64],
+    answers: Answers,
     labels: Sequence[str],
+    label_of_class: Sequence[int] | None,
     stage: str,
     control: dict[str, Any] | None = None,
 ) -> SplitScore:
+    area = None
+    if answers.scores is not None and label_of_class:
+        area = auroc(log_scores(answers.scores), answers.gold, label_of_class)
     return SplitScore(
-        accuracy=accuracy(predicted, gold),
-        n=len(gold),
-        predicted=dict(zip(labels, np.bincount(predicted, minlength=len(labels)).tolist(), strict=True)),
+        **measures_of(count(answers.predicted, answers.gold, len(labels)), labels),
+        auroc=area,
+        label_of_class=list(label_of_class) if label_of_class else None,
         stage=stage,
-        chance=chance(predicted, gold),
         control=control,
     )
+
+
+def best_constant(gold: Sequence[int], metric: str = metrics.ACCURACY) -> float:
+    """The score of always giving the commonest label, which under every metric here is the best constant answer."""
+    sizes = np.array(gold)
+    always = (np.arange(len(sizes)) == sizes.argmax()).astype(float)
+    return METRICS[metric].of(Counts(sizes, sizes, sizes).guessing(always))

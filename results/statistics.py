@@ -1,6 +1,7 @@
 """t-tests whose unit of replication is the seed, or the seed and the cluster of examples together."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, stdev
@@ -14,6 +15,7 @@ ALPHA = 0.05
 POWER = 0.8
 # Far below one example's worth of accuracy, and far above the rounding error of a subtraction.
 NEGLIGIBLE = 1e-9
+SEED_COUNTS = range(2, 1_000_001)
 
 NO_VARIANCE = "no variance"
 ONE_SIDE_CONSTANT = "one side has no variance"
@@ -90,13 +92,32 @@ def crossed(scores: Matrix, baseline: Matrix, *, is_paired: bool) -> Comparison:
     return _t_test("crossed paired" if is_paired else "crossed", float(by_cluster.mean()), components)
 
 
-def average(comparisons: Sequence[Comparison]) -> tuple[float, tuple[float, float] | None]:
-    """The mean of independent differences, and its 95% interval."""
+def average(comparisons: Sequence[Comparison]) -> Comparison:
+    """The mean of independent differences."""
     diff, count = fmean(comparison.diff for comparison in comparisons), len(comparisons)
     if any(comparison.note == TOO_FEW_SEEDS for comparison in comparisons):
-        return diff, None
-    components = [(((each.standard_error or 0) / count) ** 2, each.df or 1) for each in comparisons]
-    return diff, _t_test("welch", diff, components).interval
+        return Comparison("welch", diff, note=TOO_FEW_SEEDS)
+    # Satterthwaite's formula can round one degree of freedom to just below 1.
+    components = [(((each.standard_error or 0) / count) ** 2, max(each.df or 1, 1)) for each in comparisons]
+    return _t_test("welch", diff, components)
+
+
+def seeds_needed(effect: float, spreads: Sequence[float], alpha: float) -> int | None:
+    """The fewest seeds at which a t-test finds `effect` 4 times in 5. None with no spread, or above a million.
+
+    `spreads` holds the standard deviation of each side, or the one of the paired differences.
+    """
+    variance = sum(spread**2 for spread in spreads)
+    if math.sqrt(variance) < NEGLIGIBLE:
+        return None
+
+    def is_enough(seeds: int) -> bool:
+        df = (seeds - 1) * variance**2 / sum(spread**4 for spread in spreads)
+        missed = special.nctdtr(df, abs(effect) * math.sqrt(seeds / variance), special.stdtrit(df, 1 - alpha / 2))
+        return not missed > 1 - POWER  # far in the tail SciPy gives NaN for 0
+
+    place = bisect_left(SEED_COUNTS, True, key=is_enough)
+    return SEED_COUNTS[place] if place < len(SEED_COUNTS) else None
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -1,6 +1,7 @@
 """Column names match whatever their case, spacing and hyphens."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -11,12 +12,20 @@ Wanted = Mapping[str, Sequence[str]]
 
 
 def fold_column(name: object) -> str:
-    return re.sub(r"[\s_-]+", "", str(name)).casefold()
+    """A hyphen after a colon stays, as `logit:-1` and `logit:1` are two columns."""
+    return re.sub(r"(?<!:)-", "", re.sub(r"[\s_]+", "", str(name))).casefold()
 
 
-def find_column(path: Path, columns: Iterable[object], spellings: Sequence[str]) -> int | None:
+def column_places(columns: Iterable[object]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for position, column in enumerate(columns):
+        places[fold_column(column)].append(position)
+    return places
+
+
+def find_column(path: Path, places: Mapping[str, list[int]], spellings: Sequence[str]) -> int | None:
     for spelling in spellings:
-        matches = [position for position, column in enumerate(columns) if fold_column(column) == fold_column(spelling)]
+        matches = places.get(fold_column(spelling), [])
         if len(matches) > 1:
             raise TaskError(f"{path}: {len(matches)} columns are called {spelling!r}. Rename all but one.")
         if matches:

@@ -6,13 +6,13 @@ import io
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import pandas as pd
 
-from bench.tasks.columns import Wanted, find_column, missing_column
+from bench.tasks.columns import Wanted, column_places, find_column, missing_column
 from bench.tasks.delimited import parse_by_position, parse_delimited
 from bench.tasks.errors import TaskError
 
@@ -30,6 +30,8 @@ class Table:
     sha256: str
     """Of the uncompressed file."""
     unit: Unit = "line"
+    headers: tuple[str, ...] = ()
+    """Of all the file's columns, also those that were not asked for."""
 
     def place(self, line: object) -> str:
         return f"{self.path}, {self.unit} {line}"
@@ -60,14 +62,15 @@ def pick_columns(
 ) -> Table:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
-    table = Table(path, pd.DataFrame(index=frame.index), sha256, unit)
+    table = Table(path, pd.DataFrame(index=frame.index), sha256, unit, tuple(map(str, frame.columns)))
+    places, columns = column_places(frame.columns), {}
     for name, spellings in {**(optional or {}), **required}.items():
-        position = find_column(path, frame.columns, spellings)
+        position = find_column(path, places, spellings)
         if position is not None:
-            table.cells[name] = _as_text(table, name, frame.iloc[:, position])
+            columns[name] = _as_text(table, name, frame.iloc[:, position])
         elif name in required:
             raise missing_column(path, name, frame.columns)
-    return table
+    return replace(table, cells=pd.DataFrame(columns, index=frame.index))
 
 
 def _read_bytes(path: Path) -> bytes:

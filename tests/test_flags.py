@@ -46,7 +46,8 @@ def test_chance_allows_for_unbalanced_classes(predict, flags):
     gold = (np.arange(1000) < 100).astype(int)
     predicted = predict(gold)
     counts = dict(zip("ab", np.bincount(predicted, minlength=2).tolist(), strict=True))
-    accuracy, chance = scoring.accuracy(predicted, gold), scoring.chance(predicted, gold)
+    score = scoring.split_score(scoring.Answers(gold, predicted), "abc", None, stage="")
+    accuracy, chance = score.accuracy, score.chance
     assert list(id_flags(SplitScore(accuracy=accuracy, n=1000, predicted=counts, stage="", chance=chance))) == flags
 
 

@@ -113,7 +113,7 @@ def test_plots_are_linked_from_where_the_report_lies_and_repeat_exactly(full_run
     for name in ("first", "second"):
         call("report", full_run.out, "--plots", tmp_path / name, "--output", tmp_path / "docs" / f"{name}.md")
     links = re.findall(r"^!\[.*\]\((.*)\)$", (tmp_path / "docs/first.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert [(tmp_path / "docs" / link).read_bytes()[:4] for link in links] == [b"\x89PNG"] * 3
+    assert [(tmp_path / "docs" / link).read_bytes()[:4] for link in links] == [b"\x89PNG"] * 4
     first, second = (
         [path.read_bytes() for path in sorted((tmp_path / name).iterdir())] for name in ("first", "second")
     )

@@ -75,32 +75,35 @@ def test_task_that_the_baseline_lacks(table, kind):
 def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
     text = call("report", table(MEANS), "--methods", "wide,deep").out
     assert "| +10.0 (+8.7 to +11.3)  | -2.0 " in text
-    assert (
-        "**a x:** Higher: wide (+20.0, ID -4.0). Not resolved: 1 of 2, whose median detectable difference is 3.7"
-        in text
-    )
+    assert "the gain is unchecked for wide on x (+20.0, -4.0 on ID dev)" in text.split("\n|")[0]
+    assert "2 of 4 comparisons are unresolved" in text.split("\n|")[0]
+    assert "no placebo can be made, as erm has no class scores" in text
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
-        lambda scores: scores["flipped"].update(predicted={"red": 40, "blue": 0}),
-        lambda scores: scores["dev"].update(chance=88),
-    ],
-    ids=["one label out of distribution", "at chance on dev"],
-)
-def test_degenerate_row_is_never_crowned(stored, fault):
+def crown_reweight_crt(stored):
     for seed, accuracy in enumerate([99, 99.1]):
         edit_record(
             stored, f"*crt-seed{seed}-*", lambda record, own=accuracy: record["scores"]["flipped"].update(accuracy=own)
         )
         edit_record(stored, f"*erm-seed{seed}-*", lambda record: record["scores"]["flipped"].update(accuracy=1))
     assert overall(stored)["reweight_crt"]["rank"] == 1
-    assert "Higher: reweight_crt" in call("report", stored, "--sections", "leaderboard").out
-    edit_record(stored, "*crt-seed1-*", lambda record: fault(record["scores"]))
-    row, text = overall(stored)["reweight_crt"], call("report", stored, "--sections", "leaderboard").out
+
+
+@pytest.mark.parametrize("rank_by", ["net_gain", "accuracy"])
+def test_row_at_chance_on_dev_is_never_ranked(stored, rank_by):
+    crown_reweight_crt(stored)
+    edit_record(stored, "*crt-seed1-*", lambda record: record["scores"]["dev"].update(chance=88))
+    row = overall(stored, "--rank-by", rank_by)["reweight_crt"]
+    assert (row["rank"], row["group"], row["flagged_on"], row["at_chance_on"]) == (None, "flagged", ["toy"], ["toy"])
+    assert "▲" not in call("report", stored, "--rank-by", rank_by).out
+
+
+def test_row_with_one_label_for_a_split_loses_its_rank_only_where_no_placebo_ranks(stored):
+    crown_reweight_crt(stored)
+    edit_record(stored, "*crt-seed1-*", lambda own: own["scores"]["flipped"].update(predicted={"red": 40, "blue": 0}))
+    row = overall(stored, "--rank-by", "accuracy")["reweight_crt"]
     assert (row["rank"], row["group"], row["flagged_on"]) == (None, "flagged", ["toy"])
-    assert "No eligible method is shown to beat erm. Higher, but flagged: reweight_crt" in text
+    assert overall(stored)["reweight_crt"]["rank"] == 1
 
 
 def test_methods_that_know_the_shortcut_or_read_test_inputs_are_ranked_apart(every_method):
@@ -214,8 +217,13 @@ def test_published_table_is_whole_and_a_plain_table_is_never_tested_against_it(t
     assert (gap["published_mean"], gap["p"], gap["differs_in"]) == (67.2, None, ["an unknown protocol"])
 
 
-def test_detectable_difference_says_how_many_tests_it_rests_on(tmp_path):
-    scores = {"erm": [50, 50, 50], "same": [50, 50, 50], "noisy": [49, 50, 52]}
+def test_unresolved_says_how_many_seeds_and_a_missing_interval_says_why(tmp_path):
+    scores = {"erm": [50, 50, 50], "same": [50, 50, 50], "noisy": [49, 50, 52], "near": [51, 52, 54]}
     rows = [f"{method},a,x,{seed},{score}" for method, own in scores.items() for seed, score in enumerate(own)]
-    (tmp_path / "scores.csv").write_text("\n".join(["method,task,split,seed,accuracy", *rows]))
-    assert "points among the 1 with any spread." in call("report", tmp_path / "scores.csv").out
+    (path := tmp_path / "scores.csv").write_text("\n".join(["method,task,split,seed,accuracy", *rows]))
+    needed = {row["method"]: row["seeds_needed"] for row in report_json(path)["verdicts"]}
+    # One-sample t-tests at 0.05 / 3, for effects of 1.53 and 0.22 standard deviations.
+    assert needed == {"near": 8, "noisy": 223, "same": None}
+    text = call("report", path).out
+    for words in ("about 8 seeds would settle near on x (+2.3)", "| over 100 ", "+0.0 (no interval: no variance)"):
+        assert words in text

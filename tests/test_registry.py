@@ -2,12 +2,14 @@
 
 import csv
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
 from safetensors.torch import load_file
 
+from bench import api
 from bench.engine.classifier import in_float64
 from bench.engine.loop import Hooks
 from bench.engine.stages import StageRunner
@@ -65,6 +67,35 @@ def repeat(every_method, tmp_path_factory):
     return task
 
 
+@pytest.fixture(scope="module")
+def unequal_classes(tmp_path_factory):
+    """On equal classes the controls are ERM. Here train has 80, 80 and 20 rows, and none of a fourth class."""
+    task = NoisyTask(tmp_path_factory.mktemp("unequal"))
+    train = pd.read_csv(task.folder / "train.csv")
+    train.drop(train.index[train["label"] == "class2"][20:]).to_csv(task.folder / "train.csv", index=False)
+    task.file.write_text('labels = ["class0", "class1", "class2", "unseen"]\n' + task.file.read_text())
+    task.run("--methods", "erm,controls", "--seeds", 2)
+    task.records = records_in(task.out)
+    return task
+
+
+def test_logit_adjusted_divides_erm_by_the_prior_and_trains_nothing(unequal_classes, tmp_path):
+    out, records = unequal_classes.out, unequal_classes.records
+    plain, adjusted = (scores_of(out, records[name, 1]).to_numpy() for name in ("erm", "logit_adjusted"))
+    expected = plain * [1 / 80, 1 / 80, 1 / 20, 0]
+    np.testing.assert_allclose(adjusted, expected / expected.sum(1, keepdims=True), atol=1e-6)
+    assert records["logit_adjusted", 1].lineage == records["erm", 1].lineage
+    model = api.export(out, method="logit_adjusted", seed=1, output=tmp_path / "model")
+    labelled = api.predict(model, unequal_classes.folder / "dev.csv")
+    np.testing.assert_allclose(labelled.filter(like="score:"), adjusted[:64], atol=1e-5)
+
+
+def test_erm_balanced_gives_the_rare_class_more_weight(unequal_classes):
+    out, records = unequal_classes.out, unequal_classes.records
+    plain, balanced = (scores_of(out, records[name, 0])["score:class2"].mean() for name in ("erm", "erm_balanced"))
+    assert balanced > 1.5 * plain
+
+
 @pytest.mark.parametrize("name", REGISTRY)
 class TestMethod:
     @pytest.mark.parametrize("choose_rows", [one_example, no_class_1])
@@ -81,10 +112,10 @@ class TestMethod:
         assert again.weights == first.weights
         assert scores_of(repeat.out, again).equals(scores_of(every_method.out, first))
 
-    def test_differs_under_another_seed_and_from_erm(self, every_method, name):
+    def test_differs_under_another_seed_and_from_erm(self, every_method, unequal_classes, name):
+        run = unequal_classes if REGISTRY[name].family == "controls" else every_method
         own, *others = (
-            scores_of(every_method.out, every_method.records[place])
-            for place in dict.fromkeys([(name, 0), (name, 1), ("erm", 0)])
+            scores_of(run.out, run.records[place]) for place in dict.fromkeys([(name, 0), (name, 1), ("erm", 0)])
         )
         assert min((own - other).abs().max(axis=None) for other in others) > 1e-3
 
@@ -142,7 +173,11 @@ def test_shared_stages_are_trained_once_for_each_seed(every_method):
 
 
 def test_pairing_follows_weights_that_are_built_on(every_method):
-    for baseline, paired in {"erm": {"reweight_crt", "forgettables"}, "eiil": {"bai"}, "poe": set()}.items():
+    for baseline, paired in {
+        "erm": {"reweight_crt", "forgettables", "logit_adjusted"},
+        "eiil": {"bai"},
+        "poe": set(),
+    }.items():
         tests = report_json(every_method.out, "--baseline", baseline)["tests"]
         assert {test["method"] for test in tests if test["test"] == "paired"} == paired
 
@@ -155,7 +190,8 @@ def test_refits_see_only_examples_that_their_encoder_did_not(every_method):
 
 def test_known_shortcuts_are_marked_in_every_table_and_ranked_apart(every_method):
     assert {name for (name, _), record in every_method.records.items() if record.known_shortcut} == NEEDS_TWO_TEXTS
-    names = [line.split("|")[1].strip() for line in every_method.outcome.out.splitlines() if line.startswith("| ")]
+    lines = [line for line in every_method.outcome.out.splitlines() if line.startswith("| ")]
+    names = [cell.strip() for line in lines for cell in line.split("|")]
     apart = every_method.outcome.out.split("designed around the known shortcut*")[1].split("*Ranked apart")[0]
     assert {line.split("|")[1].strip() for line in apart.splitlines()[4:] if line} == {
         f"{name} (known shortcut)" for name in NEEDS_TWO_TEXTS

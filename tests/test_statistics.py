@@ -194,6 +194,13 @@ def test_edge_cases_of_the_crossed_test(is_paired):
 
 def test_interval_of_an_average_over_tasks_covers_the_true_one():
     draws = np.random.default_rng(0).normal(size=(2000, 3, 2, 5)) * np.reshape([1, 3, 0.5], (3, 1, 1))
-    intervals = [average([welch(a + 6, b), paired(c, d), welch(e, f)])[1] for (a, b), (c, d), (e, f) in draws]
+    intervals = [average([welch(a + 6, b), paired(c, d), welch(e, f)]).interval for (a, b), (c, d), (e, f) in draws]
     assert 0.93 <= fmean(low < 2 < high for low, high in intervals) <= 0.975
-    assert average([welch(METHOD, BASELINE), welch([3.0], [1.0])]) == (pytest.approx(3.71), None)
+    lone = average([welch(METHOD, BASELINE), welch([3.0], [1.0])])
+    assert (lone.diff, lone.interval, lone.note) == (pytest.approx(3.71), None, "too few seeds")
+
+
+def test_average_keeps_its_interval_at_one_degree_of_freedom():
+    comparisons = [welch([50, 50 + step / 10], [40, 40]) for step in range(1, 100)]
+    assert min(each.df for each in comparisons) < 1  # by rounding
+    assert [average([each]).interval for each in comparisons] == [pytest.approx(each.interval) for each in comparisons]

@@ -19,7 +19,7 @@ def command(arguments: Namespace) -> int:
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise UsageError(f"--output {output} exists and is not an empty folder. Choose another, or delete it.")
     results = sources.from_folder(arguments.folder)
-    task = find_task(results, arguments.task)
+    task = find_task((record.task for record in results.trained), arguments.task)
     trained = [record for record in results.trained if record.task == task]
     names = {fold_name(name): record.method for record in trained for name in (*record.aliases, record.method)}
     results = results.only([find_name("method", arguments.method, names)], [task])

@@ -1,11 +1,10 @@
 """Matches the names that a user typed with task files, or with what a run folder holds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bench.console import say
 from bench.errors import UsageError, unknown
-from bench.results import sources
 from bench.results.sources import fold_name
 from bench.tasks import Task, builtin_tasks
 
@@ -35,10 +34,12 @@ def find_name(kind: str, name: str, names: Mapping[str, str]) -> str:
     return names[fold_name(name)]
 
 
-def find_task(results: sources.Results, name: str | None) -> str:
-    tasks = {fold_name(record.task): record.task for record in results.trained}
+def find_task(
+    tasks_held: Iterable[str], name: str | None, remedy: str = "Finish a `bench run` on the task first."
+) -> str:
+    tasks = {fold_name(task): task for task in tasks_held}
     if not tasks:
-        raise UsageError("this folder has no finished run. Finish a `bench run` on the task first.")
+        raise UsageError(f"this folder has no finished run. {remedy}")
     if name is None and len(tasks) > 1:
-        raise UsageError(f"this folder has several tasks. Give --task one of {', '.join(tasks.values())}.")
+        raise UsageError(f"there are several tasks. Give --task one of {', '.join(tasks.values())}.")
     return find_name("task", name or next(iter(tasks)), tasks)

@@ -1,6 +1,8 @@
 """`--format`, `--output`, `--check` and `--plots`, which `report` and `analyze` share."""
 
 import os
+import shutil
+import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -12,6 +14,7 @@ from bench.results.render.html import render_html
 from bench.results.render.images import image
 from bench.results.render.latex import render_latex
 from bench.results.render.markdown import render_markdown
+from bench.results.render.terminal import render_terminal
 
 STORED = ("manifest.json", "tuning.json", "records", "searches", "stages", "savepoints", "inputs", "examples", "texts")
 
@@ -33,12 +36,22 @@ def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, te
     return 0
 
 
+def is_for_terminal(arguments: Namespace) -> bool:
+    return sys.stdout.isatty() and not (arguments.format or arguments.output or arguments.check)
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
 def _render(document: Document, arguments: Namespace) -> str:
+    if is_for_terminal(arguments):
+        return render_terminal(document, terminal_width())
     if arguments.format == "html":
         return render_html(document)
     beside = (arguments.output or arguments.check or Path("file")).parent
     plots = PurePath(os.path.relpath(arguments.plots, beside)) if arguments.plots else None
-    return {"markdown": render_markdown, "latex": render_latex}[arguments.format](document, plots)
+    return (render_latex if arguments.format == "latex" else render_markdown)(document, plots)
 
 
 def _is_input(path: Path, inputs: Sequence[Path]) -> bool:

@@ -7,6 +7,7 @@ import bench
 from bench.errors import unknown
 from bench.options.selection import RULES
 from bench.profiles import PROFILES
+from bench.results.metrics import ACCURACY, METRICS, RANK_BY
 
 
 def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
@@ -19,9 +20,11 @@ def build_parser(kind: type[ArgumentParser] = ArgumentParser) -> ArgumentParser:
         return verbs.add_parser(name, help=summary, description=summary, allow_abbrev=False)
 
     _add_run_options(verb("run", "Tune on ID dev, train every seed, and print the leaderboard."))
-    _add_report_options(verb("report", "Make the leaderboard from run folders or a table of scores."))
+    _add_report_options(verb("report", "Say which methods help, from run folders or a table of scores."))
     _add_analyze_options(verb("analyze", "Show what the experts of a mixture do, from a run folder's stored outputs."))
-    _add_score_options(verb("score", "Add an outside model's predictions to a run folder."))
+    _add_score_options(
+        verb("score", "Add an outside model's predictions to a run folder, or start a folder with them.")
+    )
     _add_export_options(verb("export", "Write a trained model as a folder of its own."))
     _add_predict_options(verb("predict", "Label a file with an exported model."))
     _add_status_options(verb("status", "Show which runs are done, and why any failed."))
@@ -99,8 +102,24 @@ def _add_report_options(report: ArgumentParser) -> None:
         "--sections",
         type=_names,
         metavar="A,B",
-        help="some of leaderboard, flags, plots, published, tests, parents, pairs, crossed, leakage, slices, seeds",
+        help="some of verdicts, plots, leaderboard, flags, published, placebos, tests, parents, pairs, crossed, "
+        "measures, leakage, slices, seeds",
     )
+    report.add_argument(
+        "--metric",
+        type=_one_of("metric", *METRICS),
+        default=ACCURACY,
+        metavar="|".join(METRICS),
+        help="what the tables, tests and verdicts use; default: accuracy",
+    )
+    report.add_argument(
+        "--rank-by",
+        type=_one_of("ranking", *RANK_BY),
+        default=RANK_BY[0],
+        metavar="|".join(RANK_BY),
+        help="default: the smaller of gain and net gain, where there is signal; accuracy: the mean of all OOD splits",
+    )
+    report.add_argument("--fragment", action="store_true", help="with --format latex: one table to paste into a paper")
     report.add_argument("--all-pairs", action="store_true", help="also test every method against every other")
     report.add_argument("--published", action="store_true", help="also show Table 2 of Honda et al. (2024)")
     _add_output(report, "markdown", "json", "csv", "latex", "html")
@@ -123,7 +142,14 @@ def _add_analyze_options(analyze: ArgumentParser) -> None:
 
 def _add_score_options(score: ArgumentParser) -> None:
     score.add_argument("folder", type=_path, metavar="RUN_DIR")
-    score.add_argument("file", type=_path, metavar="FILE", help="with the columns id and predicted, and perhaps split")
+    score.add_argument(
+        "file",
+        type=_path,
+        metavar="FILE",
+        help="with the column id, perhaps split, and predicted or a logit:CLASS or score:CLASS for each class",
+    )
+    score.add_argument("--tasks", type=_names, metavar="NAME|FILE.toml", help="needed if the folder lacks the task")
+    _add_data(score)
     score.add_argument("--method", required=True, metavar="NAME", help="what the leaderboard calls the model")
     score.add_argument("--task", help="needed if the folder has several")
     score.add_argument("--split", help="needed if the file has no such column")
@@ -176,7 +202,8 @@ def _add_data_options(data: ArgumentParser) -> None:
 
 
 def _add_output(parser: ArgumentParser, *formats: str) -> None:
-    parser.add_argument("--format", type=_one_of("format", *formats), default=formats[0], metavar="|".join(formats))
+    usual = f"default: {formats[0]}, or aligned text in a terminal"
+    parser.add_argument("--format", type=_one_of("format", *formats), metavar="|".join(formats), help=usual)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--output", type=_path, metavar="FILE", help="write here instead of standard output")
     where.add_argument(

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bench.cli.names import find_name
+from bench.cli.output import terminal_width
 from bench.errors import UsageError
 from bench.results import sources
+from bench.results.completing import completed
 from bench.results.files import write_atomically
+from bench.results.metrics import ACCURACY, RANK_BY
 from bench.results.render.markdown import render_markdown
+from bench.results.render.terminal import render_terminal
 from bench.results.report import Report
 from bench.results.sections import document
+from bench.results.sections.screen import first_screen
 from bench.results.sources import Results, fold_name
 
 DEFAULT_BASELINE = "erm"
@@ -27,8 +32,17 @@ def save_leaderboard(root: Path) -> tuple[Report, str] | None:
     return report, text
 
 
+def summary_for_terminal(report: Report) -> str:
+    return render_terminal(first_screen(report, terminal_width()), terminal_width())
+
+
 def select(
-    results: Results, baseline: str | None = None, methods: list[str] | None = None, tasks: list[str] | None = None
+    results: Results,
+    baseline: str | None = None,
+    methods: list[str] | None = None,
+    tasks: list[str] | None = None,
+    metric: str = ACCURACY,
+    rank_by: str = RANK_BY[0],
 ) -> Report:
     """The report on the named methods and tasks. The baseline's row is always shown."""
     aliases = {alias: record.method for record in results.records for alias in record.aliases}
@@ -39,10 +53,11 @@ def select(
         methods = results.methods
     shown = {found for name in methods or [] for found in _methods(name, method_names)}
     shown |= {baseline} if baseline else set()
-    results = results.only(shown, [find_name("task", name, task_names) for name in tasks] if tasks else results.tasks)
-    if not results.scores:
+    tasks = [find_name("task", name, task_names) for name in tasks] if tasks else results.tasks
+    every_method = completed(results.only(set(results.methods), tasks))
+    if not (results := every_method.only(shown, tasks)).scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
-    return Report(results, baseline)
+    return Report(results, baseline, metric, rank_by, [own for own in every_method.scores if own.method not in shown])
 
 
 def _methods(name: str, names: Mapping[str, str]) -> list[str]:

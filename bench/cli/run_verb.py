@@ -10,7 +10,7 @@ from bench import plugins
 from bench.backbones import resolve_backbone
 from bench.cli.forecast import print_forecast
 from bench.cli.names import find_task_files, warn_about
-from bench.cli.reporting import LEADERBOARD, save_leaderboard
+from bench.cli.reporting import LEADERBOARD, save_leaderboard, summary_for_terminal
 from bench.console import say
 from bench.errors import UsageError
 from bench.jobs import Backbone
@@ -26,9 +26,7 @@ from bench.profiles import PROFILES, Profile, Recipe
 from bench.recording.example_tables import describe_examples
 from bench.results.provenance import describe_protocol
 from bench.results.records import PROTOCOL_DEFAULTS, Protocol
-from bench.results.render.markdown import render_markdown
 from bench.results.searches import TUNING_FILE, write_searches
-from bench.results.sections import document
 from bench.runners.cluster import joined, submitted_address
 from bench.runners.progress import ProgressDisplay
 from bench.runners.resources import Request
@@ -192,6 +190,5 @@ def _publish(root: Path, *, with_searches: bool, quiet: bool) -> None:
     if with_searches and report.results.trained:  # a run from a configs file must not replace it
         write_searches(root / TUNING_FILE, report.results.trained)
     if not quiet:
-        # In a terminal, the details would push the leaderboard off the screen.
-        print(render_markdown(document(report, ["leaderboard", "flags"])) if sys.stdout.isatty() else text, end="")
-    say(f"Wrote {root / LEADERBOARD}, with the tests, leakage, slices and seeds.")
+        print(summary_for_terminal(report) if sys.stdout.isatty() else text, end="")
+    say(f"Wrote the whole report to {root / LEADERBOARD}.")

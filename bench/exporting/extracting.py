@@ -53,6 +53,7 @@ def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any
     protocol, classes = record.protocol, tuple(splits[0]["classes"])
     recipe: dict[str, Any] = protocol.recipe | record.recipe_changes
     setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
+    setup = replace(setup, class_counts=tuple(record.class_counts))
     hypothesis = about["hypothesis"] if "second" in about["column_names"] else None
     offline, published = PROFILES[protocol.profile].offline, protocol.preset == "published"
     return Description(

@@ -48,7 +48,7 @@ class TaskInputs:
             select_by=self._rule.measure if self._rule else "accuracy",
         )
 
-    @property
+    @cached_property
     def setup(self) -> Setup:
         task, recipe = self.task, self._recipe
         return Setup(
@@ -60,6 +60,7 @@ class TaskInputs:
             task.hypothesis,
             self._offline,
             self._published,
+            tuple(np.bincount(task.train.labels, minlength=len(task.classes)).tolist()),
         )
 
     def write(self, jobs: Sequence[Job]) -> None:

@@ -6,13 +6,31 @@ import numpy as np
 import pandas as pd
 
 from bench.hashing import key_of
-from bench.recording.runs import describe_split
 from bench.results import examples
+from bench.results.records import SplitData
 from bench.tasks import Split, Task
 
 
+def describe_data(task: Task) -> dict[str, SplitData]:
+    """What a record says about train and each scored split."""
+    return {
+        split.name: SplitData(
+            digest=split.digest,
+            rows=len(split),
+            file=split.origin.file,
+            file_rows=split.origin.rows,
+            file_sha256=split.origin.sha256,
+            standing=split.origin.standing,
+            official_rows=split.origin.official_rows,
+            unlabelled=split.origin.unlabelled,
+            notes=list(split.origin.notes),
+        )
+        for split in (task.train, *task.scored)
+    }
+
+
 def describe_examples(task: Task, root: Path) -> None:
-    data = {split.name: describe_split(split) for split in (task.train, *task.scored)}
+    data = describe_data(task)
     for split in task.scored:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.

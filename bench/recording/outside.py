@@ -1,72 +1,123 @@
-"""Reads an outside model's predictions, and lines them up with the examples that a run scored."""
+"""Reads an outside model's predictions, and lines them up with the examples of a split."""
 
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 
 from bench.errors import UsageError
-from bench.results import examples
+from bench.recording.answer_keys import AnswerKey, SplitKey
+from bench.recording.class_scores import read_class_scores, score_column_names
+from bench.results import scoring
+from bench.results.auroc import Floats, Labels, merged
 from bench.results.data_formats import FORMULA_STARTS
-from bench.results.examples import ExampleFiles
-from bench.results.records import ID_SPLIT, Record
+from bench.results.external import OutsideSplit
 from bench.tasks import read_table
-from bench.tasks.labels import LabelSpace
 from bench.tasks.loading import label_indices
 from bench.tasks.tables import Table
 
 PREDICTED = ["predicted", "prediction", "pred"]
+WHOLE_NUMBER = re.compile(r"^(\d+)[.,]0+$")
+Warn = Callable[[str], None]
 
 
-def read_predictions(file: Path, root: Path, like: Record) -> Table:
-    """`like` is a record on the same data. The column `named` is absent if `label` stood in for `predicted`."""
-    about = examples.require(ExampleFiles.of(root, like.task, like.data, ID_SPLIT).texts).attrs
-    required = {"id": ["id", *about["column_names"]["id"]], "predicted": [*PREDICTED, "label"]}
-    return read_table(file, required, {"split": ["split"], "named": PREDICTED})
+def read_predictions(file: Path, key: AnswerKey) -> Table:
+    """The file must give its answers somehow: as `predicted`, as `label`, or as class scores."""
+    scores = score_column_names(key.task.classes)
+    optional = {"split": ["split"], "label": ["label"], "named": PREDICTED, **{name: [name] for name in scores}}
+    table = read_table(file, {"id": ["id", *key.id_columns]}, optional)
+    cells = table.cells.fillna("")
+    texts = {name: cells[name].map(_as_typed) for name in ("id", "split", "label", "named") if name in cells}
+    return replace(table, cells=cells.assign(**texts).rename(columns={"named": "predicted"}))
 
 
-def aligned(table: Table, root: Path, like: Record, split: str) -> tuple[pd.DataFrame, NDArray[np.int64]]:
-    """The split's table of examples, and the predicted labels in its order."""
-    files = ExampleFiles.of(root, like.task, like.data, split)
-    facts, table = examples.require(files.facts), replace(table, cells=table.cells.fillna("").map(_as_typed))
-    wanted, data = pd.Index(facts["id"]), like.data[split]
-    may_hold_others = data.file_rows + data.unlabelled > data.rows and not table.cells["id"].isin(wanted).all()
-    others = examples.require(files.left_out)["id"].tolist() if may_hold_others else []
-    rows = pd.Index(_checked_ids(table, wanted, others, split)).get_indexer(wanted)
-    table, space = replace(table, cells=table.cells.iloc[rows]), LabelSpace.stored(facts.attrs)
-    predicted = label_indices(table, "predicted", space)
+def aligned(table: Table, key: AnswerKey, split: str, warn: Warn) -> OutsideSplit:
+    """The answers in the order of the split's examples."""
+    own = key.split(split)
+    rows = _rows_in_order(table, own, split)
+    table = replace(table, cells=table.cells.iloc[rows])
+    scores = _usable_scores(table, key.task.classes, warn)
+    if "predicted" in table.cells:
+        predicted = _labels(table, "predicted", own)
+        if scores is not None:
+            _compare(table, predicted, merged(scores, own.space.of_class), warn)
+    elif scores is not None:
+        predicted = scoring.decide(scores, own.space.of_class)
+    else:
+        predicted = _label_as_prediction(table, own, split, key.task.classes)
+    return OutsideSplit(own.ids, own.space.names, own.space.of_class, scoring.Answers(own.gold, predicted, scores))
+
+
+def _usable_scores(table: Table, classes: Sequence[str], warn: Warn) -> Floats | None:
+    """A file with a column `predicted` can be scored without its class scores, so a fault in those does not stop it."""
+    try:
+        return read_class_scores(table, classes)
+    except UsageError as error:
+        if "predicted" not in table.cells:
+            raise
+        warn(f"{error} Only the column 'predicted' is used, which gives no AUROC and no placebos.")
+        return None
+
+
+def _labels(table: Table, column: str, key: SplitKey) -> Labels:
+    predicted = label_indices(table, column, key.space)
     if (predicted < 0).any():
         line = table.cells.index[int(predicted.argmin())]
         raise UsageError(f"{table.place(line)}: no label is predicted. Give every example one.")
-    if "named" not in table.cells and (np.array(space.names)[predicted] == facts["gold"]).all():
+    return predicted
+
+
+def _label_as_prediction(table: Table, key: SplitKey, split: str, classes: Sequence[str]) -> Labels:
+    if "label" not in table.cells:
+        raise UsageError(
+            f"{table.path}: no column 'predicted', and no class scores for {split}; found {', '.join(table.headers)}. "
+            f"Add that column, or one like 'logit:{classes[0]}' for each class."
+        )
+    predicted = _labels(table, "label", key)
+    if (predicted == key.gold).all():
         raise UsageError(
             f"{table.path}: its column 'label' holds the gold labels of {split}, so this looks like the data. "
             "Put the model's answers in a column called 'predicted'."
         )
-    return facts, predicted
+    return predicted
 
 
-def _checked_ids(table: Table, wanted: "pd.Index[str]", left_out: list[str], split: str) -> "pd.Series[str]":
+def _compare(table: Table, predicted: Labels, by_label: Floats, warn: Warn) -> None:
+    """Columns that were named in the wrong order show here."""
+    beaten = np.flatnonzero(by_label[np.arange(len(predicted)), predicted] < by_label.max(axis=1))
+    if len(beaten):
+        warn(
+            f"{table.place(table.cells.index[beaten[0]])}: 'predicted' is not the class with the highest score "
+            f"({len(beaten):,} such row(s)). Accuracy follows 'predicted'; AUROC and placebos follow the scores. "
+            "Check that each column is named after the right class."
+        )
+
+
+def _rows_in_order(table: Table, key: SplitKey, split: str) -> list[int]:
     """Rows that the run left out may be there or not. Any other id shows that the file counts in another way."""
-    typed, known = table.cells["id"], [*wanted, *left_out]
+    typed, known = table.cells["id"].tolist(), set(key.ids)
+    if not known.issuperset(typed):
+        known.update(key.left_out())
     # A spreadsheet or a float column writes 7 as 7.0.
-    ids = typed.where(typed.isin(known), typed.str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True))
-    if len(again := ids[ids.duplicated()]):
+    ids = [own if own in known else WHOLE_NUMBER.sub(r"\1", own) for own in typed]
+    rows: dict[str, int] = {}
+    for row, own in enumerate(ids):
+        if rows.setdefault(own, row) != row:
+            place = table.place(table.cells.index[row])
+            raise UsageError(f"{place}: the id {own!r} is repeated. Give each example one prediction.")
+    if unknown := [own for own in ids if own not in known]:
         raise UsageError(
-            f"{table.place(again.index[0])}: the id {again.iloc[0]!r} is repeated. Give each example one prediction."
+            f"{table.place(table.cells.index[rows[unknown[0]]])}: {split} has no example {unknown[0]!r} "
+            f"({len(unknown):,} such). Its ids look like {key.ids[0]!r}: row numbers from 0, unless the task file "
+            "names an `id` column."
         )
-    if len(unknown := ids[~ids.isin(known)]):
-        raise UsageError(
-            f"{table.place(unknown.index[0])}: {split} has no example {unknown.iloc[0]!r} ({len(unknown):,} such). "
-            f"Its ids look like {wanted[0]!r}: row numbers from 0, unless the task file names an `id` column."
-        )
-    if len(missing := wanted[~wanted.isin(ids)]):
+    if missing := [own for own in key.ids if own not in rows]:
         raise UsageError(
             f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them."
         )
-    return ids
+    return [rows[own] for own in key.ids]
 
 
 def _as_typed(cell: str) -> str:

@@ -8,8 +8,10 @@ from bench.jobs import Job
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import ARRAYS
 from bench.planning.cells import PlannedCell
+from bench.recording.example_tables import describe_data
 from bench.results import scoring
-from bench.results.records import Record, SplitData, SplitScore, StageSummary
+from bench.results.predictions import score_columns
+from bench.results.records import Record, SplitScore, StageSummary
 from bench.store import Store
 from bench.tasks import Split
 
@@ -37,7 +39,7 @@ def score_cell(cell: PlannedCell, store: Store, command: str) -> tuple[Record, p
         selection=cell.selection,
         checkpoint=checkpoint.epoch,
         protocol=cell.protocol,
-        data={split.name: describe_split(split) for split in (task.train, *task.scored)},
+        data=describe_data(task),
         absent_splits=list(task.absent),
         scores={name: score for name, (score, _) in scored.items()},
         plan_key=cell.plan_key,
@@ -49,6 +51,7 @@ def score_cell(cell: PlannedCell, store: Store, command: str) -> tuple[Record, p
         known_shortcut=cell.method.knows_shortcut,
         recipe_changes=dict(cell.method.recipe),
         own_recipe=checkpoint.stage.conventions is not None,
+        class_counts=list(cell.inputs.setup.class_counts),
         train_stage=cell.on_train.key if cell.on_train and store.receipt(cell.on_train.key) else None,
     )
     return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
@@ -60,25 +63,12 @@ def _score_split(cell: PlannedCell, split: Split, outputs: Outputs, dev: Outputs
     predicted = scoring.decide(scores, split.space.of_class)
     names = np.array(split.space.names)
     rows = split.details.assign(split=split.name, gold=names[split.labels], predicted=names[predicted])
-    rows[[f"score:{name}" for name in cell.inputs.task.classes]] = scores.astype(np.float32)
+    # AUROC is that of the scores as they are stored, so that anyone can work it out again.
+    answers = scoring.Answers(split.labels, predicted, scores.astype(np.float32))
+    rows = pd.concat([rows, score_columns(answers, cell.inputs.task.classes).set_axis(rows.index)], axis="columns")
     stage = cell.predictions[split.name].key
-    return scoring.split_score(predicted, split.labels, split.space.names, stage, control), rows
+    return scoring.split_score(answers, split.space.names, split.space.of_class, stage, control), rows
 
 
 def stored_outputs(store: Store, key: str) -> Outputs:
     return {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}
-
-
-def describe_split(split: Split) -> SplitData:
-    origin = split.origin
-    return SplitData(
-        digest=split.digest,
-        rows=len(split),
-        file=origin.file,
-        file_rows=origin.rows,
-        file_sha256=origin.sha256,
-        standing=origin.standing,
-        official_rows=origin.official_rows,
-        unlabelled=origin.unlabelled,
-        notes=list(origin.notes),
-    )

@@ -17,7 +17,9 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Fit)
 M = TypeVar("M", bound="type[Method]")
 
-Family = Literal["baseline", "softmax_mixture", "bias_model", "no_bias_model", "frozen_features", "classical_mixture"]
+Family = Literal[
+    "baseline", "controls", "softmax_mixture", "bias_model", "no_bias_model", "frozen_features", "classical_mixture"
+]
 
 RECIPE_PREFIX = "recipe."
 """Marks a key of the shared recipe in a search space."""

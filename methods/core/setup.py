@@ -24,6 +24,8 @@ class Setup:
     """Whether the profile forbids downloads."""
     published: bool = False
     """Whether methods follow the recipes of their own released code."""
+    class_counts: tuple[int, ...] = ()
+    """The number of training examples in each class."""
 
     @property
     def size(self) -> float:

@@ -10,8 +10,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 BLUE, ORANGE, GREY, FAINT = "#0072b2", "#d55e00", "#666666", "#cccccc"
+PLACEBO_PART, NET_GAIN, NET_LOSS = "#b5b5b5", "#56b4e9", "#f0a3a3"
 # In inches.
 LINE, CHARACTER = 0.16, 0.068
 CURVES_PER_ROW = 5
@@ -32,6 +35,8 @@ class Estimate:
     value: float
     interval: tuple[float, float] | None
     marked: bool
+    placebo: float | None = None
+    """The part of the value that a placebo gives."""
 
 
 @dataclass(frozen=True)
@@ -41,29 +46,43 @@ class Curve:
     """Counted from 1."""
 
 
-def scatter(points: Sequence[Point], x_label: str, y_label: str) -> Figure:
+def scatter(
+    points: Sequence[Point], x_label: str, y_label: str, curve: Sequence[tuple[float, float]] | None = None
+) -> Figure:
     """Methods crowd around the baseline, so the names stand in a column, each joined to its point."""
     # A collapsed method far to the left would squeeze all the others into a line.
     core = [point.x for point in points if point.eligible or point.is_baseline] or [point.x for point in points]
-    edge = min(core) - max(0.25 * (max(core) - min(core)), 1)
-    labels = {point: point.name + f" (ID {point.x:.1f}, off the scale)" * (point.x < edge) for point in points}
-    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), left=0.8, right=0.6 + _width(list(labels.values())))
-    ordered = sorted(points, key=lambda point: (point.y, point.x, point.name))
-    front = [point for point in ordered if point.on_front]
-    axes.step([point.x for point in front], [point.y for point in front], where="post", color=BLUE, linewidth=1)
-    for place, point in enumerate(ordered):
-        colour = ORANGE if point.is_baseline else BLUE if point.on_front else GREY
-        position, marker = (max(point.x, edge), point.y), "<" if point.x < edge else "o" if point.eligible else "x"
+    edge = min(core) - max(0.25 * (max(core) - min(core)), 3 if curve else 1)
+    labels = [point.name + f" (ID {point.x:.1f}, off the scale)" * (point.x < edge) for point in points]
+    positions = [(max(point.x, edge), point.y) for point in points]
+    figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), left=0.8, right=0.6 + _width(labels))
+    front = sorted((point.y, point.x) for point in points if point.on_front)
+    axes.step([x for _, x in front], [y for y, _ in front], where="post", color=BLUE, linewidth=1)
+    in_view = np.array([*positions, *(place for place in curve or () if place[0] >= edge)])
+    low, high = in_view.min(0), in_view.max(0)
+    margin = np.maximum(0.05 * (high - low), 0.2)
+    axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
+    if curve:
+        axes.plot(*np.transpose(curve), color=ORANGE, linewidth=1.5, zorder=2)
+    for point, label, position, slot in zip(points, labels, positions, _slots(axes, positions), strict=True):
+        colour = ORANGE if point.is_baseline else BLUE if point.on_front or curve else GREY
+        marker = "<" if point.x < edge else "o" if point.eligible else "x"
         axes.plot(*position, marker, color=colour, markersize=5, zorder=3 + point.on_front + 2 * point.is_baseline)
-        leader = {"arrowstyle": "-", "color": colour, "alpha": 0.35, "lw": 0.5, "relpos": (0, 0.5), "patchA": None}
-        in_column = 1.08, (place + 0.5) / len(points)
-        axes.annotate(labels[point], position, in_column, "data", "axes fraction", leader, color=colour, va="center")
+        leader = {"arrowstyle": "-", "color": colour, "alpha": 0.3, "lw": 0.5, "relpos": (0, 0.5), "patchA": None}
+        axes.annotate(label, position, slot, "data", "axes fraction", leader, color=colour, va="center")
     axes.set(xlabel=x_label, ylabel=y_label)
     return figure
 
 
+def _slots(axes: Axes, positions: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Where each point's name stands. The lines of least total length never cross, as a swap would shorten them."""
+    slots = [(1.08, (place + 0.5) / len(positions)) for place in range(len(positions))]
+    _, chosen = linear_sum_assignment(cdist(axes.transData.transform(positions), axes.transAxes.transform(slots)))
+    return [slots[place] for place in chosen]
+
+
 def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x_label: str) -> Figure:
-    width = max(4 / len(panels), 1.3, _width(list(panels)) / 2)
+    width = max(6 / len(panels), 1.6, _width(list(panels)) / 2)
     figure, row = _panels(len(panels), width, max(1, LINE * (len(names) + 1)), left=0.2 + _width(names))
     for axes, (title, estimates) in zip(row, panels.items(), strict=True):
         shown = {place: estimates[name] for place, name in enumerate(names) if name in estimates}
@@ -71,7 +90,8 @@ def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x
         axes.hlines(
             range(0, len(names), 2), 0, 1, "#f0f0f0", transform=axes.get_yaxis_transform(), lw=72 * LINE, zorder=0
         )
-        axes.add_collection(LineCollection(bars, colors=GREY, linewidths=1))
+        _draw_parts(axes, shown)
+        axes.add_collection(LineCollection(bars, colors="black", linewidths=0.6, zorder=2))
         fills = [BLUE if own.marked else "white" for own in shown.values()]
         axes.scatter([own.value for own in shown.values()], list(shown), 18, fills, edgecolors=BLUE, zorder=3)
         axes.axvline(0, color=ORANGE, linewidth=0.8)
@@ -81,6 +101,19 @@ def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x
     row[0].set_yticks(range(len(names)), names)
     figure.supxlabel(x_label, fontsize=8)
     return figure
+
+
+def _draw_parts(axes: Axes, estimates: Mapping[int, Estimate]) -> None:
+    """From 0 to the placebo's gain, and just below that, from there to the whole gain."""
+    bars, colours = [], []
+    for place, own in estimates.items():
+        if own.placebo is not None:
+            bars += [
+                [(0, place - 0.2), (own.placebo, place - 0.2)],
+                [(own.placebo, place + 0.2), (own.value, place + 0.2)],
+            ]
+            colours += [PLACEBO_PART, NET_GAIN if own.value >= own.placebo else NET_LOSS]
+    axes.add_collection(LineCollection(bars, colors=colours, linewidths=0.4 * 72 * LINE, capstyle="butt", zorder=1))
 
 
 def curves(panels: Mapping[str, Sequence[Curve]], reference: float | None, y_label: str) -> Figure:

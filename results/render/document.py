@@ -1,6 +1,7 @@
 """The blocks that a document is made of. Every string is plain text, which each format escapes in its own way."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import TYPE_CHECKING
@@ -11,12 +12,28 @@ if TYPE_CHECKING:
     import matplotlib.figure
 
 Row = Sequence[str]
+CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+VERDICT = re.compile(r"[\d.]+ (helps|placebo|hurts|unchecked|unresolved)\b")
+
+
+def verdict_in(cell: str) -> str:
+    """The verdict that follows a cell's score, by which a format may colour the cell. Empty for any other cell."""
+    return found[1] if (found := VERDICT.match(cell)) else ""
+
+
+def plain(text: str) -> str:
+    """On one line, with any control character spelled out, so that a name cannot steer a terminal."""
+    return " ".join(text.split()).translate(CONTROL)
 
 
 @dataclass(frozen=True)
 class Heading:
     text: str
     level: int = 2
+    folded: bool = False
+    """In a page, whether what stands under it is hidden until it is opened."""
+    needs_figures: bool = False
+    """Whether only figures stand under it, so that it is left out with them."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,17 @@ class Table:
     rows: Sequence[Row]
     apart: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """Further groups of rows by their captions. Sorting never mixes groups."""
+
+
+@dataclass(frozen=True)
+class Captioned:
+    """A table that stands alone, in someone else's document."""
+
+    table: Table
+    caption: Sequence[str]
+    label: str
+    bold: Collection[tuple[str, str]]
+    """Cells, by the first cell of their row and the header of their column."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +102,8 @@ class Document:
         names = {figure: name for name, figure in self.figures.items()}
         blocks: list[Text | Link] = [Heading(self.title, 1)]
         for block in self.blocks:
-            if not isinstance(block, Figure):
+            if isinstance(block, Figure):
+                blocks += [Link(block.caption, plots / f"{names[block]}.{kind}")] if plots else []
+            elif plots or not (isinstance(block, Heading) and block.needs_figures):
                 blocks.append(block)
-            elif plots:
-                blocks.append(Link(block.caption, plots / f"{names[block]}.{kind}"))
         return blocks

@@ -1,20 +1,33 @@
 """One HTML page that loads nothing else: its style, its script and its figures are inside it."""
 
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
 
-from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Row, Table
+from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Row, Table, verdict_in
 from bench.results.render.images import image
 
 
 def render_html(document: Document) -> str:
     page = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
-    sections = [block.text for block in document.blocks if isinstance(block, Heading) and block.level == 2]
-    links = " ".join(f'<a href="#{_anchor(text)}">{escape(text)}</a>' for text in sections)
-    return page.substitute(title=escape(document.title), links=links, body="\n".join(map(_block, document.blocks)))
+    sections = [block for block in document.blocks if isinstance(block, Heading) and block.level == 2]
+    links = " ".join(f'<a href="#{_anchor(own.text)}">{escape(own.text)}</a>' for own in sections if not own.folded)
+    return page.substitute(title=escape(document.title), links=links, body="\n".join(_body_parts(document.blocks)))
+
+
+def _body_parts(blocks: Sequence[Block]) -> Iterator[str]:
+    """A folded heading holds all that follows it, up to the next heading of its level."""
+    folding = False
+    for block in blocks:
+        if isinstance(block, Heading) and block.level == 2:
+            yield "</details>" * folding
+            folding = block.folded
+            yield f"<details><summary>{_block(block)}</summary>" if folding else _block(block)
+        else:
+            yield _block(block)
+    yield "</details>" * folding
 
 
 def _anchor(text: str) -> str:
@@ -46,5 +59,10 @@ def _block(block: Block) -> str:
 
 
 def _body(rows: Sequence[Row]) -> str:
-    lines = ("<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>\n" for row in rows)
+    lines = ("<tr>" + "".join(map(_cell, row)) + "</tr>\n" for row in rows)
     return f'<tbody class="rows">{"".join(lines)}</tbody>'
+
+
+def _cell(text: str) -> str:
+    verdict = verdict_in(text)
+    return f'<td class="{verdict}">{escape(text)}</td>' if verdict else f"<td>{escape(text)}</td>"

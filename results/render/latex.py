@@ -1,9 +1,10 @@
 """A LaTeX document that compiles as it is. Each table needs only booktabs and graphicx, so it can be cut out."""
 
 import re
+from collections.abc import Collection
 from pathlib import PurePath
 
-from bench.results.render.document import Document, Facts, Heading, Link, Paragraph, Row, Table, Text
+from bench.results.render.document import Captioned, Document, Facts, Heading, Link, Paragraph, Row, Table, Text
 
 ROWS_PER_PAGE = 48
 PREAMBLE = r"""\documentclass{article}
@@ -25,6 +26,7 @@ SPELLED = {
     "`": r"\textasciigrave{}",
     "±": r"$\pm$",
     "▲": r"$\blacktriangle$",
+    "△": r"$\vartriangle$",
     "▼": r"$\blacktriangledown$",
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
@@ -43,6 +45,31 @@ def render_latex(document: Document, plots: PurePath | None = None) -> str:
     blocks = map(_block, document.linked(plots, "pdf"))
     body = "\n\n".join([r"\begin{document}", *blocks, r"\end{document}"])
     return "\n".join([PREAMBLE, *_stand_ins(body), body]) + "\n"
+
+
+def render_fragment(captioned: Captioned) -> str:
+    """A float that spans a two-column page, and shrinks to fit it."""
+    table = captioned.table
+    body = "\n".join(
+        [
+            r"\begin{table*}[tp]",
+            r"\centering\small\setlength{\tabcolsep}{4pt}",
+            r"\resizebox*{!}{\ifdim\totalheight>0.8\textheight 0.8\textheight\else\totalheight\fi}{%",
+            _tabular(list(map(_stacked, table.headers)), _lines(table, captioned.bold)) + "}",
+            rf"\caption{{{escape(' '.join(captioned.caption))}}}",
+            rf"\label{{{captioned.label}}}",
+            r"\end{table*}",
+        ]
+    )
+    needs = [r"\usepackage{amssymb,booktabs,graphicx}", *_stand_ins(body)]
+    return "\n".join(["% Put this in the preamble:", *(f"% {line}" for line in needs), body]) + "\n"
+
+
+def _stacked(header: str) -> str:
+    """The task stands above the split, and a remark below, which keeps the column narrow."""
+    words, bracket, remark = header.partition(" (")
+    parts = [*words.split(" ", 1), bracket + remark]
+    return r"\shortstack[l]{" + r"\\".join(rf"\strut {escape(part)}" for part in parts if part) + "}"
 
 
 def _stand_ins(text: str) -> list[str]:
@@ -67,16 +94,25 @@ def _block(block: Text | Link) -> str:
 
 
 def _table(table: Table) -> str:
-    lines = list(map(_row, table.rows))
+    lines = _lines(table)
+    pages = (lines[start : start + ROWS_PER_PAGE] for start in range(0, len(lines), ROWS_PER_PAGE))
+    return "\n\n".join(_tabular(list(map(escape, table.headers)), page) for page in pages)
+
+
+def _lines(table: Table, bold: Collection[tuple[str, str]] = ()) -> list[str]:
+    def line(row: Row) -> str:
+        cells = zip(table.headers, map(escape, row), strict=True)
+        return _row([rf"\textbf{{{cell}}}" if (row[0], header) in bold else cell for header, cell in cells])
+
+    lines = list(map(line, table.rows))
     for caption, rows in table.apart.items():
         lines.append(rf"\addlinespace \multicolumn{{{len(table.headers)}}}{{l}}{{\emph{{{escape(caption)}}}}} \\")
-        lines += map(_row, rows)
-    pages = (lines[start : start + ROWS_PER_PAGE] for start in range(0, len(lines), ROWS_PER_PAGE))
-    return "\n\n".join(_tabular(table.headers, page) for page in pages)
+        lines += map(line, rows)
+    return lines
 
 
-def _row(cells: Row) -> str:
-    return " & ".join(map(escape, cells)) + r" \\"
+def _row(escaped: Row) -> str:
+    return " & ".join(escaped) + r" \\"
 
 
 def _tabular(headers: Row, lines: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Markdown that also reads well in a terminal."""
+"""Markdown, with tables that are aligned in its source too."""
 
 import re
 from pathlib import PurePath
@@ -6,14 +6,14 @@ from urllib.parse import quote
 
 from tabulate import tabulate
 
-from bench.results.render.document import Document, Facts, Heading, Link, Paragraph, Table, Text
+from bench.results.render.document import Document, Facts, Heading, Link, Paragraph, Table, Text, plain
 
 # An underscore inside a word is plain text in Markdown, so `mos_argmin` needs no escape.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def escape(text: str) -> str:
-    return MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    return MARKUP.sub(r"\\\g<0>", plain(text))
 
 
 def render_markdown(document: Document, plots: PurePath | None = None) -> str:

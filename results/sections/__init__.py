@@ -1,20 +1,25 @@
 """What a report says, section by section, as blocks that every format can write."""
 
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 
-from bench.results.render.document import Block, Document
+from bench.results.render.document import Block, Document, Facts, Heading, Paragraph
 from bench.results.report import Report
-from bench.results.sections import details, figures, leaderboard, significance
+from bench.results.sections import answer, details, figures, leaderboard, significance
 
+TITLE = "Leaderboard"
 SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
-    "leaderboard": leaderboard.leaderboard,
+    "verdicts": answer.verdicts,
     "plots": figures.plots,
+    "leaderboard": leaderboard.leaderboard,
     "flags": leaderboard.problems,
     "published": significance.published,
+    "placebos": significance.against_placebos,
     "tests": significance.against_baseline,
     "parents": significance.against_parents,
     "pairs": significance.all_pairs,
     "crossed": significance.crossed,
+    "measures": details.measures,
     "leakage": details.leakage,
     "slices": details.slices,
     "seeds": details.seeds,
@@ -24,6 +29,12 @@ USUAL = [name for name in SECTIONS if name not in ON_REQUEST]
 
 
 def document(report: Report, sections: Collection[str] = USUAL) -> Document:
-    """Whichever sections are chosen, the protocol stands above them."""
+    """Whichever sections are chosen, a line of protocol stands above them, and the whole protocol below."""
+    opening: list[Block] = [Paragraph([answer.protocol_line(report)])]
+    if not {"verdicts", "leaderboard"}.isdisjoint(sections):
+        opening.append(Facts(list(answer.answers(report).items())))
     blocks = [block for name, section in SECTIONS.items() if name in sections for block in section(report)]
-    return Document("Leaderboard", [leaderboard.protocol(report), *blocks])
+    blocks += [Heading("Protocol"), leaderboard.protocol(report)]
+    if "verdicts" in sections:
+        blocks = [replace(block, folded=block.level == 2) if isinstance(block, Heading) else block for block in blocks]
+    return Document(TITLE, [*opening, *blocks])

@@ -1,19 +1,41 @@
-"""What lies behind a cell: leaked examples, classes and slices, and each seed."""
+"""What lies behind a cell: the other measures, leaked examples, classes and slices, and each seed."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from bench.results.breakdowns import Slice
 from bench.results.examples import SLICE
+from bench.results.metrics import MEASURES, METRICS
 from bench.results.render.document import Block, Heading, Paragraph, Table
 from bench.results.report import Report
 from bench.results.sections.significance import UNDESCRIBED
-from bench.results.sections.wording import name, spread, title
-from bench.results.sources import Column
+from bench.results.sections.wording import metric_name, name, spread, title
+from bench.results.sources import Column, Seeds
 from bench.results.statistics import Sample
 
 COLUMNS_PER_TABLE = 10
 MOST_SLICES = 100
+
+
+def measures(report: Report) -> Iterator[Block]:
+    if all(len(score.measures) == 1 for score in report.results.scores):
+        return
+    rows = [
+        [title(column), name(report, method), *(_measured(by_method[method], measure) for measure in MEASURES)]
+        for column, by_method in report.scores.items()
+        for method in report.methods
+        if method in by_method
+    ]
+    headers = [METRICS[measure].words if measure in METRICS else measure.upper() for measure in MEASURES]
+    yield Heading("Every measure")
+    yield Table(["Split", "Method", *(header[0].upper() + header[1:] for header in headers)], rows)
+    if not all(cell for row in rows for cell in row):
+        yield Paragraph(
+            [
+                "AUROC needs class scores and two gold labels. A record from an earlier release gets its measures "
+                "from its records/*.parquet file; without that file, delete the record and repeat `bench run`."
+            ]
+        )
 
 
 def leakage(report: Report) -> Iterator[Block]:
@@ -46,7 +68,10 @@ def slices(report: Report) -> Iterator[Block]:
         return
     yield Heading("Classes and slices")
     yield Paragraph(
-        ["The worst class is found for each seed. Sizes are in brackets.", *_unknown(report, report.slices)]
+        [
+            "Accuracy in percent. The worst class is found for each seed. Sizes are in brackets.",
+            *_unknown(report, report.slices),
+        ]
     )
     for column, found in report.slices.items():
         tables: dict[str, list[Slice]] = defaultdict(list)
@@ -58,19 +83,36 @@ def slices(report: Report) -> Iterator[Block]:
                 yield Paragraph([f"There are {len(members):,} such slices; the JSON and CSV formats list them."])
             else:
                 yield from _by_method(report, {_slice_title(each): each.accuracy for each in members})
+    rows = [
+        [title(column), _slice_title(each), name(report, method), _by_seed(report.scores[column][method], scores)]
+        for column, found in report.slices.items()
+        for each in (found if len(found) <= MOST_SLICES else [])
+        for method in report.methods
+        if len(scores := each.by_seed.get(method, [])) > 1
+    ]
+    if rows:
+        yield from (Heading("Every seed on the slices", 3), Table(["Split", "Slice", "Method", "Seed: accuracy"], rows))
 
 
 def seeds(report: Report) -> Iterator[Block]:
-    yield Heading("Every seed")
-    for column, by_method in report.scores.items():
-        numbers = sorted({seed for own in by_method.values() for seed in own})
-        rows = [
-            [name(report, method), *(f"{own[seed].accuracy:.1f}" if seed in own else "" for seed in numbers)]
-            for method in report.methods
-            if (own := by_method.get(method))
-        ]
-        if rows:
-            yield from (Heading(title(column), 3), Table(["Method", *(f"Seed {seed}" for seed in numbers)], rows))
+    numbers = sorted({score.seed for score in report.results.scores})
+    rows = [
+        [title(column), name(report, method), *(f"{own[seed].value:.1f}" if seed in own else "" for seed in numbers)]
+        for column, by_method in report.scores.items()
+        for method in report.methods
+        if (own := by_method.get(method))
+    ]
+    yield from (Heading("Every seed"), Paragraph([f"{metric_name(report, capital=True)} in percent."]))
+    yield Table(["Split", "Method", *(f"Seed {seed}" for seed in numbers)], rows)
+
+
+def _measured(seeds: Seeds, measure: str) -> str:
+    known = [score.measures[measure] for score in seeds.values() if measure in score.measures]
+    return spread(Sample.of(known)) if len(known) == len(seeds) else ""
+
+
+def _by_seed(seeds: Seeds, scores: list[float]) -> str:
+    return "; ".join(f"{seed}: {score:.1f}" for seed, score in zip(seeds, scores, strict=True))
 
 
 def _slice_title(each: Slice) -> str:

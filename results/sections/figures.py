@@ -6,41 +6,63 @@ from functools import partial
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from bench.results.placebo import threshold_curve
 from bench.results.ranking import ood_by_seed
 from bench.results.records import ID_SPLIT, Record
-from bench.results.render.document import Block, Figure
+from bench.results.render.document import Block, Figure, Heading
 from bench.results.report import Report
-from bench.results.sections.wording import RANKED_APART, name, title
+from bench.results.sections.wording import apart, joined, metric_name, name, title
+from bench.results.sources import Cells
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
+THRESHOLDS = 101
+
 Means = dict[str, tuple[float, float]]
-"""ID and OOD accuracy, by method."""
+"""The ID and OOD scores, by method."""
 
 
 def plots(report: Report) -> Iterator[Block]:
-    if any(family for (_, split), family in report.tests.items() if split != ID_SPLIT):
+    if any(found for column, found in report.verdicts.items() if not report.lacks_signal(column)):
+        silent = joined([title(column) for column in filter(report.lacks_signal, report.ood_columns)])
+        parts = " The grey bar is the placebo's part of it, and the blue or red bar the net gain or loss."
         caption = (
-            f"Gain over {report.baseline} with its unadjusted 95% interval. A filled point survives Holm's correction; "
-            "the average is not tested. A flagged method has a seed at chance on dev, or with one label for a split."
+            f"Each point is a gain over {report.baseline}, with its unadjusted 95% interval."
+            f"{parts * report.has_placebos} A filled point is a method that helps."
+            + (f" Left out for having no signal: {silent}." if silent else "")
         )
         yield Figure("gains", caption, partial(_gains, report))
-    for task in report.results.tasks:
-        if means := _means(report, task):
-            caption = (
-                f"ID against OOD accuracy on {task}. The Pareto front is blue and the baseline orange. "
-                "Crosses are flagged on this task or ranked apart, and cannot be on the front."
-            )
-            yield Figure(f"pareto {task}", caption, partial(_pareto, report, task, means))
-    for task in report.results.tasks:
-        if trained := _trained(report, task):
-            caption = (
-                f"Dev accuracy on {task} in each method's last stage: a line for each seed, with a dot at the epoch "
-                "kept. Each panel has its own scale, and the dashes are the baseline's mean. "
-                "Post-hoc rules and solvers have no curve of their own."
-            )
-            yield Figure(f"curves {task}", caption, partial(_curves, report, task, trained))
+    if by_task := [figure for task in report.results.tasks for figure in _task_plots(report, task)]:
+        yield Heading("Plots for each task", needs_figures=True)
+        yield from by_task
+
+
+def _task_plots(report: Report, task: str) -> Iterator[Figure]:
+    scores = _plotted(report, task)
+    means = _means(report, task, scores)
+    if means and not any(map(report.lacks_signal, scores)):
+        caption = (
+            f"ID against OOD {metric_name(report)} on {task}. The Pareto front is blue and the baseline orange. "
+            "Crosses are at chance on this task's dev set or ranked apart, and cannot be on the front."
+        )
+        yield Figure(f"pareto {task}", caption, partial(_pareto, report, task, scores))
+    if means and _seeds_with_a_threshold(report, task, scores):
+        caption = (
+            f"The orange line is what {report.baseline} scores on {task} as its threshold moves from always giving one "
+            "label to always giving the other, as a mean over seeds. A method on that line gives nothing that a "
+            "threshold does not." + " No OOD split of this task has signal." * any(map(report.lacks_signal, scores))
+        )
+        yield Figure(f"threshold {task}", caption, partial(_threshold, report, task, scores))
+    if trained := _trained(report, task):
+        caption = (
+            f"Dev accuracy on {task} in each method's last stage: a line for each seed, with a dot at the epoch "
+            "kept. Each panel has its own scale, and the dashes are the baseline's mean. "
+            "Post-hoc rules and solvers have no curve of their own."
+        )
+        yield Figure(f"curves {task}", caption, partial(_curves, report, task, trained))
 
 
 def pareto_front(points: Mapping[str, tuple[float, float]]) -> set[str]:
@@ -52,12 +74,25 @@ def pareto_front(points: Mapping[str, tuple[float, float]]) -> set[str]:
     }
 
 
-def _means(report: Report, task: str) -> Means:
+def _plotted(report: Report, task: str) -> Cells:
+    """The task's OOD splits that have signal, or all of them if none has."""
+    columns = [column for column in report.ood_columns if column[0] == task]
+    return {own: report.scores[own] for own in [own for own in columns if not report.lacks_signal(own)] or columns}
+
+
+def _means(report: Report, task: str, scores: Cells) -> Means:
     return {
-        method: (summary.mean, fmean(score.accuracy for score in seeds.values()))
+        method: (summary.mean, fmean(score.value for score in seeds.values()))
         for method, summary in report.summary.get((task, ID_SPLIT), {}).items()
-        if (seeds := ood_by_seed(report.scores, method, task))
+        if (seeds := ood_by_seed(scores, method, task))
     }
+
+
+def _seeds_with_a_threshold(report: Report, task: str, scores: Cells) -> list[int]:
+    """The baseline's seeds, if dev has two labels and every seed has class scores."""
+    baseline, seeds = report.baseline_scores[task], list(report.on_dev(task, report.baseline))
+    whole = all(split in baseline.get(seed, {}) for seed in seeds for _, split in scores)
+    return seeds if whole and np.count_nonzero(report.splits[task, ID_SPLIT].gold or []) == 2 else []
 
 
 def _trained(report: Report, task: str) -> dict[str, list[Record]]:
@@ -69,45 +104,55 @@ def _trained(report: Report, task: str) -> dict[str, list[Record]]:
     return {method: records[method] for method in report.methods if method in records}
 
 
-def _pareto(report: Report, task: str, means: Means) -> "matplotlib.figure.Figure":
+def _pareto(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
+    return _scatter(report, task, scores, curve=None)
+
+
+def _threshold(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
+    baseline, seeds = report.baseline_scores[task], _seeds_with_a_threshold(report, task, scores)
+    curves = [threshold_curve(baseline[seed], report.metric, THRESHOLDS) for seed in seeds]
+    on_dev = np.mean([curve[ID_SPLIT] for curve in curves], axis=0)
+    on_ood = np.mean([curve[split] for curve in curves for _, split in scores], axis=0)
+    return _scatter(report, task, scores, list(zip(on_dev, on_ood, strict=True)))
+
+
+def _scatter(
+    report: Report, task: str, scores: Cells, curve: list[tuple[float, float]] | None
+) -> "matplotlib.figure.Figure":
+    """With the Pareto front, or with `curve` in its place."""
     from bench.results.render import charts
 
-    rows = report.overall
-    eligible = {
-        m: own for m, own in means.items() if task not in rows[m].flagged_on and rows[m].group not in RANKED_APART
-    }
-    front = pareto_front(eligible)
+    means, metric = _means(report, task, scores), metric_name(report)
+    eligible = {m: own for m, own in means.items() if not (task in report.overall[m].at_chance_on or apart(report, m))}
+    front = set() if curve else pareto_front(eligible)
     points = [
         charts.Point(name(report, method), *own, method in front, method == report.baseline, method in eligible)
         for method, own in means.items()
     ]
-    splits = [split for (own, split), cells in report.scores.items() if own == task and split != ID_SPLIT and cells]
-    return charts.scatter(points, f"Accuracy on {task} dev (ID), %", f"OOD accuracy, %\n({', '.join(splits)})")
+    splits = ", ".join(split for _, split in scores)
+    return charts.scatter(points, f"ID {metric} on {task} dev, %", f"OOD {metric}, %\n({splits})", curve)
 
 
 def _gains(report: Report) -> "matplotlib.figure.Figure":
     from bench.results.render import charts
 
     labels = {
-        m: name(report, m) + " (flagged)" * bool(report.overall[m].flagged_on)
-        for m in report.methods
-        if m != report.baseline
+        method: name(report, method) + " (at chance on dev)" * bool(report.overall[method].at_chance_on)
+        for method in report.methods
+        if method != report.baseline
     }
     panels = {
         title(column): {
-            labels[method]: charts.Estimate(test.comparison.diff, test.comparison.interval, test.significant)
-            for (method, _), test in family.items()
+            labels[method]: charts.Estimate(
+                own.gain, test.comparison.interval, own.verdict == "helps", own.placebo_gain
+            )
+            for method, own in found.items()
+            if (test := report.test(column, method))
         }
-        for column, family in report.tests.items()
-        if family and column[1] != ID_SPLIT
+        for column, found in report.verdicts.items()
+        if found and not report.lacks_signal(column)
     }
-    average = {
-        labels[method]: charts.Estimate(row.ood_gain, row.ood_gain_interval, marked=False)
-        for method, row in report.overall.items()
-        if method in labels and row.ood_gain is not None
-    }
-    shown = {"OOD average": average} | panels if average and len(panels) > 1 else panels
-    return charts.forest(list(labels.values()), shown, f"Points of accuracy over {report.baseline}")
+    return charts.forest(list(labels.values()), panels, f"Points of {metric_name(report)} over {report.baseline}")
 
 
 def _curves(report: Report, task: str, trained: Mapping[str, list[Record]]) -> "matplotlib.figure.Figure":
@@ -118,6 +163,6 @@ def _curves(report: Report, task: str, trained: Mapping[str, list[Record]]) -> "
         kept = stage.best_epoch if record.checkpoint == "best" else None
         return charts.Curve([epoch["dev"]["accuracy"] for epoch in stage.epochs], kept or len(stage.epochs))
 
-    base = report.summary[task, ID_SPLIT].get(report.baseline or "")
+    base = [score.accuracy for score in report.on_dev(task, report.baseline).values()]
     panels = {method: list(map(curve, records)) for method, records in trained.items()}
-    return charts.curves(panels, base.mean if base else None, f"{task} dev (ID), %")
+    return charts.curves(panels, fmean(base) if base else None, f"{task} dev (ID), %")

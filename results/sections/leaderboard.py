@@ -1,26 +1,26 @@
-"""The leaderboard, the protocol above it, and the runs that went wrong."""
+"""The table of scores, the whole protocol, and the runs that went wrong."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from statistics import median
+from collections.abc import Iterator
 
 from bench.results.flags import ONE_LABEL_SHARE
 from bench.results.provenance import provenance
 from bench.results.records import ID_SPLIT
-from bench.results.render.document import Block, Facts, Heading, Paragraph, Row, Table
+from bench.results.render.document import Block, Facts, Heading, Paragraph, Table
 from bench.results.report import Report
-from bench.results.sections.wording import RANKED_APART, interval, name, signed, spread, title
+from bench.results.sections.wording import (
+    CONSTANT,
+    grouped,
+    interval,
+    metric_name,
+    name,
+    order_of_rows,
+    signed,
+    spread,
+    title,
+)
 from bench.results.sources import Column
 from bench.results.statistics import ALPHA
-
-CAPTIONS = {
-    "incomplete": "Not ranked: no result on some task or split",
-    "flagged": "Not ranked: a seed is at chance on dev, or gives one label to a whole split",
-    "known shortcut": "Ranked apart: designed around the known shortcut",
-    "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
-    "external": "Ranked apart: predictions from outside this protocol",
-}
-MOST_NAMED = 6
 
 Flagged = dict[tuple[str, str], dict[str, list[str]]]
 """The seeds that have each flag, by method and task."""
@@ -33,21 +33,44 @@ def protocol(report: Report) -> Facts:
 
 
 def leaderboard(report: Report) -> Iterator[Block]:
-    seeds = max(cell.n_seeds for cells in report.summary.values() for cell in cells.values())
-    flagged, overall = _flagged(report), _overall_columns(report)
-    has_ood = any(row.ood_mean is not None for row in report.overall.values())
-    groups: dict[str, list[Row]] = defaultdict(list)
-    for method, row in report.overall.items():
-        cells = [_cell(report, column, method, seeds, flagged) for column in report.columns]
-        stays_on_top = method == report.baseline or (row.group == "incomplete" and not has_ood)
-        groups["ranked" if stays_on_top else row.group].append(
-            [name(report, method), *cells, *(values[method] for values in overall.values())]
-        )
-    headers = ["Method", *map(title, report.columns), *overall]
-    yield Table(headers, groups.pop("ranked", []), {CAPTIONS[group]: rows for group, rows in groups.items()})
-    yield Paragraph(_legend(report, seeds, flagged, list(overall)))
-    if findings := list(_findings(report)):
-        yield from (Heading("At a glance"), Facts(findings))
+    cells = {header(report, column): own for column, own in score_cells(report).items()}
+    table = grouped(report, report.methods, cells | _overall_cells(report), always=cells)
+    yield from (Heading("Scores"), table)
+    yield Paragraph([*meaning_of_cells(report, table), order_of_rows(report), *_meaning_of_columns(report, table)])
+
+
+def header(report: Report, column: Column) -> str:
+    return title(column) + " (no signal)" * report.lacks_signal(column)
+
+
+def score_cells(report: Report) -> dict[Column, dict[str, str]]:
+    """Mean ± std with its marks, by split and method."""
+    seeds, flagged = _usual_seeds(report), _flagged(report)
+    cells = {}
+    for column in report.columns:
+        cells[column] = {method: _cell(report, column, method, seeds, flagged) for method in report.summary[column]}
+        if (constant := report.splits[column].constant(report.metric)) is not None:
+            cells[column][CONSTANT] = f"{constant:.1f}"
+    return cells
+
+
+def meaning_of_cells(report: Report, table: Table) -> Iterator[str]:
+    seeds, baseline = _usual_seeds(report), report.baseline
+    over = f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed, so there are no tests"
+    yield f"{metric_name(report, capital=True)} in percent; {over}."
+    yield "ID dev is the selection set; every other split is out of distribution (OOD)."
+    if any(map(report.lacks_signal, report.ood_columns)):
+        yield "No model tells apart the labels of a split marked no signal, so no difference is marked there."
+    also = ", and on an OOD split also above its placebo, where it has one" * report.has_placebos
+    marks = {
+        "▲": f"above {baseline} at Holm-adjusted p < {ALPHA}{also}",
+        "△": f"above {baseline}, but not shown to help",
+        "▼": f"below {baseline} at Holm-adjusted p < {ALPHA}",
+        "†": f"a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split",
+        "‡": "a seed did not work as the method intends; it is flagged, and still counted",
+    }
+    used = "".join(cell for rows in (table.rows, *table.apart.values()) for row in rows for cell in row[1:])
+    yield from (f"{mark}: {meaning}." for mark, meaning in marks.items() if mark in used)
 
 
 def problems(report: Report) -> Iterator[Block]:
@@ -65,6 +88,10 @@ def problems(report: Report) -> Iterator[Block]:
         yield from (Heading("Runs without a result"), Table(["Method", "Task", "Seeds", "Reason"], rows))
 
 
+def _usual_seeds(report: Report) -> int:
+    return max(cell.n_seeds for cells in report.summary.values() for cell in cells.values())
+
+
 def _flagged(report: Report) -> Flagged:
     flagged: Flagged = defaultdict(lambda: defaultdict(list))
     for record in report.results.records:
@@ -74,12 +101,8 @@ def _flagged(report: Report) -> Flagged:
 
 
 def _cell(report: Report, column: Column, method: str, usual_seeds: int, flagged: Flagged) -> str:
-    summary = report.summary[column].get(method)
-    if summary is None:
-        return ""
-    text, test = spread(summary), report.test(column, method)
-    if test and test.significant:
-        text += " ▲" if test.comparison.diff > 0 else " ▼"
+    summary = report.summary[column][method]
+    text = spread(summary) + _mark(report, column, method)
     if summary.one_label:
         text += " †"
     if column[1] == ID_SPLIT and (method, column[0]) in flagged:
@@ -91,78 +114,31 @@ def _cell(report: Report, column: Column, method: str, usual_seeds: int, flagged
     return text
 
 
-def _overall_columns(report: Report) -> dict[str, dict[str, str]]:
-    """Each method's cell, by header. A column that would be empty is left out."""
+def _mark(report: Report, column: Column, method: str) -> str:
+    test, verdict = report.test(column, method), report.verdicts.get(column, {}).get(method)
+    if not (test and test.significant) or report.lacks_signal(column):
+        return ""
+    if test.comparison.diff < 0:
+        return " ▼"
+    doubted = verdict and verdict.verdict != "helps" and verdict.net_gain is not None
+    return " △" if doubted or (verdict and column[0] in report.overall[method].at_chance_on) else " ▲"
+
+
+def _overall_cells(report: Report) -> dict[str, dict[str, str]]:
+    """Each method's cell, by header."""
     columns: dict[str, dict[str, str]] = defaultdict(dict)
     for method, row in report.overall.items():
-        compared, gain = method != report.baseline, signed(row.ood_gain)
-        gain += f" ({interval(row.ood_gain_interval)})" if row.ood_gain_interval else ""
-        columns["OOD gain"][method] = gain * compared
+        compared = method != report.baseline
+        doubt = interval(row.ood_gain_interval) or (row.ood_gain_note and f"no interval: {row.ood_gain_note}")
+        columns["OOD gain"][method] = (signed(row.ood_gain) + (f" ({doubt})" if doubt else "")) * compared
         columns["ID change"][method] = signed(row.id_change) * compared
         columns["Rank"][method] = str(row.rank or "")
         columns["Examples"][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
-    return {header: cells for header, cells in columns.items() if any(cells.values())}
+    return columns
 
 
-def _legend(report: Report, seeds: int, flagged: Flagged, headers: list[str]) -> list[str]:
-    meaning = (
-        f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed, so there are no tests"
-    )
-    sentences = [
-        f"Accuracy in percent; {meaning}.",
-        "ID dev is the selection set; every other split is out of distribution (OOD).",
-        "Rows follow mean OOD accuracy, averaged within and then across tasks. A rank is no test.",
-    ]
-    if report.baseline is None:
-        sentences.append("There is no erm row to test against; name a baseline with --baseline.")
-    elif seeds > 1:
-        sentences.append(f"▲ and ▼: above or below {report.baseline} at Holm-adjusted p < {ALPHA}.")
-    if "OOD gain" in headers:
-        interval_note = ", with an unadjusted 95% interval" if seeds > 1 else ""
-        sentences.append(f"OOD gain is in points over {report.baseline} on that average{interval_note}.")
-    if "Examples" in headers:
-        sentences.append("Examples is the compute: those that one seed trains on, in all its stages and tasks.")
-    if any(cell.one_label for cells in report.summary.values() for cell in cells.values()):
-        sentences.append(f"†: a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split.")
-    if flagged:
-        sentences.append("‡: a seed did not work as the method intends; it is counted, and listed under Flags.")
-    return sentences
-
-
-def _findings(report: Report) -> Iterator[tuple[str, str]]:
-    """Only what survives Holm's correction is named as a gain, and never from a task where the method is flagged."""
-    for column in (column for column in report.columns if column[1] != ID_SPLIT):
-        tests = {method: test for (method, _), test in report.tests[column].items() if test.p_holm is not None}
-        if not tests:
-            continue
-        by_verdict = defaultdict(list)
-        for method, test in sorted(tests.items(), key=lambda item: -abs(item[1].comparison.diff)):
-            row, on_dev = (
-                report.overall[method],
-                report.tests.get((column[0], ID_SPLIT), {}).get((method, report.baseline or "")),
-            )
-            cost = f", ID {signed(on_dev.comparison.diff)}" if on_dev else ""
-            if not test.significant:
-                verdict = "not resolved"
-            elif test.comparison.diff < 0:
-                verdict = "lower"
-            elif column[0] in row.flagged_on:
-                verdict = "higher, but flagged"
-            else:
-                verdict = f"higher, but {row.group}" if row.group in RANKED_APART else "higher"
-            by_verdict[verdict].append(f"{method} ({signed(test.comparison.diff)}{cost})")
-        unresolved = by_verdict.pop("not resolved", [])
-        sentences = [] if "higher" in by_verdict else [f"No eligible method is shown to beat {report.baseline}."]
-        sentences += [f"{verdict.capitalize()}: {_some(by_verdict[verdict])}." for verdict in sorted(by_verdict)]
-        if unresolved:
-            limits = [limit for test in tests.values() if not test.significant and (limit := test.detectable_holm)]
-            reach = f", whose median detectable difference is {median(limits):.1f} points" if limits else ""
-            reach += f" among the {len(limits)} with any spread" if 0 < len(limits) < len(unresolved) else ""
-            sentences.append(f"Not resolved: {len(unresolved)} of {len(tests)}{reach}.")
-        if report.summary[column][report.baseline or ""].one_label:
-            sentences.append("The baseline itself gives one label here.")
-        yield title(column), " ".join(sentences)
-
-
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:MOST_NAMED]) + (f" and {len(items) - MOST_NAMED} more" if len(items) > MOST_NAMED else "")
+def _meaning_of_columns(report: Report, table: Table) -> Iterator[str]:
+    if "OOD gain" in table.headers:
+        yield f"OOD gain is in points over {report.baseline} on those splits, with an unadjusted 95% interval."
+    if "Examples" in table.headers:
+        yield "Examples is the compute: the training examples of one seed, in all its stages and tasks."

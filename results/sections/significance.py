@@ -1,22 +1,51 @@
-"""The tables of tests: one for each family."""
+"""The tables of tests: one for each kind of family."""
 
 from collections.abc import Iterator, Mapping
 
 from bench.results.comparisons import Family, Test
+from bench.results.metrics import ACCURACY
 from bench.results.published import CITATION
 from bench.results.records import ID_SPLIT
 from bench.results.render.document import Block, Facts, Heading, Paragraph, Table
 from bench.results.report import Report
-from bench.results.sections.wording import interval, name, signed, spread, title
+from bench.results.sections.wording import interval, name, seeds_needed, signed, spread, title
 from bench.results.sources import Column
 from bench.results.statistics import POWER, TOO_FEW_SEEDS
 
-HEADERS = ["Difference", "95% interval", "Test", "p", "Holm p", "Detectable", "With Holm", "Verdict"]
+HEADERS = ["Difference", "95% interval", "Test", "p", "Holm p", "Detectable", "With Holm", "Result"]
 OVER_SEEDS = [
     "Two-sided t-tests over seeds, paired where the two share trained weights. Intervals are not adjusted.",
     f"Detectable is the smallest true difference that is found with {POWER:.0%} power, alone and at Holm's first step.",
 ]
 UNDESCRIBED = "its predictions or its table of examples are missing; repeating the run writes them if it has its stages"
+
+
+def against_placebos(report: Report) -> Iterator[Block]:
+    rows = [
+        [
+            title(column),
+            name(report, method),
+            *(signed(gain, 2) for gain in (own.gain, own.placebo_gain, own.net_gain)),
+            interval(own.net_gain_interval, 2),
+            *map(_p_value, (own.p, own.p_holm)),
+            own.verdict,
+            seeds_needed(own),
+        ]
+        for column, found in report.verdicts.items()
+        for method in report.methods
+        if (own := found.get(method))
+    ]
+    if rows:
+        yield Heading("Every verdict")
+        yield Paragraph(
+            [
+                "The net gain has a t-test over its seeds, and its interval is not adjusted. p is the larger of the "
+                "gain's and the net gain's, and Holm corrects it within each split.",
+                f"Seeds needed is the number at which the observed effect would be found {POWER:.0%} of the time.",
+            ]
+        )
+        gains = ["Gain", "Placebo gain", "Net gain", "95% interval"]
+        yield Table(["Split", "Method", *gains, "p", "Holm p", "Verdict", "Seeds needed"], rows)
 
 
 def against_baseline(report: Report) -> Iterator[Block]:
@@ -35,7 +64,8 @@ def crossed(report: Report) -> Iterator[Block]:
     columns = [column for column, family in report.tests.items() if column[1] != ID_SPLIT and _has_tests(family)]
     if not (columns and report.results.records):
         return
-    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {UNDESCRIBED}")) for column in columns}
+    cause = UNDESCRIBED if report.metric == ACCURACY else "this test is for accuracy only"
+    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {cause}")) for column in columns}
     yield Heading(f"Against {report.baseline}, on new examples as well")
     yield Paragraph(["The crossed t-test also counts the choice of examples, in clusters that are not independent."])
     facts = []
@@ -50,7 +80,7 @@ def published(report: Report) -> Iterator[Block]:
     yield Heading("Beside the published results")
     yield Paragraph(
         [
-            f"Published scores are from {CITATION}: BERT-base on the official data, over 5 seeds.",
+            f"Published accuracies are from {CITATION}: BERT-base on the official data, over 5 seeds.",
             "A gap is tested only where backbone, data, recipe and settings match, and from the rounded figures.",
             *([] if report.published else ["That table has none of these methods and splits."]),
         ]
@@ -83,20 +113,34 @@ def _section(
 
 def _tables(report: Report, families: Mapping[Column, Family], *, name_both: bool) -> Iterator[Block]:
     names = ["Method", "Against"] if name_both else ["Method"]
-    for column, family in families.items():
-        if _has_tests(family):
-            rows = [
-                [*(name(report, each) for each in pair[: len(names)]), *_cells(test)] for pair, test in family.items()
-            ]
-            yield Heading(f"{title(column)}: Holm family of {next(iter(family.values())).family_size}", 3)
-            yield Table([*names, *HEADERS], rows)
+    tested = {column: family for column, family in families.items() if _has_tests(family)}
+    places = {method: place for place, method in enumerate(report.methods)}
+    rows = [
+        [
+            title(column),
+            *(name(report, each) for each in pair[: len(names)]),
+            *_cells(family[pair], report.lacks_signal(column)),
+        ]
+        for column, family in tested.items()
+        for pair in sorted(family, key=lambda pair: (places[pair[1]], places[pair[0]]))
+    ]
+    if rows:
+        sizes = (
+            f"{title(column)}: Holm family of {next(iter(own.values())).family_size}." for column, own in tested.items()
+        )
+        yield from (Table(["Split", *names, *HEADERS], rows), Paragraph(list(sizes)))
 
 
-def _cells(test: Test) -> list[str]:
+def _p_value(p: float | None) -> str:
+    return "" if p is None else f"{p:.3g}"
+
+
+def _cells(test: Test, lacks_signal: bool = False) -> list[str]:
     comparison = test.comparison
     verdict = ("higher" if comparison.diff > 0 else "lower") if test.significant else "not resolved"
     if comparison.note:
         verdict = comparison.note if comparison.p is None else f"{verdict}; {comparison.note}"
-    p_values = ["" if p is None else f"{p:.3g}" for p in (comparison.p, test.p_holm)]
+    verdict += ", but the split has no signal" * (lacks_signal and test.significant)
+    p_values = map(_p_value, (comparison.p, test.p_holm))
     limits = ["" if limit is None else f"{limit:.2f}" for limit in (comparison.detectable(), test.detectable_holm)]
     return [signed(comparison.diff, 2), interval(comparison.interval, 2), comparison.test, *p_values, *limits, verdict]

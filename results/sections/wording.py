@@ -1,11 +1,26 @@
-"""How names and numbers are written, the same in every section."""
+"""How names, numbers and groups of rows are written, the same in every section."""
 
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from bench.results.metrics import ACCURACY, METRICS
 from bench.results.records import ID_SPLIT
+from bench.results.render.document import Row, Table
 from bench.results.report import Report
 from bench.results.sources import Column
 from bench.results.statistics import Sample
+from bench.results.verdicts import MOST_SEEDS, Verdict
 
 RANKED_APART = ("known shortcut", "reads test inputs", "external")
+CONSTANT = "(constant answer)"
+"""The name of the row that holds the score of each split's best constant answer."""
+CAPTIONS = {
+    "incomplete": "Not ranked: a task, a split or a placebo is missing",
+    "flagged": "Not ranked: a seed is at chance on dev",
+    "known shortcut": "Ranked apart: designed around the known shortcut",
+    "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
+    "external": "Ranked apart: predictions from outside this protocol",
+}
 
 
 def title(column: Column) -> str:
@@ -13,9 +28,61 @@ def title(column: Column) -> str:
     return f"{task} {split}" + (" (ID)" if split == ID_SPLIT else "")
 
 
-def name(report: Report, method: str) -> str:
+def apart(report: Report, method: str) -> str | None:
+    """Why the method is ranked apart from the others. Where all come from outside, none is."""
     group = report.overall[method].group
-    return f"{method} ({group})" if group in RANKED_APART else method
+    return group if group in RANKED_APART and not (group == "external" and report.all_external) else None
+
+
+def name(report: Report, method: str) -> str:
+    kind = apart(report, method)
+    return f"{method} ({kind})" if kind else method
+
+
+def metric_name(report: Report, *, capital: bool = False) -> str:
+    words = METRICS[report.metric].words
+    return words[0].upper() + words[1:] if capital else words
+
+
+def order_of_rows(report: Report) -> str:
+    if all(map(report.lacks_signal, report.ood_columns)) and report.rank_by != ACCURACY:
+        return "No method is ranked, as no OOD split has signal."
+    by = "the rank score: the smaller of gain and net gain" if report.ranked_by_placebo else metric_name(report)
+    splits = "all OOD splits" if report.rank_by == ACCURACY else "the OOD splits that have signal"
+    return f"Rows follow {by}, averaged over {splits}, within and then across tasks. A rank is no test."
+
+
+def grouped(
+    report: Report, methods: Sequence[str], cells: Mapping[str, Mapping[str, str]], always: Collection[str] = ()
+) -> Table:
+    """A row for each method, in the groups of the ranking.
+
+    `cells` is by header and then by method or `CONSTANT`. An empty column is left out, unless `always` names it.
+    """
+    columns = {header: own for header, own in cells.items() if any(own.values()) or header in always}
+    none_ranked = all(row.rank_score is None for row in report.overall.values())
+    one_label = ", or gives one label to a whole split" * (report.rank_by == ACCURACY)
+    captions = CAPTIONS | {"flagged": CAPTIONS["flagged"] + one_label}
+    groups: dict[str | None, list[Row]] = defaultdict(list)
+    for method in methods:
+        group = report.overall[method].group
+        on_top = method == report.baseline or (group == "incomplete" and none_ranked)
+        on_top |= group in RANKED_APART and not apart(report, method)
+        row = [name(report, method), *(own.get(method, "") for own in columns.values())]
+        groups[None if on_top else captions.get(group)].append(row)
+    if any(constants := [own.get(CONSTANT, "") for own in columns.values()]):
+        groups[None].append([CONSTANT, *constants])
+    return Table(["Method", *columns], groups[None], {caption: rows for caption, rows in groups.items() if caption})
+
+
+def seeds_needed(verdict: Verdict) -> str:
+    if verdict.seeds_needed is None:
+        return ""
+    return f"over {MOST_SEEDS}" if verdict.seeds_needed > MOST_SEEDS else f"about {verdict.seeds_needed}"
+
+
+def joined(items: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)
 
 
 def spread(sample: Sample | None, digits: int = 1) -> str:

@@ -1,0 +1,80 @@
+"""The ids and gold labels that outside predictions are scored against, from a run folder or from the data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from bench.errors import UsageError
+from bench.recording.example_tables import describe_data
+from bench.results import examples
+from bench.results.auroc import Labels
+from bench.results.examples import ExampleFiles
+from bench.results.external import TaskData
+from bench.results.predictions import indices
+from bench.results.records import ID_SPLIT, Record
+from bench.tasks import Task
+from bench.tasks.labels import LabelSpace
+
+
+@dataclass(frozen=True, eq=False)
+class SplitKey:
+    ids: list[str]
+    gold: Labels
+    space: LabelSpace
+    left_out: Callable[[], Sequence[str]]
+    """The ids of the file's other rows, which are unlabelled or beyond a cap."""
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerKey:
+    task: TaskData
+    id_columns: Sequence[str]
+    split: Callable[[str], SplitKey]
+
+    @property
+    def splits(self) -> list[str]:
+        return [name for name in self.task.data if name != "train"]
+
+    @classmethod
+    def of_task(cls, task: Task) -> Self:
+        def split(name: str) -> SplitKey:
+            own = task.ood.get(name, task.dev)
+            return SplitKey(own.details["id"].tolist(), own.labels, own.space, lambda: own.left_out)
+
+        return cls(TaskData(task.name, task.classes, describe_data(task)), task.column_names["id"], split)
+
+    @classmethod
+    def of_record(cls, root: Path, record: Record) -> Self:
+        """From the tables of examples in the folder, so that no data is needed."""
+
+        def files(name: str) -> ExampleFiles:
+            return ExampleFiles.of(root, record.task, record.data, name)
+
+        def split(name: str) -> SplitKey:
+            facts, data = examples.require(files(name).facts), record.data[name]
+            space, is_whole = LabelSpace.stored(facts.attrs), data.file_rows + data.unlabelled == data.rows
+
+            def left_out() -> list[str]:
+                return [] if is_whole else examples.require(files(name).left_out)["id"].tolist()
+
+            return SplitKey(facts["id"].tolist(), indices(facts["gold"].tolist(), space.names), space, left_out)
+
+        classes = examples.require(files(ID_SPLIT).facts).attrs["classes"]
+        id_columns = examples.require(files(ID_SPLIT).texts).attrs["column_names"]["id"]
+        return cls(TaskData(record.task, classes, record.data), id_columns, split)
+
+
+def as_in_the_folder(task: Task, records: Sequence[Record]) -> Task:
+    """The task with the caps on rows that the folder's records have. Other examples than theirs are refused."""
+    used = {name: data for record in records for name, data in record.binding_data.items()}
+    splits = {
+        split.name: split.capped(used[split.name].rows if split.name in used else None)
+        for split in (task.train, *task.scored)
+    }
+    if other := [name for name, split in splits.items() if name in used and split.digest != used[name].digest]:
+        raise UsageError(
+            f"the folder's results on {task.name} come from other {other[0]} examples than --tasks and --data give. "
+            "Leave both out to use the folder's examples, or name a new folder."
+        )
+    return replace(task, train=splits.pop("train"), dev=splits.pop(ID_SPLIT), ood=splits)

@@ -1,0 +1,123 @@
+"""A method's placebo: the baseline, given the method's preference among labels and its loss on ID dev.
+
+The placebo is fitted on dev alone, and nothing in it is drawn at random.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bench.results import scoring
+from bench.results.auroc import Floats, Labels
+from bench.results.metrics import METRICS, Counts, accuracy
+from bench.results.records import ID_SPLIT
+
+MOST_SWEEPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSplit:
+    """One seed of the baseline on one split."""
+
+    log_scores: Floats
+    """[class, example], so that the scores of one class lie side by side."""
+    gold: Labels
+    label_of_class: Sequence[int]
+
+    def counts(self, offsets: Floats) -> Counts:
+        """Of the baseline with `offsets` added to its log-scores."""
+        predicted = self._labels.take(_argmax(self.log_scores + offsets[:, None]))
+        return scoring.count(predicted, self.gold, self._labels.max() + 1)
+
+    def label_shares(self, class_shares: Floats) -> Floats:
+        return np.bincount(self._labels, class_shares).astype(np.float64)
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return np.array(self.label_of_class)
+
+
+@dataclass(frozen=True, eq=False)
+class Placebo:
+    offsets: Floats
+    """Added to the baseline's log-scores, they give each class as many dev examples as the method does."""
+    shares: Floats
+    """The method's share of each class on dev, from which guesses are drawn."""
+    dilution: float
+    """The share of guesses that explains the rest of the method's loss on dev."""
+
+    @staticmethod
+    def fit(dev: ScoredSplit, predicted: Sequence[int], dev_accuracy: float) -> "Placebo":
+        """`predicted` and `dev_accuracy` are the method's: its count of each class on dev, and a percentage."""
+        offsets, shares = shift(dev.log_scores, predicted), np.array(predicted) / sum(predicted)
+        counts = dev.counts(offsets)
+        shifted, guessed = accuracy(counts), accuracy(counts.guessing(shares))
+        dilution = min(max((shifted - dev_accuracy) / (shifted - guessed), 0), 1) if shifted > guessed else 0
+        return Placebo(offsets, shares, dilution)
+
+    def score(self, split: ScoredSplit, metric: str) -> float:
+        """Guessing counts only where it helps."""
+        shifted = split.counts(self.offsets)
+        diluted = shifted.mixed_with(shifted.guessing(split.label_shares(self.shares)), self.dilution)
+        return max(METRICS[metric].of(shifted), METRICS[metric].of(diluted))
+
+
+def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
+    """Offsets under which the argmax of [class, example] `log_scores` gives each class its `wanted` count.
+
+    Ties can prevent an exact match. A class that is never wanted gets minus infinity.
+    """
+    counts = np.array(wanted)
+    used = np.flatnonzero(counts)
+    scores, counts, offsets = log_scores[used], counts[used], np.zeros(len(used))
+    shifted = scores.copy()
+    for _ in range(MOST_SWEEPS):
+        if np.array_equal(np.bincount(_argmax(shifted), minlength=len(used)), counts):
+            break
+        before = offsets.copy()
+        _sweep(scores, counts, offsets, shifted)
+        if np.array_equal(before, offsets):
+            break
+    every = np.full(len(log_scores), -np.inf)
+    every[used] = offsets
+    return every
+
+
+def threshold_curve(splits: Mapping[str, ScoredSplit], metric: str, points: int) -> dict[str, list[float]]:
+    """Each split's score as a growing share of dev gets the first of its two labels, from none to all."""
+    dev = splits[ID_SPLIT]
+    first, second = np.unique(dev.gold)
+    curve: dict[str, list[float]] = {name: [] for name in splits}
+    for size in np.linspace(0, len(dev.gold), points).round().astype(int):
+        wanted = np.zeros(len(dev.log_scores), int)
+        wanted[[first, second]] = size, len(dev.gold) - size
+        offsets = shift(dev.log_scores, wanted.tolist())
+        for name, split in splits.items():
+            curve[name].append(METRICS[metric].of(split.counts(offsets)))
+    return curve
+
+
+def _sweep(scores: Floats, counts: Labels, offsets: Floats, shifted: Floats) -> None:
+    """Sets each class's offset in turn so that it wins its count. Changes `offsets` and `shifted` in place."""
+    # Running maxima from both ends keep a sweep linear in the number of classes.
+    earlier = np.full(scores.shape[1], -np.inf)
+    later = [earlier]
+    for row in shifted[:0:-1]:
+        later.append(np.maximum(later[-1], row))
+    for place, count in enumerate(counts):
+        margins = scores[place] - np.maximum(earlier, later.pop())
+        margins.partition(-count)
+        offsets[place] = -(margins[-count] + margins[:-count].max()) / 2
+        earlier = np.maximum(earlier, np.add(scores[place], offsets[place], out=shifted[place]))
+
+
+def _argmax(scores: Floats) -> Labels:
+    """Over the first axis, ties to the lowest. With few classes this is several times as fast as NumPy's own."""
+    best, behind = scores.max(0), np.ones(scores.shape[1], bool)
+    winner = np.zeros(scores.shape[1], np.int16)
+    for row in scores[:-1]:
+        behind &= row < best
+        winner += behind
+    return winner

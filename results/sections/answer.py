@@ -1,0 +1,206 @@
+"""What a report opens with: a line of protocol, a sentence or two for each task, and the table of verdicts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from bench.results.comparisons import compare
+from bench.results.render.document import Block, Facts, Paragraph, Table
+from bench.results.report import Report
+from bench.results.sections.wording import (
+    CONSTANT,
+    apart,
+    grouped,
+    joined,
+    metric_name,
+    order_of_rows,
+    seeds_needed,
+    signed,
+    title,
+)
+from bench.results.sources import Column
+from bench.results.statistics import ALPHA
+from bench.results.verdicts import Verdict
+
+MOST_NAMED = 3
+
+Finding = tuple[str, str, Verdict]
+"""A method, a split and the verdict."""
+
+
+def protocol_line(report: Report) -> str:
+    counts = sorted({cell.n_seeds for cells in report.summary.values() for cell in cells.values()})
+    seeds = f"{counts[0]} to {counts[-1]} seeds" if len(counts) > 1 else f"{counts[0]} seed" + "s" * (counts[0] > 1)
+    against = f" against {report.baseline}" if report.baseline else ""
+    parts = [f"{metric_name(report, capital=True)} in percent{against}, {seeds}"]
+    if trained := report.results.trained:
+        budget = max(len(record.selection.trials) for record in trained)
+        protocol = trained[0].protocol
+        parts += [f"profile {protocol.profile} ({protocol.backbone})"]
+        parts += [f"up to {budget} trials on ID dev" if budget else "no search"]
+    else:
+        parts += ["results from outside, under no known protocol"]
+    if any(own.standing == "unofficial" for record in report.results.records for own in record.binding_data.values()):
+        parts += ["unofficial data"]
+    if report.baseline and counts[-1] > 1:
+        parts += [f"Holm p < {ALPHA}"]
+    return "; ".join(parts) + "."
+
+
+def answers(report: Report) -> dict[str, str]:
+    """By task."""
+    return {task: _answer(report, task) for task in report.results.tasks}
+
+
+def verdicts(report: Report) -> Iterator[Block]:
+    yield verdict_table(report, report.methods)
+    yield Paragraph(list(_legend(report)))
+    if lacking := list(missing(report)):
+        yield Facts([("Missing", sentence) for sentence in lacking])
+
+
+def verdict_table(report: Report, methods: Sequence[str], *, brief: bool = False) -> Table:
+    """Splits without signal are left to the table of scores. `brief` leaves the two gains out of each cell."""
+    columns = [column for column in report.ood_columns if not report.lacks_signal(column)]
+    cells = {title(column): {method: _cell(report, column, method, brief) for method in methods} for column in columns}
+    rows = {method: report.overall[method] for method in methods}
+    compared = {method: row for method, row in rows.items() if method != report.baseline}
+    cells["ID change"] = {method: signed(row.id_change) for method, row in compared.items()}
+    if report.ranked_by_placebo:
+        cells["Rank score"] = {method: signed(row.rank_score) for method, row in compared.items()}
+    cells["Rank"] = {method: str(row.rank or "") for method, row in rows.items()}
+    for column in columns:
+        constant = report.splits[column].constant(report.metric)
+        cells[title(column)][CONSTANT] = "" if constant is None else f"{constant:.1f}"
+    return grouped(report, methods, cells)
+
+
+def missing(report: Report) -> Iterator[str]:
+    """What keeps a gain from being checked, and how to get it."""
+    if report.baseline is None:
+        yield "There is no erm row to compare with. Name a baseline with --baseline."
+        return
+    by_cause: dict[str, dict[str, None]] = defaultdict(dict)
+    for column, by_method in report.verdicts.items():
+        for method, verdict in by_method.items():
+            if verdict.placebo_seeds < len(report.scores[column][method]) and not report.lacks_signal(column):
+                by_cause[_cause(report, column, method)][title(column)] = None
+    for cause, places in by_cause.items():
+        yield f"On {joined(list(places))}, {cause}"
+    if unjudged := [title(column) for column in report.ood_columns if not report.splits[column].judged]:
+        yield (
+            f"Whether any model has signal on {joined(unjudged)} is not known. That takes class scores or balanced "
+            "accuracy, on a split with at least two labels."
+        )
+
+
+def _cause(report: Report, column: Column, method: str) -> str:
+    (task, split), baseline = column, report.baseline or ""
+    base, scored = report.scores[column][baseline], report.baseline_scores[task]
+    record = next(iter(base.values())).record
+    if lacking := [str(seed) for seed in base if split not in scored.get(seed, {})]:
+        seeds = "" if len(lacking) == len(base) else f" for seed {joined(lacking)}"
+        remedy = (
+            "Put its records/*.parquet files back, or delete its records and repeat the `bench run` command."
+            if record and not record.external
+            else "Give `bench score` its predictions on both, with a logit:CLASS or score:CLASS column for each class."
+        )
+        return f"no placebo can be made{seeds}, as {baseline} has no class scores there or on dev. {remedy}"
+    if unmatched := [str(seed) for seed in report.scores[column][method] if seed not in base]:
+        return f"seed {joined(unmatched)} has no placebo, as {baseline} lacks that seed. Add it to {baseline}."
+    return f"{method} lacks a placebo, as it has no predictions on dev for some seed. Add them with `bench score`."
+
+
+def _cell(report: Report, column: Column, method: str, brief: bool) -> str:
+    summary, verdict = report.summary[column].get(method), report.verdicts[column].get(method)
+    if summary is None or verdict is None:
+        return f"{summary.mean:.1f}" if summary else ""
+    net = f", net {signed(verdict.net_gain)}" if verdict.net_gain is not None else ""
+    return f"{summary.mean:.1f} {verdict.verdict}" + ("" if brief else f" ({signed(verdict.gain)}{net})")
+
+
+def _legend(report: Report) -> Iterator[str]:
+    if report.has_placebos:
+        yield (
+            f"A method's placebo is {report.baseline} given that method's preference among labels and its loss on ID "
+            "dev, and nothing else."
+        )
+        yield (
+            f"A cell holds the mean score, the verdict, the gain over {report.baseline}, and the net gain over the "
+            "placebo. A method helps only if both gains pass their test."
+        )
+    elif any(report.verdicts.values()):
+        yield f"A cell holds the mean score, the verdict and the gain over {report.baseline}."
+    yield order_of_rows(report)
+
+
+def _answer(report: Report, task: str) -> str:
+    columns = [column for column in report.ood_columns if column[0] == task]
+    found: dict[str, list[Finding]] = defaultdict(list)
+    for column in columns:
+        for method, verdict in report.verdicts[column].items():
+            found[verdict.verdict].append((method, column[1], verdict))
+    silent = [split for _, split in filter(report.lacks_signal, columns)]
+    judged = [column[1] for column in columns if report.verdicts[column] and not report.lacks_signal(column)]
+    clauses = list(_other_findings(report, task, found))
+    if silent:
+        has, labels = ("has", "its") if len(silent) == 1 else ("have", "their")
+        clauses.append(f"{joined(silent)} {has} no signal (no model tells {labels} labels apart)")
+    if not judged:
+        reason = "no other method is compared with a baseline" if columns else "there is no OOD split"
+        return f"No verdict, as {clauses[0] if len(silent) == len(columns) > 0 else reason}."
+    rest = f" Besides, {'; '.join(clauses)}." if clauses else ""
+    return _who_helps(report, task, found, judged) + rest
+
+
+def _who_helps(report: Report, task: str, found: dict[str, list[Finding]], splits: list[str]) -> str:
+    if not found["helps"]:
+        return f"No method is shown to beat both {report.baseline} and its own placebo on {joined(splits, 'or')}."
+    helps = sorted(found["helps"], key=lambda finding: -(finding[2].merit or 0))
+    said = [
+        f"{_named(report, method)} helps on {split} ({signed(verdict.gain)} points over {report.baseline}, "
+        f"{signed(verdict.net_gain)} over its placebo{_id_change(report, task, method)})"
+        for method, split, verdict in helps[:MOST_NAMED]
+    ]
+    more = [f"{len(helps) - MOST_NAMED} smaller gain(s) pass too"] * (len(helps) > MOST_NAMED)
+    return joined([*said, *more]) + "."
+
+
+def _other_findings(report: Report, task: str, found: dict[str, list[Finding]]) -> Iterator[str]:
+    def some(word: str) -> str:
+        ordered = sorted(found[word], key=lambda finding: -abs(finding[2].gain))
+        said = [
+            f"{_named(report, method)} on {split} ({signed(own.gain)}{_id_change(report, task, method)})"
+            for method, split, own in ordered[:MOST_NAMED]
+        ]
+        return joined([*said, *[f"{len(ordered) - MOST_NAMED} more"] * (len(ordered) > MOST_NAMED)])
+
+    if found["placebo"]:
+        yield f"a placebo gives at least half the gain of {some('placebo')}"
+    if found["unchecked"]:
+        yield f"the gain is unchecked for {some('unchecked')}"
+    if found["hurts"]:
+        yield f"the score is significantly lower for {some('hurts')}"
+    if unresolved := found["unresolved"]:
+        total = sum(len(own) for word, own in found.items() if word != "no signal")
+        count = f"{len(unresolved)} of {total} comparisons {'is' if len(unresolved) == 1 else 'are'}"
+        yield f"{count if total > 1 else 'the one comparison is'} unresolved{_how_to_settle(report, task, unresolved)}"
+
+
+def _how_to_settle(report: Report, task: str, unresolved: list[Finding]) -> str:
+    """Names the gain that is nearest to being settled, or if there is none, the loss."""
+    if known := [finding for finding in unresolved if finding[2].seeds_needed]:
+        method, split, own = min(known, key=lambda finding: (finding[2].gain <= 0, finding[2].seeds_needed))
+        return f", and {seeds_needed(own)} seeds would settle {method} on {split} ({signed(own.gain)})"
+    sides = [(split, each) for method, split, _ in unresolved for each in (method, report.baseline or "")]
+    one_seed = any(len(report.scores[task, split][method]) < 2 for split, method in sides)
+    return ", as a test needs at least two seeds" if one_seed else ""
+
+
+def _id_change(report: Report, task: str, method: str) -> str:
+    own, base = report.on_dev(task, method), report.on_dev(task, report.baseline)
+    return f", {signed(compare(own, base).diff)} on ID dev" if own and base else ""
+
+
+def _named(report: Report, method: str) -> str:
+    kind = apart(report, method)
+    return f"{method} [{kind}]" if kind else method
