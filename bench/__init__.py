@@ -1,3 +1,3 @@
 """shortcut-bench: shortcut-mitigation methods compared under one protocol."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

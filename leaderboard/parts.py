@@ -1,7 +1,7 @@
 """The tables, plots and figures that stand for each `$name` in template.md. All come from the records."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -14,35 +14,24 @@ from bench.results.records import ID_SPLIT
 from bench.results.render.document import Block, Facts, Figure, Heading, Link, Table
 from bench.results.render.markdown import render_block
 from bench.results.report import Report
-from bench.results.sections import figures, leaderboard
+from bench.results.sections import answer, figures, leaderboard
 from bench.results.sections.wording import spread, title
 
 PLOTS = PurePath("leaderboard/plots")
+FOLDERS = ("cpu", "toy")
 FAR_BELOW = 10
 """Points of dev accuracy under the baseline's, at which a method needs an explanation."""
-RANKED_TASKS = ["qqp", "fever"]
-EXCERPT_ROWS = ["erm", "jtt", "reweight_crt", "groupdro_label", "confreg", "mos", "mos_uniform", "mos_argmin"]
-EXCERPT_COLUMNS = [
-    "Method",
-    "qqp dev (ID)",
-    "qqp paws",
-    "fever dev (ID)",
-    "fever symmetric_v1",
-    "OOD gain",
-    "ID change",
-]
+EXCERPT_ROWS = ["erm", "erm_balanced", "logit_adjusted", "jtt", "poe_weak", "reweight_crt", "mos", "mos_argmin"]
 
 
 class Parts:
     def __init__(self, folder: Path) -> None:
-        real = sources.from_folder(folder / "cpu")
-        self.real, self.toy = select(real), select(sources.from_folder(folder / "toy"))
-        self.ranked, self.mnli = select(real, tasks=RANKED_TASKS), select(real, tasks=["mnli"])
+        self.real, self.toy = (select(sources.from_folder(folder / name)) for name in FOLDERS)
 
     @cached_property
     def plots(self) -> dict[str, Figure]:
         """By the name of their file, which is also their `$name`."""
-        chosen = {"cpu": (self.ranked, ["gains", "pareto qqp", "pareto fever"]), "toy": (self.toy, ["gains"])}
+        chosen = {"cpu": (self.real, ["gains", "threshold qqp", "threshold fever"]), "toy": (self.toy, ["gains"])}
         return {
             f"{prefix}_{figure.name.replace(' ', '_')}": figure
             for prefix, (report, names) in chosen.items()
@@ -64,15 +53,15 @@ class Parts:
         blocks: dict[str, Iterable[Block]] = {
             "cpu_protocol": [_without_data(leaderboard.protocol(self.real))],
             "cpu_processors": [_processors(self.real)],
-            "cpu_ranked": leaderboard.leaderboard(self.ranked),
-            "cpu_mnli": leaderboard.leaderboard(self.mnli),
+            "cpu_verdicts": [_answers(self.real), *answer.verdicts(self.real)],
+            "cpu_scores": leaderboard.leaderboard(self.real),
             "cpu_flags": leaderboard.problems(self.real),
             "cpu_files": [_files(self.real)],
             "toy_protocol": [leaderboard.protocol(self.toy)],
-            "toy_table": [*leaderboard.leaderboard(self.toy), *leaderboard.problems(self.toy)],
+            "toy_table": [_answers(self.toy), *answer.verdicts(self.toy), *leaderboard.problems(self.toy)],
             "far_below": [Table(["Method", "Task", "Dev", "erm"], self.far_below)],
             "published": [_table_2()],
-            "excerpt": [_excerpt(self.ranked)],
+            "excerpt": [_answers(self.real), _excerpt(self.real)],
         }
         return {
             **{name: _markdown(own) for name, own in blocks.items()},
@@ -141,8 +130,10 @@ def _table_2() -> Table:
     return Table(["Method", *headers], [[method, *(own[name] for name in headers)] for method, own in rows.items()])
 
 
+def _answers(report: Report) -> Facts:
+    return Facts(list(answer.answers(report).items()))
+
+
 def _excerpt(report: Report) -> Table:
-    """Cut from the whole table, so that its marks are those of the whole Holm family."""
-    table = next(block for block in leaderboard.leaderboard(report) if isinstance(block, Table))
-    places: Sequence[int] = [table.headers.index(header) for header in EXCERPT_COLUMNS]
-    return Table(EXCERPT_COLUMNS, [[row[place] for place in places] for row in table.rows if row[0] in EXCERPT_ROWS])
+    """Cut from the whole report, so that its verdicts are those of the whole Holm family."""
+    return answer.verdict_table(report, [method for method in report.methods if method in EXCERPT_ROWS])

@@ -15,6 +15,8 @@ from bench.results.metrics import METRICS, Counts, accuracy
 from bench.results.records import ID_SPLIT
 
 MOST_SWEEPS = 100
+DECISIVE = 1e4
+"""Larger than any difference of log-scores."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,18 +87,21 @@ def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
     return every
 
 
-def threshold_curve(splits: Mapping[str, ScoredSplit], metric: str, points: int) -> dict[str, list[float]]:
-    """Each split's score as a growing share of dev gets the first of its two labels, from none to all."""
-    dev = splits[ID_SPLIT]
-    first, second = np.unique(dev.gold)
-    curve: dict[str, list[float]] = {name: [] for name in splits}
-    for size in np.linspace(0, len(dev.gold), points).round().astype(int):
-        wanted = np.zeros(len(dev.log_scores), int)
-        wanted[[first, second]] = size, len(dev.gold) - size
-        offsets = shift(dev.log_scores, wanted.tolist())
-        for name, split in splits.items():
-            curve[name].append(METRICS[metric].of(split.counts(offsets)))
-    return curve
+def threshold_curve(seeds: Sequence[Mapping[str, ScoredSplit]], metric: str, points: int) -> dict[str, Floats]:
+    """Each split's mean score as an offset takes the first of dev's two labels from never winning to always.
+
+    The offsets are the same in every seed and include 0, so the curve passes through the baseline's own mean.
+    """
+    on_dev = [splits[ID_SPLIT] for splits in seeds]
+    first, second = np.unique(on_dev[0].gold)
+    margins = np.concatenate([dev.log_scores[second] - dev.log_scores[first] for dev in on_dev])
+    steps = np.sort([-DECISIVE, 0, DECISIVE, *np.quantile(margins, np.linspace(0, 1, points))])
+    offsets = np.outer(steps, np.arange(len(on_dev[0].log_scores)) == first)
+    return {
+        name: np.mean([[METRICS[metric].of(splits[name].counts(own)) for own in offsets] for splits in seeds], axis=0)
+        for name in seeds[0]
+        if all(name in splits for splits in seeds)
+    }
 
 
 def _sweep(scores: Floats, counts: Labels, offsets: Floats, shifted: Floats) -> None:

@@ -10,9 +10,12 @@ import numpy as np
 import pytest
 from conftest import call, shared_file
 from matplotlib.image import imread
+from pyarrow.parquet import read_schema
 
 from bench.methods import REGISTRY
 from bench.results import sources
+from bench.results.sections.answer import missing
+from bench.results.sections.leaderboard import score_cells
 from leaderboard.build import ROOT, generated
 from leaderboard.parts import PLOTS, Parts
 
@@ -44,12 +47,12 @@ def test_page_plots_and_excerpt_are_current():
 
 
 def test_changed_record_makes_them_stale(tmp_path):
-    shutil.copytree(FOLDER, tmp_path / "leaderboard", ignore=shutil.ignore_patterns("stages", "inputs", "*.parquet"))
+    shutil.copytree(FOLDER, tmp_path / "leaderboard", ignore=shutil.ignore_patterns("stages", "inputs"))
     for name in ("README.md", "LEADERBOARD.md"):
         shutil.copy(ROOT / name, tmp_path)
-    (path,) = tmp_path.glob("leaderboard/cpu/records/qqp-mos-seed0-*.json")
-    path.write_text(re.sub(r'("paws": \{\s*"accuracy": )[\d.]+', r"\g<1>60.0", path.read_text()))
-    assert stale_files(tmp_path) == {"LEADERBOARD.md", "README.md", "cpu_gains.png", "cpu_pareto_qqp.png"}
+    (path,) = tmp_path.glob("leaderboard/cpu/records/fever-mos-seed0-*.json")
+    path.write_text(re.sub(r'("symmetric_v1": \{\s*"accuracy": )[\d.]+', r"\g<1>70.0", path.read_text()))
+    assert stale_files(tmp_path) == {"LEADERBOARD.md", "README.md", "cpu_gains.png", "cpu_threshold_fever.png"}
 
 
 @pytest.mark.parametrize("name", ["toy", "cpu"])
@@ -85,5 +88,17 @@ def test_only_small_records_with_no_machine_path_are_committed():
     if listed.returncode:
         pytest.skip("needs a git checkout")
     files = [FOLDER / name for name in listed.stdout.splitlines()]
-    assert {path.suffix for path in files} == {".json"}
-    assert [path.name for path in files if re.search(r'[ "]/\w', path.read_text()) or path.stat().st_size > 1e5] == []
+    tables = [path for path in files if path.suffix != ".json"]
+    records = set(files) - set(tables)
+    assert [path.name for path in records if re.search(r'[ "]/\w', path.read_text()) or path.stat().st_size > 1e5] == []
+    assert {path.name.split("-")[1] for path in tables} == {"erm"}
+    columns = {name.partition(":")[0] for path in tables for name in read_schema(path).names}
+    assert columns == {"split", "gold", "predicted", "score"}
+
+
+def test_every_gain_is_checked_and_none_is_marked_without_signal(parts):
+    for report in (parts.real, parts.toy):
+        assert list(missing(report)) == []
+    silent = [column for column in parts.real.columns if parts.real.lacks_signal(column)]
+    assert ("mnli", "hans") in silent
+    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_cells(parts.real)[own].values()))

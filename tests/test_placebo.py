@@ -1,6 +1,6 @@
 """The measures, the placebo and the verdicts, against values worked out by hand and in seeded simulations."""
 
-from itertools import combinations
+from itertools import combinations, groupby
 
 import numpy as np
 import pytest
@@ -76,9 +76,9 @@ def test_shift_ends_where_ties_prevent_a_match():
 
 
 def test_threshold_curve_runs_from_one_constant_answer_to_the_other():
-    curve = threshold_curve({"dev": DEV, "x": SPLIT}, "accuracy", points=9)
-    assert curve["dev"] == [50, 62.5, 75, 87.5, 100, 87.5, 75, 62.5, 50]
-    assert [curve["x"][place] for place in (0, 3, 8)] == pytest.approx([500 / 6, 100 / 3, 100 / 6])
+    curve = threshold_curve([{"dev": DEV, "x": SPLIT}], "accuracy", points=30)
+    assert [score for score, _ in groupby(curve["dev"])] == [50, 62.5, 75, 87.5, 100, 87.5, 75, 62.5, 50]
+    assert [curve["x"][0], curve["x"][16], curve["x"][-1]] == pytest.approx([500 / 6, 100 / 6, 100 / 6])
 
 
 def test_measures_by_hand_leave_out_a_label_that_no_example_has():

@@ -143,47 +143,44 @@ def _answer(report: Report, task: str) -> str:
     judged = [column[1] for column in columns if report.verdicts[column] and not report.lacks_signal(column)]
     clauses = list(_other_findings(report, task, found))
     if silent:
-        has, labels = ("has", "its") if len(silent) == 1 else ("have", "their")
-        clauses.append(f"{joined(silent)} {has} no signal (no model tells {labels} labels apart)")
+        subject = f"the split {silent[0]} has" if len(silent) == 1 else f"the splits {joined(silent)} have"
+        clauses.append(f"{subject} no signal, as no model tells the labels apart")
     if not judged:
         reason = "no other method is compared with a baseline" if columns else "there is no OOD split"
-        return f"No verdict, as {clauses[0] if len(silent) == len(columns) > 0 else reason}."
-    rest = f" Besides, {'; '.join(clauses)}." if clauses else ""
-    return _who_helps(report, task, found, judged) + rest
+        return f"There is no verdict: {clauses[0] if len(silent) == len(columns) > 0 else reason}."
+    rest = "; ".join(clauses)
+    return _who_helps(report, task, found["helps"], judged) + (f" {rest[0].upper()}{rest[1:]}." if rest else "")
 
 
-def _who_helps(report: Report, task: str, found: dict[str, list[Finding]], splits: list[str]) -> str:
-    if not found["helps"]:
+def _who_helps(report: Report, task: str, helps: list[Finding], splits: list[str]) -> str:
+    if not helps:
         return f"No method is shown to beat both {report.baseline} and its own placebo on {joined(splits, 'or')}."
-    helps = sorted(found["helps"], key=lambda finding: -(finding[2].merit or 0))
-    said = [
-        f"{_named(report, method)} helps on {split} ({signed(verdict.gain)} points over {report.baseline}, "
-        f"{signed(verdict.net_gain)} over its placebo{_id_change(report, task, method)})"
-        for method, split, verdict in helps[:MOST_NAMED]
-    ]
-    more = [f"{len(helps) - MOST_NAMED} smaller gain(s) pass too"] * (len(helps) > MOST_NAMED)
-    return joined([*said, *more]) + "."
+    (method, split, own), *others = sorted(helps, key=lambda finding: -(finding[2].merit or 0))
+    gains = f"{signed(own.gain)} points over {report.baseline}, {signed(own.net_gain)} over its placebo"
+    too = f", and so {'does' if len(others) == 1 else 'do'} {_some(report, task, others)}" if others else ""
+    return f"{_named(report, method)} helps on {split} ({gains}{_id_change(report, task, method)}){too}."
 
 
 def _other_findings(report: Report, task: str, found: dict[str, list[Finding]]) -> Iterator[str]:
-    def some(word: str) -> str:
-        ordered = sorted(found[word], key=lambda finding: -abs(finding[2].gain))
-        said = [
-            f"{_named(report, method)} on {split} ({signed(own.gain)}{_id_change(report, task, method)})"
-            for method, split, own in ordered[:MOST_NAMED]
-        ]
-        return joined([*said, *[f"{len(ordered) - MOST_NAMED} more"] * (len(ordered) > MOST_NAMED)])
-
-    if found["placebo"]:
-        yield f"a placebo gives at least half the gain of {some('placebo')}"
-    if found["unchecked"]:
-        yield f"the gain is unchecked for {some('unchecked')}"
-    if found["hurts"]:
-        yield f"the score is significantly lower for {some('hurts')}"
+    openings = {
+        "placebo": "a placebo gives at least half the gain of",
+        "unchecked": "the gain is unchecked for",
+        "hurts": "the score is significantly lower for",
+    }
+    yield from (f"{words} {_some(report, task, found[word])}" for word, words in openings.items() if found[word])
     if unresolved := found["unresolved"]:
         total = sum(len(own) for word, own in found.items() if word != "no signal")
         count = f"{len(unresolved)} of {total} comparisons {'is' if len(unresolved) == 1 else 'are'}"
         yield f"{count if total > 1 else 'the one comparison is'} unresolved{_how_to_settle(report, task, unresolved)}"
+
+
+def _some(report: Report, task: str, findings: list[Finding]) -> str:
+    """The largest differences, and a count of the others."""
+    said = [
+        f"{_named(report, method)} on {split} ({signed(own.gain)}{_id_change(report, task, method)})"
+        for method, split, own in sorted(findings, key=lambda finding: -abs(finding[2].gain))[:MOST_NAMED]
+    ]
+    return joined([*said, *[f"{len(findings) - MOST_NAMED} more"] * (len(findings) > MOST_NAMED)])
 
 
 def _how_to_settle(report: Report, task: str, unresolved: list[Finding]) -> str:

@@ -110,9 +110,8 @@ def _pareto(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figu
 
 def _threshold(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
     baseline, seeds = report.baseline_scores[task], _seeds_with_a_threshold(report, task, scores)
-    curves = [threshold_curve(baseline[seed], report.metric, THRESHOLDS) for seed in seeds]
-    on_dev = np.mean([curve[ID_SPLIT] for curve in curves], axis=0)
-    on_ood = np.mean([curve[split] for curve in curves for _, split in scores], axis=0)
+    curve = threshold_curve([baseline[seed] for seed in seeds], report.metric, THRESHOLDS)
+    on_dev, on_ood = curve[ID_SPLIT], np.mean([curve[split] for _, split in scores], axis=0)
     return _scatter(report, task, scores, list(zip(on_dev, on_ood, strict=True)))
 
 

@@ -13,16 +13,16 @@ def first_screen(report: Report, width: int) -> Document:
     methods, splits = report.methods[:MOST_ROWS], sum(not report.lacks_signal(own) for own in report.ood_columns)
     brief = FULL_CELL * splits + OTHER_COLUMNS + max(20, *map(len, methods)) > width
     notes = []
-    if hidden := len(report.methods) - len(methods):
-        notes.append(f"{hidden} more method(s) follow in the whole report.")
+    if len(methods) < len(report.methods):
+        notes.append(f"The table shows {len(methods)} of {len(report.methods)} methods.")
     if report.has_placebos:
         cell = "the score and verdict" if brief else "the score, verdict, gain and net gain over the placebo"
         placebo = f"{report.baseline} with the method's label preference and ID loss"
         notes.append(f"A cell gives {cell}. A placebo is {placebo}.")
     if flagged := {record.method for record in report.results.records if record.flags}:
-        notes.append(f"{len(flagged)} method(s) have a flagged seed.")
+        notes.append(f"Methods with a flagged seed: {len(flagged)}.")
     if unfinished := report.results.unfinished:
-        notes.append(f"{len(unfinished)} run(s) have no result; `bench status` says why.")
+        notes.append(f"Runs without a result: {len(unfinished)}; `bench status` says why.")
     notes.append("For everything else, use `bench report` with --format html or --format markdown.")
     blocks: list[Block] = [
         Paragraph([answer.protocol_line(report)]),
