@@ -46,7 +46,7 @@ def loaded(files: Sequence[Path]) -> Iterator[None]:
 
 
 def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], bool], earlier: set[type]) -> None:
-    known = set(REGISTRY)
+    known = set(REGISTRY.values())
     before = set(sys.modules)
     try:
         with _without_bytecode():
@@ -59,7 +59,7 @@ def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], 
         LOADED.update(
             {key: module for key, module in list(sys.modules.items()) if key not in before and is_own(module)}
         )
-    if not set(REGISTRY) - known:
+    if not set(REGISTRY.values()) - known:
         raise UsageError(f'{name} registers no method. Put @register("a_name") above a subclass of Method.')
     # An edit must never find the results of the earlier code, so the source is the version.
     own = [module for module in LOADED.values() if is_own(module)]

@@ -67,6 +67,13 @@ def test_method_that_a_program_registers_itself_is_refused(monkeypatch):
         api.run(methods="mine")
 
 
+@pytest.mark.parametrize("name", ["logit_adjusted", "controls"])
+def test_plugin_keeps_a_name_that_was_built_in_later(small, plugin, name):
+    plugin.write_text(plugin.read_text().replace('"smoothing")', f'"{name}")'))
+    small.run("--plugin", plugin, "--methods", name)
+    assert {place: record.config for place, record in records_in(small.out).items()} == {(name, 0): {"amount": 0.1}}
+
+
 def test_entry_point_registers_it(small, tmp_path, monkeypatch):
     (info := tmp_path / "site" / "mine-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")

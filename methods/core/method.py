@@ -25,6 +25,8 @@ RECIPE_PREFIX = "recipe."
 """Marks a key of the shared recipe in a search space."""
 
 REGISTRY: dict[str, type[Method]] = {}
+LATER_NAMES = {"controls", "erm_balanced", "logit_adjusted"}
+"""Built in since plugins first could use them. A plugin that has such a name keeps it, in place of ours."""
 
 
 class ConfigError(ValueError):
@@ -185,9 +187,11 @@ def number(diagnostics: Diagnostics, name: str) -> float:
 
 def register(name: str, *, aliases: tuple[str, ...] = (), parent: type[Method] | None = None) -> Callable[[M], M]:
     def add(method: M) -> M:
-        if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in ("all", "paper", *get_args(Family)):
+        groups = {"all", "paper", *get_args(Family)} - LATER_NAMES
+        if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in groups:
             raise ValueError(f"{name!r} must be lower-case letters, digits, _ and -, and not the name of a group")
-        if any(name in (other.name, *other.aliases) for other in REGISTRY.values()):
+        holders = [other for other in REGISTRY.values() if name in (other.name, *other.aliases)]
+        if any(name not in LATER_NAMES or not other.__module__.startswith("bench.methods") for other in holders):
             raise ValueError(f"a method called {name!r} is already registered")
         method.name, method.aliases, method.parent = name, aliases, parent
         REGISTRY[name] = method
