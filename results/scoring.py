@@ -36,7 +36,8 @@ def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArr
 
 def log_scores(scores: NDArray[np.floating]) -> Floats:
     """A score of 0 counts as the smallest that its type can hold, so that differences stay finite."""
-    return np.log(np.maximum(scores, np.finfo(scores.dtype).smallest_subnormal).astype(np.float64))
+    floored: Floats = np.maximum(scores, np.finfo(scores.dtype).smallest_subnormal).astype(np.float64)
+    return np.log(floored)
 
 
 def count(predicted: Labels, gold: Labels, labels: int) -> Counts:

@@ -54,6 +54,6 @@ def _probabilities(table: Table, cells: pd.DataFrame, kind: str) -> Floats:
             f"{table.place(cells.index[row])}: {cells.columns[column]} is {cells.iat[row, column]!r}. Give {expected}."
         )
     if not (has_a_class := possible.any(axis=1)).all():
-        place = table.place(cells.index[has_a_class.argmin()])
+        place = table.place(cells.index[int(has_a_class.argmin())])
         raise UsageError(f"{place}: every class has the probability 0. Give the model's scores.")
     return special.softmax(values, axis=1) if kind == LOGIT else values
