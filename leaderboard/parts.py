@@ -58,6 +58,7 @@ class Parts:
             "cpu_flags": leaderboard.problems(self.real),
             "cpu_files": [_files(self.real)],
             "toy_protocol": [leaderboard.protocol(self.toy)],
+            "toy_processors": [_processors(self.toy)],
             "toy_table": [_answers(self.toy), *answer.verdicts(self.toy), *leaderboard.problems(self.toy)],
             "far_below": [Table(["Method", "Task", "Dev", "erm"], self.far_below)],
             "published": [_table_2()],

@@ -155,7 +155,7 @@ def _answer(report: Report, task: str) -> str:
 def _who_helps(report: Report, task: str, helps: list[Finding], splits: list[str]) -> str:
     if not helps:
         return f"No method is shown to beat both {report.baseline} and its own placebo on {joined(splits, 'or')}."
-    (method, split, own), *others = sorted(helps, key=lambda finding: -(finding[2].merit or 0))
+    (method, split, own), *others = sorted(helps, key=_promise, reverse=True)
     gains = f"{signed(own.gain)} points over {report.baseline}, {signed(own.net_gain)} over its placebo"
     too = f", and so {'does' if len(others) == 1 else 'do'} {_some(report, task, others)}" if others else ""
     return f"{_named(report, method)} helps on {split} ({gains}{_id_change(report, task, method)}){too}."
@@ -184,13 +184,17 @@ def _some(report: Report, task: str, findings: list[Finding]) -> str:
 
 
 def _how_to_settle(report: Report, task: str, unresolved: list[Finding]) -> str:
-    """Names the gain that is nearest to being settled, or if there is none, the loss."""
+    """Names the most promising of them."""
     if known := [finding for finding in unresolved if finding[2].seeds_needed]:
-        method, split, own = min(known, key=lambda finding: (finding[2].gain <= 0, finding[2].seeds_needed))
+        method, split, own = max(known, key=_promise)
         return f", and {seeds_needed(own)} seeds would settle {method} on {split} ({signed(own.gain)})"
     sides = [(split, each) for method, split, _ in unresolved for each in (method, report.baseline or "")]
     one_seed = any(len(report.scores[task, split][method]) < 2 for split, method in sides)
     return ", as a test needs at least two seeds" if one_seed else ""
+
+
+def _promise(finding: Finding) -> float:
+    return finding[2].gain if finding[2].merit is None else finding[2].merit
 
 
 def _id_change(report: Report, task: str, method: str) -> str:
