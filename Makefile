@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs leaderboard install
 
 demo: $(INSTALLED)
-	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,xrm --seeds 6 --trials 0
+	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
 
 # mypy's first pass over torch takes minutes, so it runs beside the tests.
 test: $(INSTALLED)
