@@ -33,6 +33,11 @@ def find_column(path: Path, places: Mapping[str, list[int]], spellings: Sequence
     return None
 
 
+def absent_columns(header: Iterable[object], required: Wanted) -> list[str]:
+    present = set(map(fold_column, header))
+    return [name for name, spellings in required.items() if present.isdisjoint(map(fold_column, spellings))]
+
+
 def missing_column(place: object, name: str, found: Iterable[object]) -> TaskError:
     listed = ", ".join(repr(str(column)[:40]) for column in found)
     return TaskError(f"{place}: no column {name!r}; found {listed}. Add or rename the column.")

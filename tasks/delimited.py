@@ -4,28 +4,33 @@ import csv
 import io
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from bench.tasks.columns import Wanted, fold_column, missing_column
+from bench.tasks import limits
+from bench.tasks.columns import Wanted, absent_columns, fold_column, missing_column
 from bench.tasks.errors import TaskError
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50
+R_ROW_NAMES = re.compile(r'".*"\n"\d+"')
+"""R's write.table starts each row with its quoted number, and gives that column no header."""
 TOTAL_WORDS = ("total", "totals", "grandtotal", "sum")
 
 
 def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
     if not text.strip():
         return pd.DataFrame()
+    limits.check_line_lengths(path, text)
     header_line, separator = _find_header(path, text, required)
-    body = text.split("\n", header_line - 1)[-1]
+    body = _with_doubled_quotes(text.split("\n", header_line - 1)[-1], separator)
     quoted = _uses_quoting(path, body, separator, header_line)
 
-    def parse(rows: int | None = None) -> tuple[pd.DataFrame, list[int]]:
-        """The rows, header included, and the line on which each starts, with one more for the next row."""
+    def parse(body: str, rows: int | None = None) -> tuple[pd.DataFrame, int]:
+        """The rows, header included, by the line on which each starts; and the line of the next row."""
         frame = pd.read_csv(
             io.StringIO(body),
             sep=separator,
@@ -38,22 +43,37 @@ def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         )
         heights = frame.apply(lambda column: column.str.count("\n")).sum(axis=1) + 1
-        return frame, [header_line, *(header_line + heights.cumsum())]
+        lines = [header_line, *(header_line + heights.cumsum())]
+        return frame.set_axis(lines[:-1]), lines[-1]
 
     try:
-        frame, lines = parse()
+        return rows_under_header(parse(body)[0])
     except pd.errors.ParserError as error:
         ragged = re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error))
         if ragged is None:
             raise TaskError(f"{path}: {str(error).strip()}. Correct the file.") from error
         expected, row, seen = map(int, ragged.groups())
-        line = parse(row - 1)[1][-1]
-        remedy = "Remove tabs from the text" if separator == "\t" else f"Quote any text that holds {separator!r}"
+        line = parse(body, row - 1)[1]
+        if row == 2 and seen == expected + 1 and R_ROW_NAMES.match(body):
+            with suppress(pd.errors.ParserError):
+                return rows_under_header(parse(separator + body)[0])
+        remedy = _remedy_for_long_row(body.split("\n")[line - header_line], separator, seen - expected)
         raise TaskError(f"{path}, line {line}: {seen} fields, but the header has {expected}. {remedy}.") from error
-    filled = frame.apply(lambda column: column.str.strip() != "").any(axis=1).to_numpy()
-    frame.index, frame.columns = pd.Index(lines[:-1]), pd.Index(frame.iloc[0])
-    frame = frame.take(np.flatnonzero(filled)[1:])
-    return frame.iloc[:-1] if _ends_in_totals(frame) else frame
+
+
+def rows_under_header(cells: pd.DataFrame) -> pd.DataFrame:
+    """The first row names the columns. Empty rows, repeats of the header and a last row of totals are dropped."""
+    stripped = cells.apply(lambda column: column.str.strip().str.removeprefix("\ufeff").str.casefold())
+    holds_data = stripped.ne("").any(axis=1) & stripped.ne(stripped.iloc[0]).any(axis=1)
+    rows: pd.DataFrame = cells[holds_data.to_numpy(bool)].set_axis(pd.Index(cells.iloc[0]), axis="columns")
+    return rows.iloc[:-1] if _ends_in_totals(rows) else rows
+
+
+def _remedy_for_long_row(line: str, separator: str, extra: int) -> str:
+    name = {"\t": "tab", ",": "comma", ";": "semicolon"}.get(separator, repr(separator))
+    if line.rstrip(" ").endswith(separator * extra):
+        return f"The row ends in a trailing {name}. Remove it from the rows, or add one to the header"
+    return f'Put double quotes around any text that holds a {name} or a double quote, and write each quote in it as ""'
 
 
 def _ends_in_totals(frame: pd.DataFrame) -> bool:
@@ -67,6 +87,7 @@ def _ends_in_totals(frame: pd.DataFrame) -> bool:
 
 def parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> pd.DataFrame:
     """The first line is a header unless its label is a number."""
+    limits.check_line_lengths(path, text)
     rows = {number: line.split("\t") for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
     if short := [number for number, cells in rows.items() if len(cells) < len(positions)]:
         raise TaskError(f"{path}, line {short[0]}: fewer than {len(positions)} tab-separated fields. Correct the line.")
@@ -82,9 +103,7 @@ def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:
     for number, line in enumerate(text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES], start=1):
         for separator in SEPARATORS:
             cells = [cell.strip().strip('"') for cell in line.split(separator)]
-            present = set(map(fold_column, cells))
-            absent = [name for name, spellings in required.items() if present.isdisjoint(map(fold_column, spellings))]
-            if not absent:
+            if not (absent := absent_columns(cells, required)):
                 return number, separator
             if line.strip():
                 candidates.append((len(absent), number, -len(cells), absent[0], cells))
@@ -94,12 +113,32 @@ def _find_header(path: Path, text: str, required: Wanted) -> tuple[int, str]:
     raise missing_column(f"{path}, line {number}", name, cells)
 
 
+def _field(separator: str, content: str) -> str:
+    """A pattern for a whole field in double quotes."""
+    return rf'(?:^|(?<=[{separator}])) *"(?:{content})*+"(?= *(?:[{separator}]|$))'
+
+
+def _has_no_other_quotes(body: str, field: str) -> bool:
+    return '"' not in re.sub(field, "", body, flags=re.MULTILINE)
+
+
+def _with_doubled_quotes(body: str, separator: str) -> str:
+    """R's write.table quotes every text, the header's too, and puts a backslash before a quote inside one."""
+    if not (body.startswith('"') and '\\"' in body) or _has_no_other_quotes(body, _field(separator, '[^"]|""')):
+        return body
+    return body.replace('\\"', '""') if _has_no_other_quotes(body, _field(separator, r'\\"|[^"]')) else body
+
+
 def _uses_quoting(path: Path, body: str, separator: str, header_line: int) -> bool:
     """Corpora write TSV with bare quotes and spreadsheets quote it like CSV. Confusing the two swallows rows."""
-    start, end = rf"(?:^|(?<=[{separator}])) *", rf"(?= *(?:[{separator}]|$))"
     if separator == "\t":
-        return '"' not in re.sub(rf'{start}"(?:[^"\t]|"")*+"{end}', "", body, flags=re.MULTILINE)
-    for cell in re.finditer(rf'{start}"((?:[^"]|"")*+"{end})?', body, flags=re.MULTILINE):
+        if _has_no_other_quotes(body, _field(separator, '[^"\t]|""')):
+            return True
+        # A tab between quotes is text only if the file cannot be one with bare quotes.
+        may_be_bare = len({line.count("\t") for line in body.split("\n") if line.strip()}) == 1 and body[0] != '"'
+        return not may_be_bare and _has_no_other_quotes(body, _field(separator, '[^"]|""'))
+    whole, opening = _field(separator, '[^"]|""'), rf'(?:^|(?<=[{separator}])) *"'
+    for cell in re.finditer(f"({whole})|{opening}", body, flags=re.MULTILINE):
         if cell[1] is None:
             line = header_line + body.count("\n", 0, cell.start())
             raise TaskError(

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 import platformdirs
 from tqdm import tqdm
 
+from bench.atomic import replacing
 from bench.tasks.errors import TaskError
 from bench.tasks.taskfile import Official
 
@@ -35,9 +35,7 @@ def fetch(official: Official, label: str, check: Callable[[Path], object]) -> Pa
     if path.is_file() and not _hash_problem(path, official):
         return path
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            draft = Path(folder, path.name)
+        with replacing(path) as draft:
             _download(_mirrored(official.url or ""), draft, label)
             if problem := _hash_problem(draft, official):
                 raise DownloadFailed(problem)
@@ -45,7 +43,6 @@ def fetch(official: Official, label: str, check: Callable[[Path], object]) -> Pa
                 check(draft)
             except TaskError as error:
                 raise DownloadFailed(f"it is not the expected table{str(error).removeprefix(str(draft))}") from error
-            draft.replace(path)
     except OSError as error:
         raise DownloadFailed(f"cannot write to {path.parent} ({error.strerror}); set BENCH_CACHE") from error
     return path

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,17 +11,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bench.tasks.classes import doubts_about_classes, inferred_classes
 from bench.tasks.derived import FLIPPED, hold_out, with_cue
 from bench.tasks.errors import TaskError
-from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label, infer_classes, label_space
+from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label, label_space
+from bench.tasks.limits import MAX_CLASSES
 from bench.tasks.locating import Locator
 from bench.tasks.splits import Origin, Split, Standing, Task
 from bench.tasks.tables import Table
 from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile, read_task_file
 
 BYTES_LITERAL = re.compile(r"""b'(?:[^'\\]|\\.)*'|b"(?:[^"\\]|\\.)*["]""")
-MAX_CLASSES = 5000
-RARE_SHARE = 0.1
 
 
 def load_task(path: Path, data_dir: Path | None = None) -> Task:
@@ -38,7 +38,14 @@ class _Loader:
     def load(self) -> Task:
         spec = self.spec
         tables = {name: table for name in spec.splits if (table := self.locator.table(name)) is not None}
-        classes = tuple(spec.labels or self._inferred_classes(tables["train"]))
+        for name, table in tables.items():
+            if (table.cells[spec.label_of(name)].fillna("") == "").all():
+                raise TaskError(
+                    f"{table.path}: the label column {spec.label_of(name)!r} is empty in every row. "
+                    "Use a file that has labels, or name the right column with `label`."
+                )
+        train, label = tables["train"], spec.label_of("train")
+        classes = tuple(spec.labels or inferred_classes(train, label, self.path, self.warnings.append))
         if len(classes) > MAX_CLASSES:
             raise TaskError(
                 f"{tables['train'].path}: {spec.label_of('train')!r} has {len(classes):,} different labels, and the "
@@ -53,6 +60,7 @@ class _Loader:
         if spec.cue:
             self._check_cue(spec.cue, len(classes))
             splits |= {name: with_cue(splits[name], spec.cue, last) for name in ("train", "dev", FLIPPED)}
+        self.warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
         return Task(
             spec.name,
             classes,
@@ -64,26 +72,8 @@ class _Loader:
             hypothesis=last if len(spec.text) == 2 else None,
             phrases=tuple(spec.phrases),
             column_names=self._column_names(),
+            extends=spec.extends if spec.extends != spec.name else None,
         )
-
-    def _inferred_classes(self, train: Table) -> list[str]:
-        """`-` and `-1` mark unlabelled rows, except where they are one end of a scale, as in + and -, or 1 and -1."""
-        labels = train.cells[self.spec.label_of("train")].dropna()
-        classes = {fold_label(name): name for name in infer_classes(labels[labels != ""].unique())}
-        if "+" not in classes:
-            classes.pop("-", None)
-        if not all(name.removeprefix("-").isdecimal() for name in classes):
-            classes.pop("-1", None)
-        if "-1" in classes and "0" in classes and len(classes) > 2 and "-2" not in classes:
-            marked = labels.map(fold_label) == "-1"
-            doubt = f"{train.place(marked.idxmax())}: the label -1 could be a class, or mark an unlabelled row."
-            remedy = f"List the classes under `labels` in {self.path}."
-            if marked.mean() < RARE_SHARE:
-                raise TaskError(f"{doubt} {remedy}")
-            self.warnings.append(
-                f"{doubt} As {marked.mean():.0%} of the rows have it, it is taken as a class. {remedy}"
-            )
-        return list(classes.values())
 
     def _check_cue(self, cue: Cue, classes: int) -> None:
         if cue.strength <= 1 / classes:
@@ -111,6 +101,7 @@ class _Loader:
         except ValueError as error:
             raise TaskError(f"{self.path}, [ood.{name}]: {error}.") from error
         labels = label_indices(whole, column, space)
+        _check_double_meanings(whole, column, classes, space)
         labelled = labels >= 0
         if not labelled.any():
             raise TaskError(f"{whole.path}: every row is marked as unlabelled. Use a split that has labels.")
@@ -173,7 +164,34 @@ def label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.in
             f"{table.place(line)}: {problem} in column {column!r}; {len(unknown)} row(s) have no valid label. "
             f"Use one of {', '.join(space.names)}{by_number}, or remove the row."
         )
+    _check_numbering(table, column, space)
     return indices.to_numpy(dtype=np.int64)
+
+
+def _check_numbering(table: Table, column: str, space: LabelSpace) -> None:
+    """Under `merge`, 0 and 1 could number the classes or the merged labels. The wrong reading can leave one label."""
+    typed = set(map(fold_label, table.cells[column].dropna().unique())) - set(UNLABELLED)
+    numbers = set(map(str, range(len(space.names)))) - set(map(fold_label, space.names))
+    if len(typed) > 1 and typed <= numbers and any(space.spellings[number] != int(number) for number in typed):
+        as_classes = ", ".join(f"{number} as {space.names[space.spellings[number]]}" for number in sorted(typed))
+        if len(space.names) < len(space.of_class):
+            raise TaskError(
+                f"{table.path}: the numbers in column {column!r} could stand for the task's classes, which `merge` "
+                f"would count {as_classes}, or for the merged labels. "
+                f"Write the labels by name: {', '.join(space.names)}."
+            )
+
+
+def _check_double_meanings(table: Table, column: str, classes: Sequence[str], space: LabelSpace) -> None:
+    """A merged label may have the name of a class that counts as another, as 1 does in merging 1 to 5 into 0 and 1."""
+    typed = set(map(fold_label, table.cells[column].dropna().unique()))
+    as_class = dict(zip(map(fold_label, classes), space.of_class, strict=True))
+    doubtful = sorted(label for label in typed & set(as_class) if as_class[label] != space.spellings[label])
+    if doubtful and (typed & set(as_class)) - set(map(fold_label, space.names)):
+        raise TaskError(
+            f"{table.path}: {doubtful[0]!r} is both a class and, under `merge`, the name of another label, and the "
+            "file holds classes. Give the merged labels names of their own."
+        )
 
 
 def _unwrap_bytes_literal(text: str) -> str:

@@ -1,13 +1,16 @@
 """Finds each split's table: at its own path, in a hub dataset, under --data, or by download."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from bench.tasks import download, toy
 from bench.tasks.errors import TaskError
 from bench.tasks.hub import read_hub_split
-from bench.tasks.tables import FORMATS, Table, pick_columns, read_table
+from bench.tasks.tables import FORMATS, OTHER_FORMATS, Table, pick_columns, read_table
 from bench.tasks.taskfile import Layout, OodFile, TaskFile
+
+PARTNERS = {"train": "dev", "dev": "train"}
 
 
 class _NotFound(TaskError):
@@ -52,13 +55,18 @@ class Locator:
         return None if name == "dev" and "dev" not in spec.model_fields_set else self._downloaded(name)
 
     def _read(self, name: str, file: Path, layout: Layout | None = None) -> Table:
-        return read_table(file, *self._spec.columns(name), positions=layout.positions if layout else None)
+        encoding = self._spec.splits[name].encoding or self._spec.encoding
+        return read_table(file, *self._spec.columns(name), layout.positions if layout else None, encoding)
 
     def _under_data(self, name: str) -> tuple[Path, Layout | None] | None:
-        """Our own layout comes first. Names match in any letter case."""
+        """The task's own folder comes first, then that of the task it extends. Names match in any letter case."""
         if self._data_dir is None:
             return None
-        own = [file for kind in FORMATS for file in _find(self._data_dir, f"{self._spec.name}/{name}.{kind}")]
+        own = _in_folder(self._data_dir, self._spec.name, name)
+        # Train and dev must come from one source, as copies of a dataset divide its rows differently.
+        has_own_partner = name in PARTNERS and _in_folder(self._data_dir, self._spec.name, PARTNERS[name])
+        if not own and not has_own_partner and self._spec.extends:
+            own = _in_folder(self._data_dir, self._spec.extends, name)
         if len(own) > 1:
             raise TaskError(f"{' and '.join(map(str, own))} could each be the {name} split. Keep one of them.")
         official = self._spec.splits[name].official
@@ -76,19 +84,24 @@ class Locator:
         if official is None or official.url is None:
             raise _NotFound(problem + (f" Source: {official.source}" if official else ""))
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
-        other = {"train": "dev", "dev": "train"}.get(name)
-        if other and (found := self._under_data(other)):
+        if name in PARTNERS and (found := self._under_data(PARTNERS[name])):
             raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
+        read = partial(read_table, required=spec.columns(name)[0], optional=spec.columns(name)[1])
         try:
-            return self._read(
-                name, download.fetch(official, f"{spec.name} {name}", lambda file: self._read(name, file))
-            )
+            return read(download.fetch(official, f"{spec.name} {name}", read))
         except download.DownloadFailed as error:
             suffix = download.cached_path(official).suffix.replace(".txt", ".tsv")
             raise _NotFound(
                 f"cannot download the {name} split of {spec.name} ({error}). Fetch {official.url} elsewhere, "
                 f"save it as {target}{suffix}" + ("." if self._data_dir else " and pass --data DIR.")
             ) from error
+
+
+def _in_folder(root: Path, task: str, split: str) -> list[Path]:
+    usual, other = (
+        [file for kind in kinds for file in _find(root, f"{task}/{split}.{kind}")] for kinds in (FORMATS, OTHER_FORMATS)
+    )
+    return usual or other
 
 
 def _find(root: Path, relative: str) -> list[Path]:

@@ -78,9 +78,10 @@ class Split:
         return self.details["id"].map(partial(re.compile(f"(?<=.)(?:{endings})$").sub, ""))
 
     def occurs_in(self, other: "Split") -> NDArray[np.bool_]:
-        """Whether each example's texts are also a row of `other`, apart from case, spacing and punctuation."""
+        """Whether each example's texts, in either order, are a row of `other`. Case and punctuation do not count."""
         known = set(other.folded_texts)
-        return np.array([texts in known for texts in self.folded_texts])
+        swapped = ("\t".join(texts.split("\t")[::-1]) for texts in self.folded_texts)
+        return np.array([not known.isdisjoint(both) for both in zip(self.folded_texts, swapped, strict=True)])
 
     @cached_property
     def folded_texts(self) -> list[str]:
@@ -116,6 +117,8 @@ class Task:
     """Cues in that text, by which analyses slice dev."""
     column_names: Mapping[str, list[str]] = field(default_factory=dict)
     """What `first`, `second`, `label` and `id` are called in any of the task's files."""
+    extends: str | None = None
+    """The built-in task that this one is made from, if it has another name."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
         ood = {name: split.capped(max_eval) for name, split in self.ood.items()}

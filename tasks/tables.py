@@ -1,9 +1,9 @@
-"""Reads named columns from JSON Lines, CSV, TSV and Parquet files, and remembers each row's line."""
+"""Reads named columns from a data file of any supported kind, and remembers each row's place in it."""
 
 import gzip
 import hashlib
 import io
-import json
+import re
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,13 +11,20 @@ from pathlib import Path
 from typing import Literal
 
 import pandas as pd
+import pyarrow.parquet
 
+from bench.tasks import limits
 from bench.tasks.columns import Wanted, column_places, find_column, missing_column
 from bench.tasks.delimited import parse_by_position, parse_delimited
 from bench.tasks.errors import TaskError
+from bench.tasks.json_rows import parse_json_array, parse_json_lines
+from bench.tasks.workbook import parse_workbook
 
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
-MAX_CHARACTERS = 1_000_000
+OTHER_FORMATS = ("json", "ndjson", "xlsx")
+"""Under --data, one of these is taken only if there is none of the first kind."""
+GZIP_CHUNK = 2**24
+HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
 Unit = Literal["line", "row"]
 
@@ -26,7 +33,7 @@ Unit = Literal["line", "row"]
 class Table:
     path: Path
     cells: pd.DataFrame
-    """Stripped text, or NA where a row has no value. The index is the line, or in Parquet the row."""
+    """Stripped text, or NA where a row has no value. The index is the line, or in a file without lines the row."""
     sha256: str
     """Of the uncompressed file."""
     unit: Unit = "line"
@@ -38,22 +45,25 @@ class Table:
 
 
 def read_table(
-    path: Path, required: Wanted, optional: Wanted | None = None, positions: Mapping[str, int] | None = None
+    path: Path,
+    required: Wanted,
+    optional: Wanted | None = None,
+    positions: Mapping[str, int] | None = None,
+    encoding: str | None = None,
 ) -> Table:
     """Column names match in any letter case. Empty rows, a title and a row of totals are passed over."""
     kind = path.name.lower().removesuffix(".gz").rpartition(".")[2]
-    if kind not in (*FORMATS, "txt"):
-        raise TaskError(f"{path}: unknown kind of file. Save it as one of .{', .'.join(FORMATS)}, gzipped or not.")
+    if kind not in (*FORMATS, *OTHER_FORMATS, "txt"):
+        kinds = ", .".join([*FORMATS, *OTHER_FORMATS])
+        raise TaskError(f"{path}: unknown kind of file. Save it as one of .{kinds}, gzipped or not.")
     content = _read_bytes(path)
+    unit: Unit = "row"
     if kind == "parquet":
         frame = _parse_parquet(path, content)
-    elif kind == "jsonl":
-        frame = _parse_json_lines(path, _decode(path, content))
-    elif positions:
-        frame = parse_by_position(path, _decode(path, content), positions)
+    elif kind == "xlsx":
+        frame = parse_workbook(path, content, required)
     else:
-        frame = parse_delimited(path, _decode(path, content), required)
-    unit: Unit = "row" if kind == "parquet" else "line"
+        frame, unit = _parse_text(path, kind, _decode(path, content, encoding), required, positions)
     return pick_columns(path, frame, required, optional, sha256=hashlib.sha256(content).hexdigest(), unit=unit)
 
 
@@ -75,56 +85,67 @@ def pick_columns(
 
 def _read_bytes(path: Path) -> bytes:
     try:
-        return gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
+        if path.suffix.lower() != ".gz":
+            return path.read_bytes()
+        with gzip.open(path) as file:
+            while file.read(GZIP_CHUNK):  # measured first, so that a small file cannot fill the memory
+                limits.check_expanded_size(path, file.tell())
+            file.seek(0)
+            return file.read()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise TaskError(f"{path}: damaged gzip file ({error}). Copy or download it again.") from error
     except OSError as error:
         raise TaskError(f"{path}: cannot read the file ({error.strerror}). Check the path.") from error
 
 
-def _decode(path: Path, content: bytes) -> str:
+def _decode(path: Path, content: bytes, encoding: str | None) -> str:
     try:
-        return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise TaskError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from error
+        return io.TextIOWrapper(io.BytesIO(content), encoding=encoding or "utf-8").read().removeprefix("\ufeff")
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise TaskError(
+            f"{path}, line {line}: the text is not {encoding or 'UTF-8'}. Save the file as UTF-8, or for a task's data "
+            'name its `encoding` in the task file, as in encoding = "cp1252" or "utf-16".'
+        ) from error
+
+
+def _parse_text(
+    path: Path, kind: str, text: str, required: Wanted, positions: Mapping[str, int] | None
+) -> tuple[pd.DataFrame, Unit]:
+    if kind == "json" and re.match(r"\s*\[", text):
+        return parse_json_array(path, text), "row"
+    if kind in ("json", "jsonl", "ndjson"):  # `datasets` saves JSON Lines as .json
+        return parse_json_lines(path, text), "line"
+    return parse_by_position(path, text, positions) if positions else parse_delimited(path, text, required), "line"
 
 
 def _parse_parquet(path: Path, content: bytes) -> pd.DataFrame:
     try:
-        frame = pd.read_parquet(io.BytesIO(content))
+        about = pyarrow.parquet.read_metadata(io.BytesIO(content))
+        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        frame = pd.read_parquet(io.BytesIO(content)) if size <= limits.MAX_EXPANDED_BYTES else pd.DataFrame()
     except (ValueError, OSError) as error:
         raise TaskError(f"{path}: not a readable Parquet file ({error}). Copy or download it again.") from error
-    return frame.set_axis(range(1, len(frame) + 1))
-
-
-def _parse_json_lines(path: Path, text: str) -> pd.DataFrame:
-    # Numbers stay as written: pandas would turn long ids into floats, and cannot say which line is broken.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str)
-    rows = {}
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
-        try:
-            rows[number] = decoder.decode(line)
-        except json.JSONDecodeError as error:
-            raise TaskError(
-                f"{path}, line {number}: not valid JSON ({error.msg}). Write one object per line."
-            ) from error
-        if not isinstance(rows[number], dict):
-            raise TaskError(f"{path}, line {number}: not a JSON object. Write one object per line.")
-    return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
+    limits.check_expanded_size(path, size)
+    # pandas hides a column that was saved as the index.
+    hidden = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return (frame.reset_index(hidden) if hidden else frame).set_axis(range(1, len(frame) + 1))
 
 
 def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[str]":
     if column.dtype == object:
-        nested = ~column.map(pd.api.types.is_scalar)
-        if nested.any():
-            raise TaskError(f"{table.place(nested.idxmax())}: {name!r} holds a list or an object. Make it one value.")
+        for line, cell in column.items():
+            if not pd.api.types.is_scalar(cell):
+                raise TaskError(f"{table.place(line)}: {name!r} holds a list or an object. Make it one value.")
+            if isinstance(cell, str) and not cell.isascii() and (half := HALF_A_PAIR.search(cell)):
+                raise TaskError(
+                    f"{table.place(line)}: {name!r} holds half of a surrogate pair ({half[0]!a}), as when a text is "
+                    "cut in the middle of an emoji. Remove that character."
+                )
     cells = column.astype("string").str.strip()
-    if (too_long := cells.str.len().fillna(0) > MAX_CHARACTERS).any():
+    if (too_long := cells.str.len().fillna(0) > limits.MAX_CELL_CHARACTERS).any():
         place = table.place(too_long.idxmax())
         raise TaskError(
-            f"{place}: {name!r} has over {MAX_CHARACTERS:,} characters. Shorten it, or close an open quote."
+            f"{place}: {name!r} has over {limits.MAX_CELL_CHARACTERS:,} characters. Shorten it, or close an open quote."
         )
     return cells

@@ -5,8 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from bench.tasks import limits
 from bench.tasks.errors import TaskError
 from bench.tasks.labels import fold_label
 
@@ -14,6 +15,17 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 TextColumns = Annotated[Names, Field(min_length=1, max_length=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Spellings = dict[str, list[str]]
+
+
+def _known_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError) as error:
+        raise ValueError(f'{name!r} is no text encoding; use a name such as "cp1252" or "utf-16"') from error
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_known_encoding)]
 
 
 class _Section(BaseModel):
@@ -63,6 +75,7 @@ class SplitFile(_FromHub):
     cluster: str | None = None
     cluster_suffixes: Names = []
     official: Official | None = None
+    encoding: Encoding | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +106,9 @@ class TaskFile(_FromHub):
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     holdout_seed: Seed = 0
     cue: Cue | None = None
+    encoding: Encoding | None = None
+    extends: str | None = None
+    """The `name` of the built-in task that this one is made from."""
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
@@ -156,6 +172,8 @@ def read_task_file(path: Path) -> TaskFile:
         raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TaskError(f"{path}: not valid TOML in UTF-8: {error}. Correct the file.") from error
+    except RecursionError as error:
+        raise limits.too_deep(path) from error
     except ValidationError as error:
         problems = "; ".join(_explain(problem["type"], problem["loc"], problem["msg"]) for problem in error.errors())
         raise TaskError(f"{path}: {problems}.") from error
@@ -171,13 +189,15 @@ def _content(path: Path) -> dict[str, Any]:
     if str(name).casefold() not in builtin_tasks():
         raise TaskError(f"{path}: `extends` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
     base, own = _content(builtin_tasks()[name.casefold()]), content.get("ood", {})
-    return base | content | {"ood": base.get("ood", {}) | own if isinstance(own, dict) else own}
+    return (
+        base | content | {"extends": base["name"], "ood": base.get("ood", {}) | own if isinstance(own, dict) else own}
+    )
 
 
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
     key = ".".join(map(str, location))
     if kind == "extra_forbidden":
-        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields, "extends"]
+        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields]
         near = [name for name in difflib.get_close_matches(str(location[-1]).lower(), valid, 1) if name != location[-1]]
         return f"unknown key `{key}`" + (f" (did you mean `{near[0]}`?)" if near else " (remove it)")
     if kind == "missing":

@@ -77,9 +77,10 @@ def test_whatever_a_csv_writer_saves_is_read_back(tmp_path_factory, texts, separ
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b", \n', "line 2: not valid JSON"),
         ("a.jsonl", "[1]\n", "line 1: not a JSON object"),
         ("a.jsonl", '{"text": ["a"], "label": 1}\n', "line 1: 'text' holds a list"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "damaged gzip"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
         ("a.parquet", "text,label", "not a readable Parquet"),
-        ("a.xlsx", "", "unknown kind of file"),
+        ("a.docx", "", "unknown kind of file"),
+        ("a.xlsx", "", "not a readable Excel workbook"),
     ],
 )
 def test_faults_are_named(tmp_path, name, content, message):
