@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report docs leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report pin docs leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -17,7 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 pytest: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not cluster and not install'
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
@@ -31,6 +31,9 @@ speed: $(INSTALLED)
 
 benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+pin: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python tests/pinning.py
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_methods.py

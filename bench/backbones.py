@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from bench.code.built_in import training_edits
 from bench.errors import UsageError
 from bench.hashing import key_of, sha256_of
 from bench.jobs import Backbone
@@ -36,7 +37,7 @@ def resolve_backbone(name: str) -> Backbone:
 
 def scratch_key(train_texts: str) -> str:
     """A scratch model's vocabulary comes from the training split, whose digest this takes."""
-    return key_of(SCRATCH_REVISION, train_texts)
+    return key_of(SCRATCH_REVISION, train_texts, *training_edits())
 
 
 def model_files(folder: Path) -> list[Path]:

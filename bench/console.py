@@ -1,9 +1,31 @@
+"""Printing. Users' names and files may hold control characters, which must not reach a terminal as they are."""
+
 import sys
+
+SPELLED_OUT = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def harmless(text: str) -> str:
+    return text.translate(SPELLED_OUT)
 
 
 def say(message: str) -> None:
     """Everything but results goes to standard error."""
-    print(message, file=sys.stderr, flush=True)
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def show(text: str) -> None:
+    """For results that people read."""
+    print(harmless(text))
+
+
+def emit(document: str) -> None:
+    """For results that programs read. A pipe gets them exactly, so that names read back unchanged."""
+    print(harmless(document) if sys.stdout.isatty() else document, end="")
 
 
 def in_bytes(size: float) -> str:

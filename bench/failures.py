@@ -2,13 +2,14 @@
 
 import errno
 import os
+import traceback
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 Cause = Literal["method", "fault", "died", "disk"]
 """
 method: it would recur with the same settings, as a NaN loss does. A trial that meets it loses.
-fault: any other exception, which fails the cells that rest on the job.
+fault: any other exception, which fails the runs that rest on the job.
 died: the worker or its node went away, so the job is tried again.
 disk: nothing more can be stored, so the run stops.
 """
@@ -22,6 +23,24 @@ class Failure:
     message: str
     log: str | None = None
     """Relative to the run folder."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An exception that a method's own code raised outside any job."""
+
+    message: str
+    trace: str
+
+    @classmethod
+    def of(cls, part: str, error: BaseException) -> Self:
+        return cls(f"{part} failed: {in_one_line(error)}", "".join(traceback.format_exception(error)))
+
+
+def in_one_line(error: BaseException) -> str:
+    if isinstance(error, SystemExit):
+        return f"its code called sys.exit({error.code!r}); raise an exception instead"
+    return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
 def is_disk_full(error: BaseException) -> bool:

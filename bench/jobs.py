@@ -4,18 +4,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from bench.code.built_in import describe
 from bench.hashing import key_of
-from bench.methods.core.stages import (
-    Features,
-    Fit,
-    Predict,
-    SolveLastLayer,
-    Stage,
-    Train,
-    View,
-    describe,
-)
-from bench.profiles import Recipe
+from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, View
+from bench.spec.recipe import RECIPE_KEYS, Recipe
 
 TEXTS_FILE = "texts.json"
 
@@ -49,15 +41,6 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    lr: float
-    batch_size: int
-    select_by: str = "accuracy"
-    """The measurement on ID dev that chooses the epoch."""
-
-
-@dataclass(frozen=True)
 class Context:
     """All that training and tuning can reach. It holds train and dev only, which is what seals the OOD sets."""
 
@@ -69,12 +52,12 @@ class Context:
     backbone: Backbone
     recipe: Recipe
     select_by: str = "accuracy"
+    """The measurement on ID dev that chooses the epoch."""
 
     @cached_property
     def key(self) -> str:
-        # Caps on rows and on length act through the keys of the texts.
-        recipe: list[object] = [self.recipe.epochs, self.recipe.lr, self.recipe.batch_size, self.recipe.precision]
-        recipe += [self.select_by] if self.select_by != "accuracy" else []
+        recipe = self.recipe.always_keyed + [self.select_by] * (self.select_by != "accuracy")
+        recipe += sorted(self.recipe.changed.items())
         return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
 
     @property
@@ -117,23 +100,12 @@ class Job:
         return f"{self.stage.kind} on {self.context.task}, seed {self.seed}"
 
     @property
-    def schedule(self) -> Schedule:
-        stage, recipe = self.stage, self.context.recipe
-        assert isinstance(stage, Fit)
-        sizes = stage.epochs or recipe.epochs, stage.lr or recipe.lr, stage.batch_size or recipe.batch_size
-        return Schedule(*sizes, self.context.select_by)
-
-    @property
-    def train_examples(self) -> int:
-        """An upper bound, as earlier stages may choose the examples."""
-        stage, rows = self.stage, self.context.train.rows
-        if not isinstance(stage, Fit):
-            return 0
-        if isinstance(stage, SolveLastLayer):
-            return rows
-        if stage.steps:
-            return stage.steps * self.schedule.batch_size
-        return self.schedule.epochs * (stage.subset or rows if isinstance(stage, Train) else rows)
+    def recipe(self) -> Recipe:
+        """The shared recipe, with every value that the stage or its conventions state in its place."""
+        assert isinstance(self.stage, Fit)
+        stated = vars(self.stage) | (vars(self.stage.conventions) if self.stage.conventions else {})
+        own = {name: value for name, value in stated.items() if name in RECIPE_KEYS and value is not None}
+        return replace(self.context.recipe, **own)
 
 
 def count_stages(jobs: list[Job]) -> str:

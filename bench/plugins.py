@@ -3,72 +3,130 @@
 import importlib
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields
 from functools import partial
 from importlib.metadata import entry_points
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
+from bench.code.plugin_versions import PluginCode
+from bench.code.user_files import imported_files, source_of
 from bench.errors import UsageError
+from bench.failures import in_one_line
 from bench.hashing import key_of, sha256_of
 from bench.methods import REGISTRY, Method
 from bench.methods.core.objective import Objective
 from bench.methods.core.stages import Stage
 
 ENTRY_POINTS = "shortcut_bench.methods"
+FILE_MODULE = "bench_plugin_"
 
 LOADED: dict[str, ModuleType] = {}
 """The plugins' modules by name. They travel to Ray's workers with each job, so no node needs the files."""
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where one plugin comes from: a file, or a module of an installed package."""
+
+    label: str
+    run: Callable[[], object]
+    file: Path | None = None
+    module: str | None = None
+
+    @property
+    def package(self) -> str | None:
+        return self.module and self.module.partition(".")[0]
+
+    def helpers(self, loaded: Mapping[str, Path]) -> dict[str, Path]:
+        """The user's modules that it imports."""
+        names = source_of("", self.file).imports if self.file else {self.module or ""}
+        return imported_files(names, [self.file.parent] if self.file else [], self.package, loaded)
+
+    def is_neighbour(self, module: str, path: Path) -> bool:
+        """In the same package, or beside the file. Not all that is under its folder, which may hold a .venv."""
+        top, folder = module.partition(".")[0], self.file and self.file.parent
+        if folder is None:
+            return top == self.package
+        return top != "bench" and (path.parent == folder or path.is_relative_to(folder / top))
+
+
 @contextmanager
-def loaded(files: Sequence[Path]) -> Iterator[None]:
-    """Afterwards they are forgotten, so that the next command in this process reads them afresh."""
+def loaded(files: Sequence[Path]) -> Iterator[list[PluginCode]]:
+    """Afterwards the plugins are forgotten, so that the next command in this process reads them afresh."""
     built_in = dict(REGISTRY)
+    set_aside: dict[str, ModuleType] = {}
     # The classes of an earlier command's plugin linger until they are collected, under the same module name.
-    load = partial(_load, earlier=set(_kinds()))
+    earlier = set(_kinds())
     try:
-        for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
-            package = entry.module.partition(".")[0]
-            load(f"the installed plugin {entry.name!r}", entry.load, partial(_in_package, package))
-        for file in dict.fromkeys(file.resolve() for file in files):
-            if not file.is_file() or file.suffix != ".py":
-                raise UsageError(f"--plugin {file} is not a Python file. Check the path.")
-            load(str(file), partial(_run_file, file), partial(_beside, file.parent))
-        yield
+        own = {}
+        for origin in _origins(files):
+            # A helper that this program imported earlier may have been edited since, so it is imported again.
+            for name, path in origin.helpers({}).items():
+                _drop_bytecode(path)
+                if name in sys.modules and name not in LOADED:
+                    set_aside[name] = sys.modules.pop(name)
+            own[origin] = _load(origin)
+        yield [_code(origin, files, earlier) for origin, files in own.items()]
     finally:
         REGISTRY.clear()
         REGISTRY.update(built_in)
         while LOADED:
             sys.modules.pop(LOADED.popitem()[0], None)
+        sys.modules.update(set_aside)
 
 
-def _load(name: str, load: Callable[[], object], is_own: Callable[[ModuleType], bool], earlier: set[type]) -> None:
-    known = set(REGISTRY.values())
-    before = set(sys.modules)
+def _origins(files: Sequence[Path]) -> Iterator[Origin]:
+    importlib.invalidate_caches()
+    for entry in sorted(entry_points(group=ENTRY_POINTS), key=lambda entry: entry.name):
+        yield Origin(f"the installed plugin {entry.name!r}", entry.load, module=entry.module)
+    for file in dict.fromkeys(file.resolve() for file in files):
+        if not file.is_file() or file.suffix != ".py":
+            raise UsageError(f"--plugin {file} is not a Python file. Check the path.")
+        yield Origin(str(file), partial(_run_file, file), file=file)
+
+
+def _load(origin: Origin) -> dict[str, Path]:
+    """Runs the plugin, and returns the file of each of its modules."""
+    known, before = set(REGISTRY.values()), set(sys.modules)
     try:
-        with _without_bytecode():
-            load()
-    except Exception as error:
+        origin.run()
+    except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
         place = f" in {frames[-1].filename}, line {frames[-1].lineno}" if frames else ""
-        raise UsageError(f"cannot load {name}: {type(error).__name__}{place}: {error}. Correct it.") from error
+        problem = in_one_line(error) if isinstance(error, SystemExit) else error
+        raise UsageError(
+            f"cannot load {origin.label}: {type(error).__name__}{place}: {problem}. Correct it."
+        ) from error
     finally:
-        LOADED.update(
-            {key: module for key, module in list(sys.modules.items()) if key not in before and is_own(module)}
-        )
+        paths = _files_of(sys.modules)
+        helpers = origin.helpers(paths)
+        # A neighbour counts even if no import statement names it, as with importlib.import_module.
+        own = helpers | {
+            name: path for name, path in paths.items() if name not in before and origin.is_neighbour(name, path)
+        }
+        LOADED.update({name: sys.modules[name] for name in own if name in paths and name not in before})
     if not set(REGISTRY.values()) - known:
-        raise UsageError(f'{name} registers no method. Put @register("a_name") above a subclass of Method.')
-    # An edit must never find the results of the earlier code, so the source is the version.
-    own = [module for module in LOADED.values() if is_own(module)]
-    version = int(key_of(sorted(sha256_of(Path(module.__file__)) for module in own if module.__file__)), 16)
-    names = {module.__name__ for module in own}
-    for kind in _kinds():
-        if kind.__module__ in names and kind not in earlier:
-            _check(kind, name)
-            setattr(kind, "version", version)  # noqa: B010, as mypy knows no common base that has it
+        raise UsageError(f'{origin.label} registers no method. Put @register("a_name") above a subclass of Method.')
+    return own
+
+
+def _code(origin: Origin, files: Mapping[str, Path], earlier: set[type]) -> PluginCode:
+    sources = {name: source_of(name, path) for name, path in files.items()}
+    kinds = {kind: sources[kind.__module__] for kind in _kinds() if kind.__module__ in sources and kind not in earlier}
+    for kind in kinds:
+        _check(kind, origin.label)
+    neighbours = {name: path for name, path in _files_of(LOADED).items() if origin.is_neighbour(name, path)}
+    by_name = {"" if name.startswith(FILE_MODULE) else name: source for name, source in sources.items()}
+    return PluginCode(by_name, kinds, key_of(sorted(map(sha256_of, (neighbours | dict(files)).values()))))
+
+
+def _files_of(modules: Mapping[str, ModuleType]) -> dict[str, Path]:
+    files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(modules.items())}
+    return {name: Path(file) for name, file in files.items() if isinstance(file, str) and Path(file).is_absolute()}
 
 
 def _check(kind: type, plugin: str) -> None:
@@ -95,36 +153,17 @@ def _descendants(kind: type) -> Iterator[type]:
 
 def _run_file(file: Path) -> None:
     """Under a name of its own, as users call their files `methods.py`. It may import those beside it."""
-    module = ModuleType(f"bench_plugin_{len(LOADED)}")
+    module = ModuleType(f"{FILE_MODULE}{len(LOADED)}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     sys.path.append(str(file.parent))
-    importlib.invalidate_caches()
     try:
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     finally:
         sys.path.remove(str(file.parent))
 
 
-@contextmanager
-def _without_bytecode() -> Iterator[None]:
+def _drop_bytecode(path: Path) -> None:
     """Python would take a file that was edited within a second, and kept its size, for the cached one."""
-    usual, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = usual
-
-
-def _in_package(package: str, module: ModuleType) -> bool:
-    return getattr(module, "__name__", "").partition(".")[0] == package
-
-
-def _beside(folder: Path, module: ModuleType) -> bool:
-    """Not all that lies under the folder, which may hold a virtual environment."""
-    file, top = vars(module).get("__file__"), getattr(module, "__name__", "").partition(".")[0]
-    return (
-        isinstance(file, str)
-        and top != "bench"
-        and (Path(file).parent == folder or Path(file).is_relative_to(folder / top))
-    )
+    with suppress(OSError):
+        Path(cache_from_source(str(path))).unlink()

@@ -1,27 +1,11 @@
-"""The shared training recipe, and the profiles that size it to a machine."""
+"""The profiles, which size the shared recipe to a machine."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+
+from bench.spec.recipe import Recipe
 
 SCRATCH = "scratch"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-SEARCHABLE = ("lr", "epochs", "batch_size")
-"""The other recipe keys decide what data a model sees, or suit the hardware."""
-
-
-def _limited(**limits: float) -> dict[str, Any]:
-    return {"limits": limits}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    epochs: int = field(metadata=_limited(ge=1))
-    lr: float = field(metadata=_limited(gt=0))
-    batch_size: int = field(metadata=_limited(ge=1))
-    max_length: int = field(default=128, metadata=_limited(ge=8))
-    max_train: int | None = field(default=None, metadata=_limited(ge=2))
-    max_eval: int | None = field(default=None, metadata=_limited(ge=1))
-    precision: Literal["fp32", "bf16"] = "fp32"
 
 
 @dataclass(frozen=True, kw_only=True)

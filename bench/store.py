@@ -2,12 +2,14 @@
 
 import json
 import shutil
-import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from bench.atomic import replacing
+from bench.hashing import key_of, sha256_of
 
 STAGE_FORMAT = 1
 INPUT_FORMAT = 1
@@ -29,6 +31,8 @@ class Receipt:
     lineage: dict[str, dict[str, Any]]
     """A summary of every stage that this one rests on, and of itself, by key."""
     version: int = STAGE_FORMAT
+    digests: dict[str, str] = field(default_factory=dict)
+    """The SHA-256 of each stored part. `checksum` is the hash of them all. Release 0.2 stored only that."""
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -73,14 +77,23 @@ class Store:
         return receipt if receipt.version == STAGE_FORMAT else None
 
     def holds(self, receipt: Receipt, name: str) -> bool:
-        path = self.part(receipt.key, name)
-        return path.is_file() and path.stat().st_size == receipt.sizes.get(name)
+        """Whether the part is there with the very bytes that were stored."""
+        paths = {part: self.part(receipt.key, part) for part in sorted(receipt.sizes)}
+        if name not in paths or not paths[name].is_file() or paths[name].stat().st_size != receipt.sizes[name]:
+            return False
+        if name in receipt.digests:
+            return sha256_of(paths[name]) == receipt.digests[name]
+        # One checksum over all parts cannot vouch for the arrays that are left once the weights have been freed.
+        if not all(path.is_file() for path in paths.values()):
+            return name not in WEIGHTS
+        return key_of([sha256_of(path) for path in paths.values()]) == receipt.checksum
 
     def holds_inputs(self, folder: Path) -> bool:
         try:
-            return bool(json.loads((folder / CONTENTS).read_bytes()) == _contents(folder))
+            listed, found = json.loads((folder / CONTENTS).read_bytes()), _contents(folder)
         except (OSError, ValueError):
             return False
+        return listed in (found, {name: found[name] for name in ("version", "sizes")})  # release 0.2 listed sizes only
 
     def bulk(self, key: str) -> list[Path]:
         """A stage's large files: weights, cached features and any savepoint."""
@@ -99,40 +112,34 @@ class Store:
             path.unlink(missing_ok=True)
         return bool(paths)
 
+    def writing_file(self, destination: Path) -> AbstractContextManager[Path]:
+        return replacing(destination, self.drafts)
+
     @contextmanager
     def writing(self, destination: Path) -> Iterator[Path]:
-        """A draft folder that becomes `destination` if the block succeeds."""
-        with self._draft() as draft:
+        """An empty folder that becomes `destination` if the block succeeds."""
+        with self.writing_file(destination) as draft:
+            draft.mkdir()
             yield draft
-            destination.parent.mkdir(exist_ok=True)
-            shutil.rmtree(destination, ignore_errors=True)
-            draft.rename(destination)
 
     @contextmanager
     def writing_inputs(self, destination: Path) -> Iterator[Path]:
-        """With a list of the files' sizes, by which `holds_inputs` finds one that was cut short."""
+        """With a list of the files' sizes and digests, by which `holds_inputs` finds one that is damaged."""
         with self.writing(destination) as draft:
             yield draft
             (draft / CONTENTS).write_text(json.dumps(_contents(draft)), encoding="utf-8")
 
-    @contextmanager
-    def writing_file(self, destination: Path) -> Iterator[Path]:
-        with self._draft() as draft:
-            yield draft / destination.name
-            destination.parent.mkdir(exist_ok=True)
-            (draft / destination.name).replace(destination)
-
     def clear_drafts(self) -> None:
         shutil.rmtree(self.drafts, ignore_errors=True)
 
-    @contextmanager
-    def _draft(self) -> Iterator[Path]:
-        draft = self.drafts / uuid.uuid4().hex
-        draft.mkdir(parents=True)
+    def write_log(self, key: str, text: str) -> str | None:
+        """Returns its path within the run folder, or None if the disk takes no more."""
         try:
-            yield draft
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            with self.writing_file(self.log(key)) as draft:
+                draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        except OSError:
+            return None
+        return str(self.log(key).relative_to(self.root))
 
 
 def part_path(folder: Path, name: str) -> Path:
@@ -144,5 +151,6 @@ def save_receipt(folder: Path, receipt: Receipt) -> None:
 
 
 def _contents(folder: Path) -> dict[str, Any]:
-    sizes = {path.name: path.stat().st_size for path in folder.iterdir() if path.name != CONTENTS}
-    return {"version": INPUT_FORMAT, "sizes": sizes}
+    files = [path for path in folder.iterdir() if path.name != CONTENTS]
+    sizes, digests = {path.name: path.stat().st_size for path in files}, {path.name: sha256_of(path) for path in files}
+    return {"version": INPUT_FORMAT, "sizes": sizes, "digests": digests}

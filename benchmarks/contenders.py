@@ -23,10 +23,10 @@ from bench.engine.classifier import Classifier, infer
 from bench.engine.loop import Hooks, TrainingData, fit
 from bench.engine.models import build_encoder
 from bench.engine.worker import configure_torch
-from bench.jobs import Schedule
 from bench.methods.core.objective import CrossEntropy, Examples, Objective
 from bench.methods.core.stages import Fit
 from bench.methods.mos import MixtureOfSoftmaxes
+from bench.spec.recipe import Recipe
 from benchmarks.workload import BATCH, CLASSES, LR, MAX_LENGTH, SEED, Workload, as_tokens, unshuffled
 
 Predictor = Callable[[list[dict[str, Any]]], object]
@@ -43,7 +43,14 @@ def ours(
     model = Classifier(encoder, objective.head(encoder.width, CLASSES), bf16=bf16).to(work.device)
     known = Examples(labels, {}, labels.bincount())
     data = TrainingData(as_tokens(examples), known, np.arange(len(labels)), as_tokens(examples[:1]), labels[:1])
-    fit(model, Fit(objective, keep=()), Schedule(1, LR, BATCH), data, SEED, Hooks(lambda share: stepped()))
+    fit(
+        model,
+        Fit(objective, keep=()),
+        Recipe(epochs=1, lr=LR, batch_size=BATCH),
+        data,
+        SEED,
+        Hooks(lambda share: stepped()),
+    )
     return lambda rows: infer(model, as_tokens(rows))
 
 

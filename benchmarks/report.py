@@ -18,7 +18,7 @@ from bench.results.completing import completed
 from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
 from bench.results.predictions import path_of, read_answers
-from bench.results.records import Cell, Record
+from bench.results.records import Record, RunEntry
 
 METHODS, SEEDS, REPEATS = 38, 20, 3
 VARIED = 10
@@ -61,7 +61,7 @@ def enlarge(source: RunFolder, target: RunFolder) -> int:
                 target.predictions_path(name).with_suffix(".json").write_text(
                     record.model_copy(update=changes).model_dump_json(indent=1), encoding="utf-8"
                 )
-                cells.append(Cell(method=method, task=first.task, seed=seed, record=name))
+                cells.append(RunEntry(method=method, task=first.task, seed=seed, record=name))
     target.save_manifest(cells)
     return len(cells)
 

@@ -5,25 +5,22 @@ import json
 import tempfile
 import time
 from contextlib import redirect_stdout
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 
 from torch import Tensor
 
-from bench.backbones import resolve_backbone
 from bench.cli import main
 from bench.methods import Method, Setup
 from bench.methods.core.method import register
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
 from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
-from bench.options.choosing import find_methods
-from bench.options.settings import parse_settings
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
-from bench.planning.study import Terms
-from bench.profiles import PROFILES, SCRATCH
-from bench.results.records import Protocol
+from bench.planning.request import LoadedSpec
+from bench.profiles import SCRATCH
+from bench.spec.run import RunSpec
 from bench.store import Store
 from bench.tasks import builtin_tasks, load_task
 
@@ -60,14 +57,13 @@ class Sleeper(Method):
 
 def planning_seconds(folder: Path) -> tuple[float, int]:
     """From loaded tasks to the list of stages. A plan does not depend on the rows, so three copies of `toy` serve."""
-    profile, backbone, store = PROFILES["paper"], resolve_backbone(SCRATCH), Store(folder)
-    protocol = Protocol(profile="paper", backbone=SCRATCH, backbone_revision="", recipe=asdict(profile.recipe))
+    spec, store = RunSpec(profile="paper", model=SCRATCH).resolved(has_gpu=False), Store(folder)
     toy = load_task(builtin_tasks()["toy"])
     tasks = [replace(toy, name=name).capped(4000 - n, None) for n, name in enumerate(("mnli", "qqp", "fever"))]
     began = time.perf_counter()
-    inputs = [TaskInputs(task, backbone, profile, protocol, store) for task in tasks]
-    terms = Terms(protocol, parse_settings([]), profile.seeds, profile.trials)
-    jobs = Planner(find_methods(["all"]), inputs, terms, store).survey({}).jobs
+    loaded = LoadedSpec.of(spec, lambda: {task.name: task for task in tasks})
+    inputs = [TaskInputs(task, loaded.backbone, spec, store) for task in tasks]
+    jobs = Planner(loaded, inputs, store).survey({}).jobs
     return time.perf_counter() - began, len(jobs)
 
 

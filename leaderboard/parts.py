@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 from statistics import fmean
 
-from bench.cli.reporting import select
+from bench.api.reporting import select
 from bench.results import published, sources
 from bench.results.provenance import describe_standing
 from bench.results.records import ID_SPLIT

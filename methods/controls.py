@@ -1,7 +1,6 @@
 """Controls: plain remedies for unequal classes, which model no shortcut. A debiasing method ought to beat them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -14,11 +13,16 @@ from bench.methods.erm import ERM
 from bench.methods.reweight_crt import BalanceClasses
 
 
-def without_prior(class_counts: tuple[int, ...], outputs: Outputs) -> Tensor:
+@dataclass(frozen=True)
+class WithoutPrior:
     """A class with no training example is never predicted: taking log 0 from its logit would make it win always."""
-    logits = outputs["logits"]
-    counts = torch.tensor(class_counts, dtype=logits.dtype, device=logits.device)
-    return torch.where(counts > 0, logits - counts.log(), -torch.inf).softmax(-1)
+
+    class_counts: tuple[int, ...]
+
+    def __call__(self, outputs: Outputs) -> Tensor:
+        logits = outputs["logits"]
+        counts = torch.tensor(self.class_counts, dtype=logits.dtype, device=logits.device)
+        return torch.where(counts > 0, logits - counts.log(), -torch.inf).softmax(-1)
 
 
 @register("erm_balanced")
@@ -45,4 +49,4 @@ class LogitAdjusted(ERM):
     in_paper = False
 
     def plan(self, setup: Setup) -> Model:
-        return replace(super().plan(setup), rule=partial(without_prior, setup.class_counts))
+        return replace(super().plan(setup), rule=WithoutPrior(setup.class_counts))

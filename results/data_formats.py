@@ -74,9 +74,17 @@ def _flattened(entry: Entry) -> Entry:
 
 
 def as_text(cell: Any) -> Any:
-    """A spreadsheet would run some text as a formula. A negative whole number is safe, and is a common label."""
-    risky = isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and not cell.removeprefix("-").isdecimal()
-    return f"'{cell}" if risky else cell
+    """Puts a quote before text that a spreadsheet would run as a formula. `as_typed` takes it away again."""
+    return f"'{cell}" if isinstance(cell, str) and _is_guarded(cell) else cell
+
+
+def as_typed(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _is_guarded(cell[1:]) else cell
+
+
+def _is_guarded(text: str) -> bool:
+    """A negative whole number is safe, and is a common label. Text that looks guarded gets a second quote."""
+    return text.lstrip("'").startswith(FORMULA_STARTS) and not text.removeprefix("-").isdecimal()
 
 
 def _place(column: Column) -> Entry:

@@ -9,8 +9,8 @@ from typing import Self
 import pandas as pd
 import pyarrow
 
+from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
-from bench.results.files import write_atomically
 from bench.results.records import FORMAT_VERSION, ID_SPLIT, SplitData
 
 SLICE = "slice:"

@@ -12,7 +12,7 @@ from bench.results import scoring
 from bench.results.errors import ResultsError
 from bench.results.folder import MANIFEST, RunFolder
 from bench.results.predictions import score_columns
-from bench.results.records import Cell, Protocol, Record, Selection, SplitData
+from bench.results.records import Protocol, Record, RunEntry, Selection, SplitData
 from bench.results.scoring import Answers
 
 NO_PROTOCOL = Protocol(profile="external", backbone="unknown", backbone_revision="", recipe={})
@@ -78,7 +78,7 @@ def add_external(
     )
     name = folder.record_name(*place, record.key)
     folder.save_record(name, record, predictions)
-    folder.save_manifest((cells | {place: Cell(method=method, task=task.name, seed=seed, record=name)}).values())
+    folder.save_manifest((cells | {place: RunEntry(method=method, task=task.name, seed=seed, record=name)}).values())
     return record
 
 

@@ -10,9 +10,10 @@ import pandas as pd
 import pyarrow.parquet
 from pydantic import ValidationError
 
+from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
-from bench.results.files import slug, write_atomically
-from bench.results.records import FORMAT_VERSION, Cell, Manifest, Record, Selection, Stored
+from bench.results.files import slug
+from bench.results.records import FORMAT_VERSION, Manifest, Record, RunEntry, Selection, Stored
 
 S = TypeVar("S", bound=Stored)
 
@@ -45,7 +46,7 @@ class RunFolder:
                 raise ResultsError(f"{path} is not a run folder's manifest. Use another folder.") from error
             raise
 
-    def save_manifest(self, cells: Iterable[Cell]) -> None:
+    def save_manifest(self, cells: Iterable[RunEntry]) -> None:
         _write(self.root / MANIFEST, Manifest(cells=sorted(cells, key=lambda cell: cell.place)))
 
     @staticmethod
@@ -100,7 +101,7 @@ def _read(path: Path, model: type[S]) -> S:
     remedy = "Repeat the `bench run` command to make it again."
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is missing or damaged. {remedy}") from error
     version = content.get("version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:

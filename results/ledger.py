@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from bench.results.folder import DamagedFile, RunFolder
-from bench.results.records import Cell, Record
+from bench.results.records import Record, RunEntry
 
 NOT_FINISHED = "not finished"
 
@@ -11,36 +11,38 @@ NOT_FINISHED = "not finished"
 class Ledger:
     """The latest command's records are current. Earlier ones stay current only while they can share a table."""
 
-    def __init__(self, folder: RunFolder, planned: Iterable[Cell]) -> None:
+    def __init__(self, folder: RunFolder, planned: Iterable[RunEntry]) -> None:
         self._folder = folder
-        self._planned = {cell.place: cell.model_copy(update={"problem": NOT_FINISHED}) for cell in planned}
-        self._cells: dict[tuple[str, str, int], Cell] = {}
+        self._planned = {entry.place: entry.model_copy(update={"problem": NOT_FINISHED}) for entry in planned}
+        self._entries: dict[tuple[str, str, int], RunEntry] = {}
         self._earlier: dict[tuple[str, str, int], Mapping[str, object]] = {}
         self._stages: dict[tuple[str, str, int], set[str]] = {}
         self._written = False
-        rerun = {(cell.task, cell.method) for cell in self._planned.values()}
+        rerun = {(entry.task, entry.method) for entry in self._planned.values()}
         try:
-            cells = folder.manifest().cells
+            entries = folder.manifest().cells
         except DamagedFile:
-            cells = []
-        for cell in cells:
-            if cell.record is None:
-                if (cell.task, cell.method) not in rerun:
-                    self._cells[cell.place] = cell
+            entries = []
+        for entry in entries:
+            if entry.record is None:
+                if (entry.task, entry.method) not in rerun:
+                    self._entries[entry.place] = entry
                 continue
             try:
-                record = folder.record(cell.record)
-                self._cells[cell.place], self._earlier[cell.place] = cell, record.conditions
-                self._stages[cell.place] = {stage.key for stage in record.lineage}
+                record = folder.record(entry.record)
+                self._entries[entry.place], self._earlier[entry.place] = entry, record.conditions
+                self._stages[entry.place] = {stage.key for stage in record.lineage}
             except DamagedFile:
-                self._cells[cell.place] = cell.model_copy(update={"record": None, "problem": "its record is damaged"})
+                self._entries[entry.place] = entry.model_copy(
+                    update={"record": None, "problem": "its record is damaged"}
+                )
 
     @property
     def stages(self) -> set[str]:
         """The keys of all that the current records rest on."""
-        return {key for place, cell in self._cells.items() if cell.record for key in self._stages[place]}
+        return {key for place, entry in self._entries.items() if entry.record for key in self._stages[place]}
 
-    def publish(self, records: Mapping[str, Record], failures: Sequence[Cell] = ()) -> list[str]:
+    def publish(self, records: Mapping[str, Record], failures: Sequence[RunEntry] = ()) -> list[str]:
         """Make `records`, by name, current. Returns the conditions over which earlier ones were superseded."""
         if self._written and not records and not failures:
             return []
@@ -52,13 +54,13 @@ class Ledger:
             differences = [name for name, value in earlier.items() if conditions.get(name, value) != value]
             if differences:
                 reasons.add(differences[0])
-                del self._earlier[place], self._cells[place]
+                del self._earlier[place], self._entries[place]
         finished = [
-            Cell(method=record.method, task=record.task, seed=record.seed, record=name)
+            RunEntry(method=record.method, task=record.task, seed=record.seed, record=name)
             for name, record in records.items()
         ]
-        for cell in (*finished, *failures):
-            self._cells[cell.place] = cell
-            self._earlier.pop(cell.place, None)
-        self._folder.save_manifest((self._planned | self._cells).values())
+        for entry in (*finished, *failures):
+            self._entries[entry.place] = entry
+            self._earlier.pop(entry.place, None)
+        self._folder.save_manifest((self._planned | self._entries).values())
         return sorted(reasons)

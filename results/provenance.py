@@ -94,7 +94,8 @@ def _selection(records: list[Record]) -> str:
             failed = sum(trial.merit is None for trial in selection.trials)
             how = f"tuned by {selection.rule} in {len(selection.trials)} of at most {selection.budget} trials"
             how += f" ({failed} failed on {record.task})" if failed else ""
-            how += f", which also chose its {' and '.join(record.recipe_changes)}" if record.recipe_changes else ""
+            chosen = [key for key in record.recipe_changes if {key, f"recipe.{key}"}.isdisjoint(selection.pinned)]
+            how += f", which also chose its {' and '.join(chosen)}" if chosen else ""
         elif selection.rule == FROM_FILE:
             changes = f", with {describe_settings(record.recipe_changes)}" if record.recipe_changes else ""
             how = f"not tuned here (settings from {FROM_FILE}{changes})"

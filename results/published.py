@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.results import comparisons, statistics
 from bench.results.comparisons import Test
-from bench.results.records import FROM_FILE, ID_SPLIT, Record
+from bench.results.records import FROM_FILE, ID_SPLIT, PROTOCOL_DEFAULTS, Record
 from bench.results.sources import Column, Seeds
 from bench.results.statistics import Sample
 
@@ -79,7 +79,8 @@ def _mismatches(record: Record, split: str) -> Iterator[str]:
         yield "data"
     # The paper trained its baselines by the recipes of their own code, and ERM and MoS by the shared one.
     right_recipe = record.own_recipe != (selection.method in ("erm", "mos"))
-    changed = any(protocol.recipe.get(name) != value for name, value in RECIPE.items()) or record.recipe_changes
+    changed = any(protocol.recipe.get(name) != value for name, value in RECIPE.items()) or bool(record.recipe_changes)
+    changed |= not set(protocol.recipe) <= {*RECIPE, *PROTOCOL_DEFAULTS, "max_train", "max_eval"}
     if changed or not right_recipe or protocol.select == "worst_class":
         yield "recipe"
     by_hand = selection.pinned or (selection.rule == FROM_FILE and record.config)

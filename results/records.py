@@ -14,6 +14,8 @@ BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy")
 """Measured in training by the decision rule that selects, which is not always the method's own."""
 FROM_FILE = "a configs file"
 """The rule of a selection that was handed in."""
+EARLIER_TWINS = ("Train(CrossRisk)", "Train(LearnFromFailure)")
+"""The stages with two encoders in release 0.2, whose records do not say so."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
 """A protocol's recipe names these only where they have another value."""
 
@@ -107,6 +109,13 @@ class StageSummary(Stored):
     best_epoch: int | None
     epochs: list[dict[str, Any]]
     diagnostics: dict[str, Any]
+    encoders: int | None = None
+    """How many encoders saw each example."""
+
+    @property
+    def cost(self) -> int:
+        """In examples, counted once for each encoder."""
+        return self.examples * (self.encoders or 1 + (self.kind in EARLIER_TWINS))
 
     def dev_at(self, checkpoint: str) -> dict[str, Any]:
         """The measurements on ID dev at the `best` or the `last` epoch. Empty for a stage that does not train."""
@@ -144,14 +153,18 @@ class Record(Stored):
     known_shortcut: bool = False
     own_recipe: bool = False
     """Whether the method followed the recipe of its released code, and not the protocol's."""
-    recipe_changes: dict[str, int | float] = {}
-    """Values that a search, or a configs file, put in the place of the protocol's recipe."""
+    recipe_changes: dict[str, int | float | str] = {}
+    """Values that a search, a variant or a configs file put in the place of the protocol's recipe."""
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
     external: str | None = None
     """The file of an outside model's predictions. Such a record has no lineage or real `protocol`, and may lack dev."""
     class_counts: list[int] = []
     """The number of training examples in each class."""
+    extends: str | None = None
+    """The built-in task that the task is made from, if it has another name."""
+    edits: list[str] = []
+    """A hash of any edits to the training and scoring code that all methods share."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -182,7 +195,7 @@ class Record(Stored):
 
     @property
     def train_examples(self) -> int:
-        return sum(stage.examples for stage in self.lineage)
+        return sum(stage.cost for stage in self.lineage)
 
     @property
     def train_seconds(self) -> float:
@@ -210,6 +223,9 @@ class Record(Stored):
             "the selection rule": self.protocol.select,
             "the backbone's revision": self.protocol.backbone_revision,
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
+            # A key that is at its default may be left out, and would then never be compared.
+            "which keys of the recipe are set": sorted(self.protocol.recipe),
+            "the code that trains and scores": self.edits,
             **data,
             settings: json.dumps(self.selection.config, sort_keys=True),
             **{f"{settings} ({name})": value for name, value in self.config.items()},
@@ -223,8 +239,8 @@ class Record(Stored):
         return not set(self.weights.values()).isdisjoint(other.weights.values())
 
 
-class Cell(Stored):
-    """A manifest's entry: the cell's current record, or why it has none."""
+class RunEntry(Stored):
+    """What the manifest says about one run: the name of its current record, or why it has none."""
 
     method: str
     task: str
@@ -240,4 +256,5 @@ class Cell(Stored):
 
 class Manifest(Stored):
     version: Literal[1] = 1
-    cells: list[Cell]
+    cells: list[RunEntry]
+    """The runs. The stored name stays as it was first written."""

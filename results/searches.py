@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
-from bench.results.files import write_atomically
 from bench.results.records import Protocol, Record, Stored, Trial
 
 TUNING_FILE = "tuning.json"

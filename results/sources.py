@@ -13,7 +13,7 @@ import pandas as pd
 from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
 from bench.results.metrics import ACCURACY, MEASURES
-from bench.results.records import Cell, Record, SplitData, SplitScore
+from bench.results.records import Record, RunEntry, SplitData, SplitScore
 
 SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
 OPTIONAL_COLUMNS = tuple(name for name in MEASURES if name not in SCORE_COLUMNS)
@@ -74,7 +74,7 @@ def by_column(scores: Iterable[Score]) -> dict[Column, dict[str, Seeds]]:
 @dataclass(frozen=True)
 class Results:
     scores: list[Score]
-    unfinished: list[Cell] = field(default_factory=list)
+    unfinished: list[RunEntry] = field(default_factory=list)
     superseded: int = 0
     repeated: int = 0
     """Runs that more than one folder holds."""

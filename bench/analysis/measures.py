@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from safetensors import SafetensorError
 
 from bench.errors import UsageError
 from bench.methods.core import mixture
 from bench.methods.core.heads import Outputs
+from bench.methods.core.stages import ARRAYS
 from bench.methods.mos import MoS
 from bench.recording.runs import stored_outputs
 from bench.results import examples, scoring
@@ -144,12 +144,9 @@ class Analysis:
     def _outputs(self, record: Record, split: str) -> Outputs:
         key = (record.train_stage or "") if split == "train" else record.scores[split].stage
         receipt = self.store.receipt(key)
-        try:
-            # Retrained weights keep their key, and the outputs would then be another model's than the record's.
-            if receipt and receipt.inputs == record.weights:
-                return stored_outputs(self.store, key)
-        except (OSError, SafetensorError):
-            pass
+        # Retrained weights keep their key, and the outputs would then be another model's than the record's.
+        if receipt and receipt.inputs == record.weights and self.store.holds(receipt, ARRAYS):
+            return stored_outputs(self.store, key)
         raise UsageError(
             f"the outputs of {record.method} on {record.task}, seed {record.seed}, are no longer in "
             f"{self.store.stage(key).parent}. Delete its record and repeat `{record.command}` to make them again."

@@ -25,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # the flush at exit would fail again
         return 1
-    except (OSError, MemoryError) as error:
+    except MemoryError:
+        say("error: this machine ran out of memory. Use smaller files, or a machine with more.")
+        return 1
+    except OSError as error:
         say(f"error: {error}")
         return 1
 

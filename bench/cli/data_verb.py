@@ -1,23 +1,14 @@
 """`bench data check` and `bench data fetch`."""
 
-import re
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from typing import Any
 
-import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from bench.cli.names import find_task_files, warn_about
-from bench.console import say
-from bench.profiles import SCRATCH
-from bench.results.provenance import describe_standing
-from bench.tasks import Split, Task, TaskError, load_task
+from bench.api.data import describe_tasks, token_counter
+from bench.console import say, show
+from bench.tasks import TaskError
 
-USUAL_TASKS = ["fever", "mnli", "qqp", "toy"]
-PIECE = re.compile(r"\w+|[^\w\s]")
-CHUNK, MOST_LABELS = 10_000, 10
 FILES = {"file": "File", "rows": "Rows", "labels": "Labels", "standing": "Standing"}
 CONTENTS = {
     "unlabelled": "Unlabelled",
@@ -29,94 +20,28 @@ CONTENTS = {
     "in_train": "In train",
 }
 
-Counter = Callable[[Split], list[int]]
-
 
 def command(arguments: Namespace) -> int:
     """Goes on after a faulty task, so that one call shows the first fault of each."""
     errors: list[TaskError] = []
-    table = describe(arguments, errors.append)
+    count = token_counter(arguments.model) if arguments.action == "check" else None
+    table = describe_tasks(arguments.tasks, arguments.data, errors.append, count, arguments.max_length)
     for error in errors:
         say(f"error: {error}")
     if len(table):
-        _print(table, FILES)
-    if len(table) and arguments.action == "check":
-        print()
-        _print(table[table["rows"].notna()], CONTENTS)
+        show(_aligned(table, FILES))
+    if len(table) and count:
         counted = f"those of {arguments.model}" if arguments.model else "words and punctuation; --model counts its own"
-        print(f"\nTokens are {counted}. Rows over {arguments.max_length} are truncated.")
-        print("Duplicates repeat an earlier row's texts, apart from case, spacing and punctuation.")
+        show(f"\n{_aligned(table[table['rows'].notna()], CONTENTS)}\n")
+        show(f"Tokens are {counted}. Rows over {arguments.max_length} are truncated.")
+        show("Duplicates repeat an earlier row's texts, apart from case, spacing and punctuation.")
     return 2 if errors else 0
 
 
-def describe(arguments: Namespace, on_error: Callable[[TaskError], None]) -> pd.DataFrame:
-    """A row for each split. Reading a task is what fetches its files."""
-    rows: list[dict[str, Any]] = []
-    count = _token_counter(arguments.model) if arguments.action == "check" else None
-    for path in find_task_files(arguments.tasks or USUAL_TASKS):
-        try:
-            task = load_task(path, arguments.data)
-        except TaskError as error:
-            on_error(error)
-            continue
-        warn_about(task)
-        rows += _rows(task, count, arguments.max_length)
-    return pd.DataFrame(rows).convert_dtypes()
-
-
-def _rows(task: Task, count: Counter | None, max_length: int) -> Iterator[dict[str, Any]]:
-    for split in (task.train, *task.scored):
-        contents = _contents(split, task.train, np.array(count(split)), max_length) if count else {}
-        yield {"task": task.name, "split": split.name, **_file(split), **contents}
-    yield from ({"task": task.name, "split": name, "standing": "not found"} for name in task.absent)
-
-
-def _file(split: Split) -> dict[str, Any]:
-    counts, origin = np.bincount(split.labels, minlength=len(split.space.names)), split.origin
-    labels = ", ".join(f"{name} {count:,}" for name, count in zip(split.space.names, counts, strict=True))
-    if len(counts) > MOST_LABELS:
-        labels = f"{len(counts):,} classes, of {counts.min():,} to {counts.max():,} rows"
-    standing = ", ".join([describe_standing(origin.standing, origin.official_rows), *origin.notes])
-    return {"file": origin.file, "rows": len(split), "labels": labels, "standing": standing}
-
-
-def _contents(split: Split, train: Split, lengths: np.ndarray, max_length: int) -> dict[str, Any]:
-    rows = pd.DataFrame({"texts": split.folded_texts, "label": split.labels})
-    repeated = rows.duplicated("texts")
-    return {
-        "unlabelled": split.origin.unlabelled,
-        "median_tokens": round(float(np.median(lengths))),
-        "max_tokens": int(lengths.max()),
-        "truncated": round(100 * float((lengths > max_length).mean()), 2),
-        "duplicates": int(repeated.sum()),
-        "conflicting": int((repeated & ~rows.duplicated()).sum()),
-        "in_train": None if split is train else int(split.occurs_in(train).sum()),
-    }
-
-
-def _token_counter(model: str | None) -> Counter:
-    """With no model nothing is downloaded, and the count is about the least that a subword tokenizer could give."""
-    if model in (None, SCRATCH):
-        return lambda split: [1 + sum(len(PIECE.findall(text)) + 1 for text in row) for row in split.texts.to_numpy()]
-    from bench.backbones import resolve_backbone
-    from bench.engine.pretrained import check_backbone, load_tokenizer
-
-    check_backbone(backbone := resolve_backbone(model or ""), max_length=0)
-    tokenizer = load_tokenizer(backbone)
-
-    def count(split: Split) -> list[int]:
-        chunks = (
-            split.texts.iloc[start : start + CHUNK].to_numpy().T.tolist() for start in range(0, len(split), CHUNK)
-        )
-        return [len(ids) for columns in chunks for ids in tokenizer(*columns)["input_ids"]]
-
-    return count
-
-
-def _print(table: pd.DataFrame, headers: dict[str, str]) -> None:
+def _aligned(table: pd.DataFrame, headers: dict[str, str]) -> str:
     headers = {"task": "Task", "split": "Split", **headers}
     rows = [
         [value if isinstance(value, str) else "" if pd.isna(value) else f"{value:,}" for value in row]
         for row in table[list(headers)].itertuples(index=False)
     ]
-    print(tabulate(rows, list(headers.values()), disable_numparse=True))
+    return tabulate(rows, list(headers.values()), disable_numparse=True)

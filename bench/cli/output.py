@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
-from bench.console import say
+from bench.console import emit, say
 from bench.errors import UsageError
 from bench.results.render.document import Document
 from bench.results.render.html import render_html
@@ -15,8 +15,22 @@ from bench.results.render.images import image
 from bench.results.render.latex import render_latex
 from bench.results.render.markdown import render_markdown
 from bench.results.render.terminal import render_terminal
+from bench.results.report import Report
+from bench.results.sections.screen import first_screen
 
-STORED = ("manifest.json", "tuning.json", "records", "searches", "stages", "savepoints", "inputs", "examples", "texts")
+STORED = (
+    "manifest.json",
+    "tuning.json",
+    "run.toml",
+    "plugins.json",
+    "records",
+    "searches",
+    "stages",
+    "savepoints",
+    "inputs",
+    "examples",
+    "texts",
+)
 
 
 def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, text: str | None = None) -> int:
@@ -31,13 +45,19 @@ def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, te
             write_file(arguments.plots / f"{name}.{kind}", image(figure.draw, kind), "--plots")
     if arguments.output:
         write_file(arguments.output, text.encode(), "--output")
+    elif is_for_terminal(arguments):
+        print(text, end="")  # its colours are ours, and its renderer has made the names harmless
     else:
-        print(text, end="")
+        emit(text)
     return 0
 
 
 def is_for_terminal(arguments: Namespace) -> bool:
     return sys.stdout.isatty() and not (arguments.format or arguments.output or arguments.check)
+
+
+def summary_for_terminal(report: Report) -> str:
+    return render_terminal(first_screen(report, terminal_width()), terminal_width())
 
 
 def terminal_width() -> int:

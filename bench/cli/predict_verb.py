@@ -1,30 +1,20 @@
 from argparse import Namespace
 
-import pandas as pd
-
-from bench import plugins
+from bench import api
 from bench.cli.output import write_file
+from bench.console import emit
 from bench.errors import UsageError
-from bench.exporting.folder import Exported
-from bench.exporting.predicting import label_file
 from bench.results.data_formats import as_text
 
 
 def command(arguments: Namespace) -> int:
-    output = arguments.output
-    if output and (
-        output.resolve() == arguments.file.resolve() or output.resolve().parent == arguments.model.resolve()
-    ):
+    output, model, file = arguments.output, arguments.model, arguments.file
+    if output and (output.resolve() == file.resolve() or output.resolve().parent == model.resolve()):
         raise UsageError(f"--output {output} is the input, or in the model's folder. Write to another file.")
-    labelled = predict(arguments)
+    labelled = api.predict(model, file, rule=arguments.rule, text=arguments.text, plugin=arguments.plugin)
     text = labelled.assign(**{name: labelled[name].map(as_text) for name in ("id", "predicted")}).to_csv(index=False)
     if output:
         write_file(output, text.encode(), "--output")
     else:
-        print(text, end="")
+        emit(text)
     return 0
-
-
-def predict(arguments: Namespace) -> pd.DataFrame:
-    with plugins.loaded(arguments.plugin):
-        return label_file(Exported.open(arguments.model), arguments.file, arguments.text, arguments.rule)

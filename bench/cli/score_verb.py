@@ -1,109 +1,11 @@
-"""`bench score`: adds an outside model's predictions to a run folder, or starts a folder with them."""
-
 from argparse import Namespace
-from dataclasses import dataclass, replace
-from pathlib import Path
 
-import pandas as pd
-
-from bench.cli.names import find_name, find_task, find_task_files, warn_about
-from bench.cli.reporting import save_leaderboard
-from bench.console import say
-from bench.errors import UsageError
-from bench.lock import exclusive
-from bench.recording.answer_keys import AnswerKey, as_in_the_folder
-from bench.recording.example_tables import describe_examples
-from bench.recording.outside import Warn, aligned, read_predictions
-from bench.results import sources
-from bench.results.external import OutsideSplit, add_external
-from bench.results.folder import MANIFEST
-from bench.results.sources import Results, fold_name
-from bench.store import Store
-from bench.tasks import Task, load_task, read_task_file
-from bench.tasks.tables import Table
-
-GIVE_TASKS = "To start with these predictions, name their task with --tasks, and its data with --data."
-
-
-@dataclass(frozen=True)
-class Checked:
-    """All that is to be stored. Nothing is written before it has been made."""
-
-    key: AnswerKey
-    task: Task | None
-    method: str
-    splits: dict[str, OutsideSplit]
+from bench import api
+from bench.console import show
 
 
 def command(arguments: Namespace) -> int:
-    for row in score(arguments).itertuples():
-        print(f"{row.method} on {row.task} {row.split}, seed {row.seed}: {row.accuracy:.2f}% of {row.n:,}")
+    options = {name: getattr(arguments, name) for name in ("method", "task", "split", "seed", "tasks", "data")}
+    for row in api.score(arguments.folder, arguments.file, **options).itertuples():
+        show(f"{row.method} on {row.task} {row.split}, seed {row.seed}: {row.accuracy:.2f}% of {row.n:,}")
     return 0
-
-
-def score(arguments: Namespace) -> pd.DataFrame:
-    root: Path = arguments.folder
-    task = _load_task(arguments) if arguments.tasks else None
-    if not (root / MANIFEST).exists():  # the lock makes the folder, which bad input should not leave behind
-        _check(arguments, task, lambda _: None)
-    with exclusive(Store(root)):
-        checked = _check(arguments, task, lambda message: say(f"warning: {message}"))
-        if checked.task:
-            describe_examples(checked.task, root)
-        splits = checked.splits
-        record = add_external(root, checked.key.task, checked.method, arguments.seed, splits, arguments.file.name)
-        save_leaderboard(root)
-    place = {"method": record.method, "task": record.task, "seed": record.seed}
-    return pd.DataFrame(
-        [
-            {**place, "split": split, "accuracy": record.scores[split].accuracy, "n": record.scores[split].n}
-            for split in splits
-        ]
-    )
-
-
-def _load_task(arguments: Namespace) -> Task:
-    files = {read_task_file(path).name: path for path in find_task_files(arguments.tasks)}
-    warn_about(task := load_task(files[find_task(files, arguments.task)], arguments.data))
-    return task
-
-
-def _check(arguments: Namespace, task: Task | None, warn: Warn) -> Checked:
-    root = arguments.folder
-    if not (task or (root / MANIFEST).exists()):
-        raise UsageError(f"{root} is not a run folder: it has no {MANIFEST}. {GIVE_TASKS}")
-    results = sources.from_folder(root) if (root / MANIFEST).exists() else Results([])
-    name = task.name if task else find_task((own.task for own in results.records), arguments.task, GIVE_TASKS)
-    records = [record for record in results.records if record.task == name]
-    if task:
-        key = AnswerKey.of_task(task := as_in_the_folder(task, records))
-    else:
-        key = AnswerKey.of_record(root, max(records, key=lambda record: (not record.external, len(record.data))))
-    method = _name(results, arguments.method)
-    tables = _by_split(read_predictions(arguments.file, key), key.splits, arguments.split)
-    return Checked(key, task, method, {split: aligned(table, key, split, warn) for split, table in tables.items()})
-
-
-def _name(results: Results, typed: str) -> str:
-    taken = {fold_name(name) for record in results.trained for name in (record.method, *record.aliases)}
-    if (
-        not typed.strip()
-        or "," in typed
-        or fold_name(typed) in taken | {fold_name(c.method) for c in results.unfinished}
-    ):
-        raise UsageError(
-            f"--method {typed!r} is empty, has a comma, or names a method that is trained here. Choose another."
-        )
-    return next((name for name in results.methods if fold_name(name) == fold_name(typed)), typed.strip())
-
-
-def _by_split(table: Table, known: list[str], only: str | None) -> dict[str, Table]:
-    names = {fold_name(name): name for name in known}
-    if "split" not in table.cells:
-        if only is None:
-            raise UsageError(f"{table.path} has no column 'split'. Give --split one of {', '.join(known)}.")
-        return {find_name("split", only, names): table}
-    typed = table.cells["split"]
-    splits = typed.map({name: find_name("split", name, names) for name in typed.unique()})
-    chosen = [find_name("split", only, names)] if only else splits.unique()
-    return {split: replace(table, cells=table.cells[splits == split]) for split in chosen}

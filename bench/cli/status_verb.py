@@ -2,60 +2,47 @@
 
 from argparse import Namespace
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 
-import pandas as pd
 from tabulate import tabulate
 
-from bench.lock import is_locked
-from bench.results import sources
-from bench.results.folder import RunFolder
-from bench.results.ledger import NOT_FINISHED
-from bench.results.records import Cell
-from bench.store import Store
+from bench.api.folders import STATES, Status, read_status, state_of
+from bench.console import show
+from bench.results.records import RunEntry
 
-STATES = ("done", "failed", "not finished")
 LOG_LINES = 12
 
 
 def command(arguments: Namespace) -> int:
-    store, cells = Store(arguments.folder), _cells(arguments.folder)
-    counts = Counter((cell.task, cell.method, _state(cell)) for cell in cells)
-    totals = Counter(map(_state, cells))
+    status = read_status(arguments.folder)
+    failed = [run for run in status.runs if state_of(run) == "failed"]
+    show("\n".join([*_counts(status), *_failures(failed, arguments.folder)]))
+    return 1 if failed else 0
+
+
+def _counts(status: Status) -> Iterator[str]:
+    runs = status.runs
+    counts, totals = Counter((run.task, run.method, state_of(run)) for run in runs), Counter(map(state_of, runs))
     rows = [
         [task, method, *(counts[task, method, state] for state in STATES)]
-        for task, method in sorted({(cell.task, cell.method) for cell in cells})
+        for task, method in sorted({(run.task, run.method) for run in runs})
     ]
-    print(tabulate(rows, ["Task", "Method", *map(str.capitalize, STATES)], disable_numparse=True), end="\n\n")
-    print(f"Of {len(cells)} runs: " + ", ".join(f"{totals[state]} {state}" for state in STATES) + ".")
-    print(f"{len(store.stage_keys())} stages are stored, and {len(store.savepoint_keys())} more are partly trained.")
-    if is_locked(store):
-        print("A command is working on this folder now.")
-    elif totals["done"] < len(cells):
-        print("No command is working on this folder. Repeat the `bench run` command to go on.")
-    _print_failures([cell for cell in cells if _state(cell) == "failed"], store)
-    return 1 if totals["failed"] else 0
+    yield tabulate(rows, ["Task", "Method", *map(str.capitalize, STATES)], disable_numparse=True) + "\n"
+    yield f"Of {len(runs)} runs: " + ", ".join(f"{totals[state]} {state}" for state in STATES) + "."
+    yield f"{status.stored_stages} stages are stored, and {status.begun_stages} more are partly trained."
+    if status.is_in_use:
+        yield "A command is working on this folder now."
+    elif totals["done"] < len(runs):
+        yield "No command is working on this folder. Repeat the `bench run` command to go on."
 
 
-def states(root: Path) -> pd.DataFrame:
-    return pd.DataFrame([{**cell.model_dump(), "state": _state(cell)} for cell in _cells(root)])
-
-
-def _cells(root: Path) -> list[Cell]:
-    sources.from_folder(root)  # a damaged record must not be counted as done
-    return RunFolder(root).manifest().cells
-
-
-def _state(cell: Cell) -> str:
-    return "done" if cell.record else "not finished" if cell.problem == NOT_FINISHED else "failed"
-
-
-def _print_failures(cells: list[Cell], store: Store) -> None:
+def _failures(runs: list[RunEntry], root: Path) -> Iterator[str]:
     by_cause = defaultdict(list)
-    for cell in cells:
-        by_cause[cell.problem, cell.log].append(f"{cell.method} on {cell.task}, seed {cell.seed}")
-    for (problem, log), runs in by_cause.items():
-        print(f"\n{'; '.join(runs)}\n  {problem}")
-        if log and (store.root / log).is_file():
-            lines = (store.root / log).read_text(encoding="utf-8", errors="replace").splitlines()
-            print(f"  The end of {store.root / log}:", *lines[-LOG_LINES:], sep="\n    ")
+    for run in runs:
+        by_cause[run.problem, run.log].append(f"{run.method} on {run.task}, seed {run.seed}")
+    for (problem, log), names in by_cause.items():
+        yield f"\n{'; '.join(names)}\n  {problem}"
+        if log and (root / log).is_file():
+            lines = (root / log).read_text(encoding="utf-8", errors="replace").splitlines()
+            yield "\n    ".join([f"  The end of {root / log}:", *lines[-LOG_LINES:]])

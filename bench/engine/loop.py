@@ -16,9 +16,9 @@ from bench.engine.classifier import Classifier, Diverged, Progress, Source, in_f
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Fitted, Savepoint
 from bench.engine.tokens import Rows
-from bench.jobs import Schedule
 from bench.methods.core.objective import Batch, Examples, Objective, percent
 from bench.methods.core.stages import Conventions, Fit
+from bench.spec.recipe import Recipe
 
 OBJECTIVE_STATE = "objective."
 
@@ -31,6 +31,8 @@ class TrainingData:
     """The examples to train on."""
     dev: Source
     dev_labels: Tensor
+    select_by: str = "accuracy"
+    """The measurement on dev that chooses the epoch."""
 
 
 @dataclass(frozen=True)
@@ -47,20 +49,20 @@ def stream(seed: int, purpose: str, epoch: int = 0) -> int:
     return int(np.random.SeedSequence([seed, epoch, *purpose.encode()]).generate_state(1)[0])
 
 
-def fit(model: Classifier, stage: Fit, schedule: Schedule, data: TrainingData, seed: int, hooks: Hooks) -> Fitted:
+def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed: int, hooks: Hooks) -> Fitted:
     objective, device = stage.objective, model.device
     labels = data.examples.labels.to(device)
     columns = {column: values.to(device) for column, values in data.examples.columns.items()}
     class_counts = data.examples.labels[data.rows].bincount(minlength=data.examples.classes).to(device)
-    total_steps = stage.steps or schedule.epochs * math.ceil(len(data.rows) / schedule.batch_size)
-    checks = stage.checks or schedule.epochs  # one for each epoch, unless the stage says otherwise
+    total_steps = stage.steps or recipe.epochs * math.ceil(len(data.rows) / recipe.batch_size)
+    checks = stage.checks or recipe.epochs  # one for each epoch, unless the stage says otherwise
     steps_by = [math.ceil(total_steps * check / checks) for check in range(checks + 1)]
-    optimiser = Optimiser(model, schedule.lr, total_steps, stage.conventions or Conventions())
+    optimiser = Optimiser(model, recipe, total_steps, stage.conventions or Conventions())
     torch.manual_seed(stream(seed, "state"))
     fitted = Fitted(state=objective.initial_state(data.examples))
     fitted = (hooks.savepoint and hooks.savepoint.restore(model, optimiser)) or fitted
     fitted.state = state = {name: value.to(device) for name, value in fitted.state.items()}
-    batches = _batches(data.rows, schedule.batch_size, seed, device, steps_by[len(fitted.epochs)])
+    batches = _batches(data.rows, recipe.batch_size, seed, device, steps_by[len(fitted.epochs)])
 
     for check in range(len(fitted.epochs) + 1, checks + 1):
         steps = range(steps_by[check - 1], steps_by[check])
@@ -83,7 +85,7 @@ def fit(model: Classifier, stage: Fit, schedule: Schedule, data: TrainingData, s
             raise Diverged(f"the loss became {mean_loss} in epoch {check}; try a lower learning rate")
 
         fitted.epochs.append({"train_loss": mean_loss, "dev": evaluate(model, objective, data)})
-        scores = [epoch["dev"][schedule.select_by] for epoch in fitted.epochs]
+        scores = [epoch["dev"][data.select_by] for epoch in fitted.epochs]
         fitted.best_epoch = 1 + scores.index(max(scores))  # the earliest wins a tie
         if fitted.best_epoch == check and "best" in stage.keep:
             fitted.weights["best"] = snapshot(model, state)

@@ -6,19 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from bench.methods.core.stages import Conventions
+from bench.spec.recipe import Recipe
 
 BETAS = (0.9, 0.999)
 EPS = 1e-8
 
 
 class Optimiser:
-    def __init__(self, model: nn.Module, lr: float, total_steps: int, conventions: Conventions) -> None:
-        self._model, self._lr, self._total_steps, self._conventions = model, lr, total_steps, conventions
+    def __init__(self, model: nn.Module, recipe: Recipe, total_steps: int, conventions: Conventions) -> None:
+        self._model, self._recipe, self._total_steps, self._conventions = model, recipe, total_steps, conventions
         self.reset()
 
     def reset(self) -> None:
         """Forgets the moments. The schedule goes on."""
-        self._adam, self._updates = build_optimiser(self._model, self._conventions.weight_decay), 0
+        self._adam, self._updates = build_optimiser(self._model, self._recipe.weight_decay), 0
 
     def state(self) -> dict[str, Tensor]:
         by_parameter = self._adam.state_dict()["state"]
@@ -33,7 +34,7 @@ class Optimiser:
         self._adam.load_state_dict(whole)
 
     def step(self, step: int) -> None:
-        conventions = self._conventions
+        recipe, conventions = self._recipe, self._conventions
         if conventions.clip is not None:
             nn.utils.clip_grad_norm_(self._model.parameters(), conventions.clip)
         self._updates += 1
@@ -41,9 +42,9 @@ class Optimiser:
         # torch always corrects the bias. Scaling its rate, eps and decay by this much cancels that exactly.
         undo = first / math.sqrt(second)
         for group in self._adam.param_groups:
-            group["lr"] = undo * self._lr * rate_factor(step, self._total_steps, conventions.warmup)
+            group["lr"] = undo * recipe.lr * rate_factor(step, self._total_steps, recipe.warmup)
             group["eps"] = EPS / math.sqrt(second)
-        self._adam.param_groups[0]["weight_decay"] = conventions.weight_decay / undo
+        self._adam.param_groups[0]["weight_decay"] = recipe.weight_decay / undo
         self._adam.step()
         self._adam.zero_grad()
 

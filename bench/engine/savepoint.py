@@ -1,6 +1,7 @@
 """What a stage has done by the end of an epoch, so that another process can go on from there."""
 
 import json
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -57,7 +58,7 @@ class Savepoint:
         }
         numbers = json.dumps({name: getattr(fitted, name) for name in NUMBERS})
         with self.writing(self.path) as draft:
-            save_file(tensors, draft, {"identity": self._identity, "numbers": numbers})
+            save_file(tensors, draft, {"identity": self._identity, "numbers": numbers, "crc": _crc(tensors)})
 
     def restore(self, model: nn.Module, optimiser: Optimiser) -> Fitted | None:
         """None, with nothing changed, if there is no whole savepoint of this very stage."""
@@ -67,11 +68,14 @@ class Savepoint:
                 header = file.metadata() or {}
                 if header.get("identity") != self._identity:
                     return None
-                for key in list(file.keys()):
-                    group, _, name = key.partition("/")
-                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+                tensors = {key: file.get_tensor(key).clone() for key in list(file.keys())}
         except (OSError, SafetensorError):
             return None
+        if "crc" in header and header["crc"] != _crc(tensors):  # release 0.2 stored none
+            return None
+        for key, value in tensors.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = value
         model.load_state_dict(groups["model"])
         optimiser.restore(groups["optimiser"])
         torch.set_rng_state(groups["random"]["cpu"])
@@ -87,6 +91,14 @@ class Savepoint:
     @property
     def _identity(self) -> str:
         return json.dumps({"version": SAVEPOINT_FORMAT, "inputs": self.inputs}, sort_keys=True)
+
+
+def _crc(tensors: Mapping[str, Tensor]) -> str:
+    """Quick enough for every epoch, and enough to find damage."""
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].detach().reshape(-1).view(torch.uint8).numpy().data, crc)
+    return str(crc)
 
 
 def _on_gpu(model: nn.Module) -> bool:

@@ -149,7 +149,8 @@ class StageRunner:
         return np.flatnonzero(~self._column(features.without).numpy())
 
     def _fit(self, model: Classifier, stage: Fit, data: TrainingData, hooks: Hooks) -> Fitted:
-        return fit(model, stage, self.job.schedule, data, self.job.seed, hooks)
+        data = replace(data, select_by=self.job.context.select_by)
+        return fit(model, stage, self.job.recipe, data, self.job.seed, hooks)
 
     def _examples(self, reader: Objective | Derive) -> Examples:
         labels = self._labels("train")

@@ -5,8 +5,7 @@ import os
 import platform
 import time
 import traceback
-from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -16,14 +15,15 @@ from safetensors.torch import save_file
 import bench
 from bench.engine.classifier import Diverged, Progress
 from bench.engine.loop import Hooks
+from bench.engine.resources import Resources
 from bench.engine.savepoint import Savepoint
 from bench.engine.stages import StageRunner
-from bench.failures import LESS_MEMORY, Failure, is_disk_full
+from bench.failures import LESS_MEMORY, Failure, in_one_line, is_disk_full
 from bench.hashing import key_of, sha256_of
 from bench.jobs import Job
 from bench.methods.core.objective import MethodFailed
-from bench.methods.core.stages import ARRAYS
-from bench.runners.resources import Resources
+from bench.methods.core.stages import ARRAYS, Fit
+from bench.spec.recipe import Machine
 from bench.store import Receipt, Store, part_path, save_receipt
 
 PROGRESS_INTERVAL = 2.0
@@ -31,23 +31,17 @@ PROGRESS_INTERVAL = 2.0
 
 def attempt(job: Job, store: Store, resources: Resources, progress: Progress) -> Failure | None:
     """A failure is logged and returned in one line, so that other jobs go on."""
-    log = store.log(job.key)
     try:
         run_job(job, store, resources, _throttled(progress))
-    except Exception as error:
-        failure = _failure(error)
-        with suppress(OSError):  # a full disk takes no log
-            log.parent.mkdir(exist_ok=True)
-            log.write_text(f"{job.label}\n{traceback.format_exc()}", encoding="utf-8")
-            failure = replace(failure, log=str(log.relative_to(store.root)))
-        return failure
-    log.unlink(missing_ok=True)
+    except (Exception, SystemExit) as error:  # a plugin's sys.exit(0) must not end the command as a success
+        return replace(_failure(error), log=store.write_log(job.key, f"{job.label}\n{traceback.format_exc()}"))
+    store.log(job.key).unlink(missing_ok=True)
     store.savepoint(job.key).unlink(missing_ok=True)
     return None
 
 
-def _failure(error: Exception) -> Failure:
-    message = f"{type(error).__name__}: {error}".splitlines()[0]
+def _failure(error: BaseException) -> Failure:
+    message = in_one_line(error)
     if is_disk_full(error):
         return Failure("disk", message)
     # The CPU's allocator raises a plain RuntimeError.
@@ -70,18 +64,21 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
     savepoint = Savepoint(store.savepoint(job.key), checksums, store.writing_file)
-    hooks = Hooks(progress, savepoint=savepoint, micro_batch=resources.micro_batch)
-    product = StageRunner(job, store, torch.device(device), hooks, resources.cuda_graphs and device == "cuda").run()
+    machine = replace(resources.machine, threads=resources.threads)
+    machine = machine if device == "cuda" else replace(machine, cuda_graphs=False)
+    hooks = Hooks(progress, savepoint=savepoint, micro_batch=machine.micro_batch)
+    product = StageRunner(job, store, torch.device(device), hooks, machine.cuda_graphs).run()
     fitted = product.fitted
     summary = {
         "key": job.key,
         "kind": job.stage.kind,
         "examples": fitted.examples,
+        "encoders": job.stage.encoders if isinstance(job.stage, Fit) else 1,
         "seconds": fitted.seconds,
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,
         "diagnostics": product.diagnostics,
-        "environment": _environment(device, resources),
+        "environment": _environment(device, machine),
     }
     lineage = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()} | {job.key: summary}
     parts = {ARRAYS: product.arrays, **fitted.weights}
@@ -89,9 +86,11 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         paths = {name: part_path(draft, name) for name in sorted(parts) if parts[name]}
         for name, path in paths.items():
             save_file(parts[name], path)
+        digests = {name: sha256_of(path) for name, path in paths.items()}
         receipt = Receipt(
             key=job.key,
-            checksum=key_of([sha256_of(path) for path in paths.values()]),
+            checksum=key_of(list(digests.values())),
+            digests=digests,
             sizes={name: path.stat().st_size for name, path in paths.items()},
             inputs=checksums,
             lineage=lineage,
@@ -112,14 +111,12 @@ def _throttled(progress: Progress) -> Progress:
     return report
 
 
-def _environment(device: str, resources: Resources) -> dict[str, Any]:
+def _environment(device: str, machine: Machine) -> dict[str, Any]:
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,
-        "threads": resources.threads,
-        "micro_batch": resources.micro_batch,
-        "cuda_graphs": resources.cuda_graphs and device == "cuda",
+        **asdict(machine),
         "python": platform.python_version(),
         "shortcut-bench": bench.__version__,
         **{library: version(library) for library in ("torch", "transformers", "numpy")},

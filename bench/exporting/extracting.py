@@ -1,6 +1,6 @@
 """Rebuilds a finished run's model from its record and its stages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,13 +11,14 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from bench.backbones import SCRATCH_REVISION, resolve_backbone, scratch_key
+from bench.code.built_in import scoring_edits, training_edits
+from bench.code.plugin_versions import PluginCode, assign_versions
 from bench.engine.models import blank_model
 from bench.errors import UsageError
-from bench.exporting.folder import Description, Exported
+from bench.exporting.folder import Description, Exported, code_of
 from bench.methods import Setup
 from bench.methods.core.stages import ARRAYS, Checkpoint
-from bench.options.choosing import find_methods
-from bench.planning.cells import plan_key
+from bench.planning.runs import plan_key
 from bench.profiles import PROFILES
 from bench.results import examples
 from bench.results.records import ID_SPLIT, Record
@@ -25,13 +26,15 @@ from bench.store import Store
 from bench.tasks.labels import LabelSpace
 
 
-def extract(store: Store, record: Record, model: str | None) -> Exported:
+def extract(store: Store, record: Record, model: str | None, plugins: Sequence[PluginCode]) -> Exported:
     """`model` says where a backbone's folder is now."""
     files = {split: examples.ExampleFiles.of(store.root, record.task, record.data, split) for split in record.scores}
     about = examples.require(files[ID_SPLIT].texts).attrs
     description = _describe(record, about, [examples.require(own.facts).attrs for own in files.values()])
-    checkpoint = description.plan().checkpoint
-    if plan_key(find_methods([record.method]).methods[0], checkpoint) != record.plan_key:
+    assign_versions(plugins, store.root)
+    method, checkpoint = description.method_class, description.plan().checkpoint
+    description = description.model_copy(update={"code": code_of(method, plugins)})
+    if (plan_key(method, checkpoint), [*training_edits(), *scoring_edits()]) != (record.plan_key, record.edits):
         raise UsageError(f"the code of {record.method} has changed since this run. Repeat the run, then export.")
     if checkpoint.origin.view:
         raise UsageError(
@@ -43,8 +46,8 @@ def extract(store: Store, record: Record, model: str | None) -> Exported:
     classifier = blank_model(checkpoint, len(description.setup.classes), new_encoder, bf16=False)
     classifier.load_state_dict({name: weights[name] for name in classifier.state_dict()})
     on_dev = store.part(record.scores[ID_SPLIT].stage, ARRAYS)
-    if not on_dev.is_file():
-        raise UsageError(f"{on_dev} is missing. Delete the run's record, and repeat `{record.command}`.")
+    if not ((receipt := store.receipt(record.scores[ID_SPLIT].stage)) and store.holds(receipt, ARRAYS)):
+        raise UsageError(f"{on_dev} is missing or damaged. Delete the run's record, and repeat `{record.command}`.")
     routes = {name: values for name, values in load_file(on_dev).items() if name == "router_logits"}
     return Exported(description, classifier, tokenizer, routes)
 
@@ -53,7 +56,7 @@ def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any
     protocol, classes = record.protocol, tuple(splits[0]["classes"])
     recipe: dict[str, Any] = protocol.recipe | record.recipe_changes
     setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
-    setup = replace(setup, class_counts=tuple(record.class_counts))
+    setup = replace(setup, class_counts=tuple(record.class_counts), extends=record.extends)
     hypothesis = about["hypothesis"] if "second" in about["column_names"] else None
     offline, published = PROFILES[protocol.profile].offline, protocol.preset == "published"
     return Description(
@@ -77,8 +80,8 @@ def _weights(store: Store, record: Record, checkpoint: Checkpoint) -> dict[str, 
         receipt = store.receipt(key)
         if not (receipt and receipt.checksum == checksum and store.holds(receipt, link.part)):
             raise UsageError(
-                f"the weights of {record.method} on {record.task}, seed {record.seed}, are no longer in {store.root}. "
-                f"Train them again, in a new --out: {record.command}"
+                f"the weights of {record.method} on {record.task}, seed {record.seed}, are no longer in {store.root}, "
+                f"or are damaged. Train them again, in a new --out: {record.command}"
             )
         weights |= load_file(store.part(key, link.part))
     return weights

@@ -1,25 +1,30 @@
 """An exported model's folder: the encoder as `transformers` saves it, the other weights, and what they mean."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from bench.code.built_in import class_edits, training_edits
+from bench.code.plugin_versions import PluginCode
+from bench.console import warn
 from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder
 from bench.engine.models import blank_model
 from bench.engine.pretrained import load_model, load_tokenizer
 from bench.errors import UsageError
+from bench.hashing import sha256_of
 from bench.jobs import Backbone
-from bench.methods import Setup
+from bench.methods import Method, Setup
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import Model
-from bench.options.choosing import find_methods
+from bench.options.choosing import find_method
 from bench.results.records import Stored
 
 DESCRIPTION, HEAD, DEV_ROUTES = "bench_model.json", "head.safetensors", "dev_routes.safetensors"
@@ -40,13 +45,20 @@ class Description(Stored):
     """The labels of each split that was scored, dev first."""
     accuracy: dict[str, float]
     is_mixture: bool = False
+    code: list[str] | None = None
+    """Hashes of the method's plugin, and of any edits to the built-in code. Release 0.2 stored none."""
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file of weights."""
 
-    def plan(self) -> Model:
+    @property
+    def method_class(self) -> type[Method]:
         try:
-            (method,) = find_methods([self.method]).methods
+            return find_method(self.method)
         except UsageError as error:
             raise UsageError(f"the method {self.method!r} is not built in. Name its file with --plugin.") from error
-        return method.configured(self.config).plan(self.setup)
+
+    def plan(self) -> Model:
+        return self.method_class.configured(self.config).plan(self.setup)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +79,18 @@ class Exported:
         )
         if self.dev:
             save_file(self.dev, folder / DEV_ROUTES)
-        (folder / DESCRIPTION).write_text(self.description.model_dump_json(indent=1) + "\n", encoding="utf-8")
+        checksums = {path.name: sha256_of(path) for path in sorted(folder.glob("*.safetensors"))}
+        description = self.description.model_copy(update={"checksums": checksums})
+        (folder / DESCRIPTION).write_text(description.model_dump_json(indent=1) + "\n", encoding="utf-8")
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path, plugins: Sequence[PluginCode]) -> Self:
         description, backbone = _read_description(folder), Backbone(str(folder), "", folder)
+        _check_code(description, plugins, folder)
         checkpoint, classes = description.plan().checkpoint, len(description.setup.classes)
         try:
+            if damaged := [name for name, own in description.checksums.items() if sha256_of(folder / name) != own]:
+                raise ValueError(f"{damaged[0]} is damaged")
             classifier = blank_model(
                 checkpoint, classes, lambda: load_model(backbone), bf16=description.precision == "bf16"
             )
@@ -92,6 +109,29 @@ class Exported:
         return cls(description, classifier, tokenizer, dev)
 
 
+def code_of(method: type[Method], plugins: Sequence[PluginCode]) -> list[str]:
+    """Empty for a built-in method as it was released, so that its models open in every later release."""
+    own = [plugin for plugin in plugins if (method.variant_of or method) in plugin.kinds]
+    return [
+        *(part for plugin in own[:1] for part in (plugin.digest, *plugin.built_in_edits)),
+        *class_edits(method),
+        *training_edits(),
+    ]
+
+
+def _check_code(description: Description, plugins: Sequence[PluginCode], folder: Path) -> None:
+    method = description.method_class
+    is_plugin = any((method.variant_of or method) in plugin.kinds for plugin in plugins)
+    if description.code == (current := code_of(method, plugins)) or (description.code is None and not current):
+        return
+    if is_plugin and description.code is not None:
+        raise UsageError(
+            f"the code of {description.method} has changed since {folder} was exported, so it may not fit these "
+            "weights. Name the plugin as it was then, or repeat the run and the export."
+        )
+    warn(f"{folder} may have been trained with other code for {description.method} than is in use now.")
+
+
 def _backbone_of(classifier: Classifier) -> tuple[str, Any]:
     """The first `transformers` model in it, and the prefix of its weights."""
     modules = classifier.named_modules()
@@ -104,5 +144,5 @@ def _read_description(folder: Path) -> Description:
         if content["version"] > MODEL_FORMAT:
             raise UsageError(f"{folder} was exported by a newer release. Upgrade shortcut-bench.")
         return Description.model_validate(content)
-    except (OSError, json.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+    except (OSError, json.JSONDecodeError, ValidationError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{folder} has no readable {DESCRIPTION}. Name the --output of `bench export`.") from error

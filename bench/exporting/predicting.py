@@ -1,6 +1,7 @@
 """Labels a file with an exported model."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
-from bench.console import say
+from bench.console import say, warn
 from bench.engine.classifier import in_float64, infer
 from bench.engine.tokens import Tokens, write_tokens
 from bench.errors import UsageError
@@ -27,13 +28,13 @@ from bench.tasks.tables import Table
 RULES = {"mos": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.argmin}
 
 
-def label_file(exported: Exported, file: Path, text_columns: list[str] | None, rule: str | None) -> pd.DataFrame:
+def label_file(exported: Exported, file: Path, text_columns: Sequence[str] | None, rule: str | None) -> pd.DataFrame:
     """A row for each of the file's, in its order. `attrs` holds the accuracy and a mixture's shift, or None."""
     description = exported.description
     if rule and not exported.dev:
         raise UsageError(f"--rule is for mixtures, and {description.method} is none. Leave it out.")
     table, columns = _read(file, description, text_columns)
-    outputs = _outputs(exported, [read_texts(table, name, _warn).tolist() for name in columns])
+    outputs = _outputs(exported, [read_texts(table, name, warn).tolist() for name in columns])
     scores, shift = _decide(exported, outputs, rule)
     classes = description.setup.classes
     labelled = pd.DataFrame(
@@ -47,11 +48,7 @@ def label_file(exported: Exported, file: Path, text_columns: list[str] | None, r
     return labelled
 
 
-def _warn(message: str) -> None:
-    say(f"warning: {message}")
-
-
-def _read(file: Path, description: Description, given: list[str] | None) -> tuple[Table, list[str]]:
+def _read(file: Path, description: Description, given: Sequence[str] | None) -> tuple[Table, list[str]]:
     names = description.column_names
     usual = [names[role] for role in ("first", "second") if role in names]
     if given and len(given) != len(usual):
@@ -103,5 +100,5 @@ def _accuracy(table: Table, description: Description, scores: NDArray[np.float64
         accuracy = scoring.accuracy(scoring.decide(scores, space.of_class)[labelled], gold[labelled])
         say(f"Accuracy: {accuracy:.2f}% of {labelled.sum():,} labelled rows.")
         return accuracy
-    _warn(f"no accuracy is given. {problems[0]}")
+    warn(f"no accuracy is given. {problems[0]}")
     return None

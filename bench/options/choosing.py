@@ -1,66 +1,68 @@
-"""Resolves `--methods`: names, groups, and variants such as `mos:experts=5`."""
+"""Resolves `--methods`: names, groups, and variants such as `mos:experts=5` or `erm:epochs=1`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from bench.errors import UsageError, unknown
 from bench.methods import Method
-from bench.methods.core.method import public_name
 from bench.options.catalog import groups, method_names
-from bench.options.settings import convert, origin_of
+from bench.options.settings import changeable
+from bench.spec.values import convert, match_name
+
+Pins = tuple[tuple[str, Any], ...]
+"""The values that a variant fixes, by their names in a search space."""
 
 _VARIANTS: dict[tuple[type[Method], str], type[Method]] = {}
 
 
-@dataclass(frozen=True)
-class Chosen:
-    methods: list[type[Method]]
-    by_name: set[type[Method]]
-    """Those asked for one by one. A group's members are left out of a task that does not suit them; these are not."""
-
-
-def find_methods(names: Sequence[str]) -> Chosen:
+def find_methods(names: Sequence[str]) -> dict[type[Method], bool]:
+    """Each method in the order given, with whether it was named singly and not only through a group."""
     single = method_names()
     meanings = groups() | {name: [method] for name, method in single.items()}
-    methods, by_name = [], set()
+    methods: dict[type[Method], bool] = {}
     for typed in names:
-        name, *assignments = (part.strip() for part in typed.casefold().split(":"))
+        name, *assignments = (part.strip() for part in typed.split(":"))
         if "=" in name:
             raise UsageError(
                 f"--methods: {typed!r} names no method. Join settings by colons, as in mos:experts=5:ell=0."
             )
-        if name not in meanings:
+        if (name := name.casefold()) not in meanings:
             raise unknown("method", name, meanings)
-        found = [_variant(method, _pins(method, assignments, typed)) for method in meanings[name]]
-        methods += found
-        by_name.update(found if name in single else [])
-    return Chosen(list(dict.fromkeys(methods)), by_name)
+        for method in (_variant(method, _pins(method, assignments, typed)) for method in meanings[name]):
+            methods[method] = methods.get(method) or name in single
+    return methods
 
 
-def _pins(method: type[Method], assignments: Sequence[str], typed: str) -> tuple[tuple[str, Any], ...]:
-    owner = method.parent or method
-    settings = {public_name(item.name): item for item in owner.settings() if not origin_of(owner, item)}
+def find_method(name: str) -> type[Method]:
+    """The method that a record names."""
+    return next(iter(find_methods([name])))
+
+
+def _pins(method: type[Method], assignments: Sequence[str], typed: str) -> Pins:
+    keys = {
+        key: own for key, own in changeable(method.parent or method).items() if "inherits" not in own[1][1].metadata
+    }
     pins = {}
     for assignment in assignments:
-        key, _, text = (part.strip() for part in assignment.partition("="))
-        if not settings:
-            raise UsageError(f"--methods {typed}: {method.name} has no setting of its own to vary. Leave it as it is.")
-        if key not in settings:
-            raise unknown(f"setting of {method.name},", key, settings)
-        if not text or settings[key].name in pins:
-            raise UsageError(
-                f"--methods {typed}: give {key} one value, as in {method.name}:{key}={settings[key].default}."
-            )
-        pins[settings[key].name] = convert(f"--methods {method.name}:{key}", text, owner, settings[key])
+        written, _, text = (part.strip() for part in assignment.partition("="))
+        if (key := match_name(written, keys)) is None:
+            raise unknown(f"setting of {method.name},", written, keys)
+        name, (owner, item) = keys[key]
+        if not text or name in pins:
+            raise UsageError(f"--methods {typed}: give {key} one value, as in {method.name}:{key}=VALUE.")
+        pins[name] = convert(f"--methods {method.name}:{key}", text, owner, item)
     return tuple(sorted(pins.items()))
 
 
-def _variant(method: type[Method], pins: tuple[tuple[str, Any], ...]) -> type[Method]:
-    """The method under a name of its own, with some settings fixed. However they were typed, equal pins are one."""
+def _variant(method: type[Method], pins: Pins) -> type[Method]:
+    """The method under a name of its own, with some values fixed. Equal pins are one variant."""
     if not pins:
         return method
-    name = ":".join([method.name, *(f"{public_name(key)}={str(value).removesuffix('.0')}" for key, value in pins)])
+    written = {
+        method.public_key(name): str(value) if isinstance(value, str) else str(value).removesuffix(".0")
+        for name, value in pins
+    }
+    name = ":".join([method.name, *(f"{key}={text}" for key, text in written.items())])
     parent = method.parent and _variant(method.parent, pins)
     own = {"name": name, "aliases": (), "parent": parent, "variant_of": method, "pins": dict(pins)}
     return _VARIANTS.setdefault((method, name), type(method.__name__, (method,), own))

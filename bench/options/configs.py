@@ -1,15 +1,14 @@
 """Reads `--configs FILE`: the winners of an earlier run's searches, perhaps edited."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from bench.errors import UsageError, unknown
 from bench.methods import Method
-from bench.methods.core.method import RECIPE_PREFIX, public_name
-from bench.options.settings import convert
-from bench.profiles import SEARCHABLE, Recipe
+from bench.options.settings import changeable
 from bench.results.searches import Searches, read_searches
+from bench.spec.values import convert, match_name
 
 
 @dataclass(frozen=True)
@@ -29,19 +28,11 @@ class Configs:
             raise UsageError(f"{self.path} has {len(found)} entries for {method.name} on {task}. Keep one.")
         if not found and method.settings():
             raise UsageError(f"{self.path} has no entry for {method.name} on {task}. Add one, or leave the method out.")
-        keys: dict[str, tuple[str, type, Any]] = {
-            **{public_name(item.name): (item.name, method, item) for item in method.settings()},
-            **{
-                method.recipe_key(item.name): (RECIPE_PREFIX + item.name, Recipe, item)
-                for item in fields(Recipe)
-                if item.name in SEARCHABLE
-            },
-        }
-        values = {}
-        for key, value in (found[0].config if found else {}).items():
-            if key.casefold() not in keys:
-                raise UsageError(f"{self.path}: {unknown(f'setting of {method.name},', key, keys)}")
-            name, owner, item = keys[key.casefold()]
+        keys, values = changeable(method), {}
+        for written, value in (found[0].config if found else {}).items():
+            if (key := match_name(written, keys)) is None:
+                raise UsageError(f"{self.path}: {unknown(f'setting of {method.name},', written, keys)}")
+            name, (owner, item) = keys[key]
             if value is not None:  # null marks a setting that a published recipe replaced
                 values[name] = convert(f"{self.path}: {method.name}.{key}", str(value), owner, item)
         return values

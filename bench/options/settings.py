@@ -1,28 +1,19 @@
-"""Parses `--set KEY=VALUE` and `--search KEY=A,B` against the typed fields of the recipe and of each method."""
+"""Matches `--set KEY=VALUE` and `--search KEY=A,B` with the typed fields of the recipe and of each method."""
 
-from collections.abc import Sequence
-from dataclasses import Field, dataclass, field, fields
-from typing import Annotated, Any, get_type_hints
-
-import pydantic
+from collections.abc import Iterable
+from dataclasses import Field, dataclass
+from typing import Any, Self
 
 from bench.errors import UsageError, unknown
 from bench.methods import REGISTRY, Method
-from bench.methods.core.method import public_name
+from bench.methods.core.method import RECIPE_PREFIX, public_name
 from bench.options.catalog import method_names
-from bench.profiles import SEARCHABLE, Recipe
+from bench.spec.recipe import MACHINE_KEYS, RECIPE_KEYS, VARYING_KEYS, Machine, Recipe
+from bench.spec.run import RunSpec
+from bench.spec.values import convert, match_name
 
 Target = tuple[type, Field[Any]]
 """A field, and the class that it belongs to."""
-
-
-@dataclass(frozen=True)
-class Machine:
-    """Settings that are recorded with a result but do not name it."""
-
-    threads: int | None = field(default=None, metadata={"limits": {"ge": 1}})
-    micro_batch: int | None = field(default=None, metadata={"limits": {"ge": 1}})
-    cuda_graphs: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,64 +32,59 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Settings:
+    """The `set` and `search` of a spec, checked against the registered methods."""
+
     assignments: list[Assignment]
 
-    def of(self, owner: type) -> dict[str, Any]:
-        """What the user pinned, by field name."""
-        pinned = {name: given.values[0] for name, given in self._latest(owner).items() if given.flag == "--set"}
-        return dict(sorted({**pinned, **getattr(owner, "pins", {})}.items()))
+    @classmethod
+    def of_spec(cls, spec: RunSpec) -> Self:
+        assignments = []
+        for flag, given in (("--set", spec.pinned), ("--search", spec.searched)):
+            for typed, text in given.items():
+                texts = [part.strip() for part in text.split(",") if part.strip()] if flag == "--search" else [text]
+                if not texts:
+                    raise UsageError(f"{flag} {typed} has no value. Write KEY=A,B, as in {flag} lr=1e-5,3e-5.")
+                key, targets = _targets(flag, typed, text)
+                for owner, item in targets:
+                    values = dict.fromkeys(convert(f"{flag} {key}", part, owner, item) for part in texts)
+                    assignments.append(Assignment(flag, key, owner, item.name, list(values)))
+        flags: dict[tuple[type, str, bool], str] = {}
+        for parsed in assignments:
+            if flags.setdefault((parsed.owner, parsed.name, parsed.is_common), parsed.flag) != parsed.flag:
+                raise UsageError(f"{parsed.key} is both pinned by --set and searched by --search. Keep one of them.")
+        return cls(assignments)
+
+    def pinned_of(self, method: type[Method]) -> dict[str, Any]:
+        """What `--set` and the method's variant fix, by field name."""
+        pinned = {name: given.values[0] for name, given in self._latest(method).items() if given.flag == "--set"}
+        return dict(sorted({**pinned, **method.pins}.items()))
 
     def searched_of(self, owner: type) -> dict[str, list[Any]]:
         return {name: given.values for name, given in self._latest(owner).items() if given.flag == "--search"}
 
+    def without_effect_on(self, methods: Iterable[type[Method]]) -> list[tuple[str, str]]:
+        """The flag and key of each method's setting that none of `methods` takes."""
+        bases = [method.variant_of or method for method in methods]
+        in_use = {owner for method in bases for owner in (method.parent or method, method.source())}
+        of_methods = [item for item in self.assignments if issubclass(item.owner, Method)]
+        effective = {item.key for item in of_methods if item.owner in in_use}
+        return list(dict.fromkeys((item.flag, item.key) for item in of_methods if item.key not in effective))
+
     def _latest(self, owner: type) -> dict[str, Assignment]:
-        """A method's own key takes precedence over a bare one, and otherwise the later does."""
+        """A method's own key takes precedence over a bare one, and otherwise the later key does."""
         base, pins = getattr(owner, "variant_of", None) or owner, getattr(owner, "pins", {})
         own = [given for given in self.assignments if given.owner is base and given.name not in pins]
         return dict(sorted({given.name: given for given in sorted(own, key=lambda given: not given.is_common)}.items()))
 
 
-def parse_settings(pins: Sequence[str], searches: Sequence[str] = ()) -> Settings:
-    assignments = []
-    for flag, example, given in (("--set", "epochs=2", pins), ("--search", "lr=1e-5,3e-5", searches)):
-        for assignment in given:
-            key, equals, text = (part.strip() for part in assignment.partition("="))
-            texts = [part.strip() for part in text.split(",") if part.strip()] if flag == "--search" else [text]
-            if not (equals and texts):
-                raise UsageError(f"{flag} {assignment!r} has no value. Write KEY=VALUE, as in {flag} {example}.")
-            key = key.casefold()
-            for owner, item in _targets(flag, key, text):
-                values = dict.fromkeys(convert(f"{flag} {key}", part, owner, item) for part in texts)
-                assignments.append(Assignment(flag, key, owner, item.name, list(values)))
-    flags: dict[tuple[type, str, bool], str] = {}
-    for parsed in assignments:
-        if flags.setdefault((parsed.owner, parsed.name, parsed.is_common), parsed.flag) != parsed.flag:
-            raise UsageError(f"{parsed.key} is both pinned by --set and searched by --search. Keep one of them.")
-    return Settings(assignments)
-
-
-def _targets(flag: str, key: str, text: str) -> list[Target]:
-    shared: dict[str, list[Target]] = {
-        item.name: [(owner, item)] for owner in (Recipe, Machine) for item in fields(owner)
+def changeable(method: type[Method]) -> dict[str, tuple[str, Target]]:
+    """What a variant or a configs file may change: from each key that users write to its name and its field."""
+    of_recipe = {
+        key: (RECIPE_PREFIX + name, (Recipe, item))
+        for name, item in VARYING_KEYS.items()
+        for key in (method.recipe_key(name), RECIPE_PREFIX + name)
     }
-    if flag == "--search" and key in shared and key not in SEARCHABLE:
-        raise UsageError(f"{key} must be the same for all trials. Use --set, or search {', '.join(SEARCHABLE)}.")
-    of_methods = {
-        f"{name}.{public_name(item.name)}": (method, item)
-        for name, method in method_names().items()
-        for item in method.settings()
-    }
-    if key in of_methods and (origin := origin_of(*of_methods[key])):
-        raise UsageError(f"{key} is taken from {origin.partition('.')[0]}. Use {flag} {origin}={text}.")
-    own = {
-        name: target for name, target in of_methods.items() if name.split(".")[0] in REGISTRY and not origin_of(*target)
-    }
-    for method, item in own.values():
-        if item.metadata["common"]:
-            shared.setdefault(item.name, []).append((method, item))
-    if key not in shared and key not in of_methods:
-        raise unknown(f"{flag} key", key, [*shared, *own])
-    return shared[key] if key in shared else [of_methods[key]]
+    return {**{public_name(item.name): (item.name, (method, item)) for item in method.settings()}, **of_recipe}
 
 
 def origin_of(method: type[Method], item: Field[Any]) -> str | None:
@@ -107,14 +93,29 @@ def origin_of(method: type[Method], item: Field[Any]) -> str | None:
     return f"{owner.name}.{public_name(name)}" if owner else None
 
 
-def convert(place: str, text: str, owner: type, item: Field[Any]) -> Any:
-    kind = get_type_hints(owner)[item.name]
-    if text.casefold() == "all" and item.default is None:
-        return None
-    constrained: Any = Annotated[kind, pydantic.Field(**item.metadata.get("limits", {}))]
-    adapter = pydantic.TypeAdapter(constrained, config=pydantic.ConfigDict(allow_inf_nan=False))
-    try:
-        return adapter.validate_python(text.casefold())
-    except pydantic.ValidationError as error:
-        reason = error.errors()[0]["msg"].replace("Input", "the value", 1)
-        raise UsageError(f"{place}={text}: {reason}.") from error
+def _targets(flag: str, typed: str, text: str) -> tuple[str, list[Target]]:
+    """The key as it is spelled, and every field that it reaches."""
+    shared: dict[str, list[Target]] = {
+        name: [(owner, item)]
+        for owner, keys in ((Recipe, RECIPE_KEYS), (Machine, MACHINE_KEYS))
+        for name, item in keys.items()
+    }
+    if flag == "--search" and typed.casefold() in shared.keys() - VARYING_KEYS.keys():
+        raise UsageError(f"{typed} must be the same for all trials. Use --set, or search {', '.join(VARYING_KEYS)}.")
+    of_methods = {
+        f"{name}.{public_name(item.name)}": (method, item)
+        for name, method in method_names().items()
+        for item in method.settings()
+    }
+    own = {
+        name: target for name, target in of_methods.items() if name.split(".")[0] in REGISTRY and not origin_of(*target)
+    }
+    for method, item in own.values():
+        if item.metadata["common"]:
+            shared.setdefault(item.name, []).append((method, item))
+    method_name, dot, setting = typed.rpartition(".")
+    if (key := match_name(method_name.casefold() + dot + setting, [*shared, *of_methods])) is None:
+        raise unknown(f"{flag} key", typed, [*shared, *own])
+    if key in of_methods and (origin := origin_of(*of_methods[key])):
+        raise UsageError(f"{key} is taken from {origin.partition('.')[0]}. Use {flag} {origin}={text}.")
+    return key, shared[key] if key in shared else [of_methods[key]]

@@ -1,4 +1,4 @@
-"""Rough estimates of the memory, disk and time that jobs take."""
+"""The one model of what jobs cost: examples, memory, disk and time. The last three are rough."""
 
 import json
 from collections.abc import Sequence
@@ -49,11 +49,16 @@ class Size:
         return self.vocabulary * self.width + self.layer_parameters
 
 
+def train_examples(job: Job) -> int:
+    """As a record will count them. An upper bound, as earlier stages may choose the examples."""
+    return _examples(job) * _encoders(job)
+
+
 def worker_bytes(jobs: Sequence[Job], micro_batch: int | None) -> float:
     """The peak of one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
     size, length = Size.of(jobs[0].context), jobs[0].context.recipe.max_length
     trained = [job for job in jobs if isinstance(job.stage, Train)]
-    examples = max((min(job.schedule.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
+    examples = max((min(job.recipe.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
     activations = examples * length * size.layers * (22 * size.width + 3 * (size.width // 64) * length)
     # Weights, gradients, two moments and two kept checkpoints, all in float32.
     return PROCESS_BYTES + 4 * (6 * size.parameters * max(map(_encoders, trained), default=1) + activations)
@@ -63,7 +68,7 @@ def disk_bytes(job: Job, size: Size) -> float:
     context = job.context
     match job.stage:
         case Train(keep=keep, log_train=log_train):
-            logits = log_train * (job.schedule.epochs + 1) * context.train.rows * context.classes
+            logits = log_train * (job.recipe.epochs + 1) * context.train.rows * context.classes
             return 4 * (len(keep) * _encoders(job) * _size(job, size).parameters + logits)
         case Features():
             return 4 * size.width * (context.train.rows + context.dev.rows)
@@ -74,14 +79,14 @@ def seconds(job: Job, size: Size, device: str, threads: int) -> float:
     size, (train, dev) = _size(job, size), (job.context.train, job.context.dev)
     per_layer = 24 * size.width**2 / FLOPS[device] + size.width * SECONDS_PER_ACTIVATION[device]
     per_token = (size.layers - 0.9) * per_layer  # the last layer computes [CLS] alone
-    steps = job.train_examples / job.schedule.batch_size if isinstance(job.stage, Fit) else 0
+    steps = _examples(job) / job.recipe.batch_size if isinstance(job.stage, Fit) else 0
     updates, words = 0.0, 0.0
     match job.stage:
         case SolveLastLayer():
-            return SECONDS_PER_STAGE + SECONDS_PER_SOLVED_EXAMPLE * job.train_examples / 5
+            return SECONDS_PER_STAGE + SECONDS_PER_SOLVED_EXAMPLE * _examples(job) / 5
         case Train(log_train=log_train):
-            checked = (job.stage.checks or job.schedule.epochs) * (dev.words + log_train * train.words)
-            words = 3 * job.train_examples * train.words / train.rows + checked
+            checked = (job.stage.checks or job.recipe.epochs) * (dev.words + log_train * train.words)
+            words = 3 * _examples(job) * train.words / train.rows + checked
             updates = steps * size.parameters * SECONDS_PER_UPDATED_PARAMETER[device]
         case Features():
             words = train.words + dev.words
@@ -92,7 +97,18 @@ def seconds(job: Job, size: Size, device: str, threads: int) -> float:
 
 
 def _encoders(job: Job) -> int:
-    return 1 + (isinstance(job.stage, Train) and job.stage.objective.twins)
+    return job.stage.encoders if isinstance(job.stage, Fit) else 1
+
+
+def _examples(job: Job) -> int:
+    stage, rows = job.stage, job.context.train.rows
+    if not isinstance(stage, Fit):
+        return 0
+    if isinstance(stage, SolveLastLayer):
+        return rows
+    if stage.steps:
+        return stage.steps * job.recipe.batch_size
+    return job.recipe.epochs * (stage.subset or rows if isinstance(stage, Train) else rows)
 
 
 def _size(job: Job, backbone: Size) -> Size:

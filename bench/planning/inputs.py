@@ -9,13 +9,14 @@ from functools import cached_property
 import numpy as np
 
 from bench.backbones import model_files, scratch_key
+from bench.code.built_in import training_edits
 from bench.hashing import key_of
 from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts
 from bench.methods import Setup
 from bench.methods.core.stages import FromText, View
 from bench.options.selection import RULES
-from bench.profiles import Profile
-from bench.results.records import Protocol
+from bench.profiles import PROFILES
+from bench.spec.run import RunSpec
 from bench.store import Store
 from bench.tasks import Split, Task
 
@@ -23,9 +24,9 @@ TOKENS_VERSION = 1
 
 
 class TaskInputs:
-    def __init__(self, task: Task, backbone: Backbone, profile: Profile, protocol: Protocol, store: Store) -> None:
-        self._rule, self._published = RULES[protocol.select], protocol.preset == "published"
-        self._recipe, self._offline, self._store = profile.recipe, profile.offline, store
+    def __init__(self, task: Task, backbone: Backbone, spec: RunSpec, store: Store) -> None:
+        self._rule, self._published = RULES[spec.select], spec.preset == "published"
+        self._recipe, self._offline, self._store = spec.recipe, PROFILES[spec.profile or ""].offline, store
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         self._tokenizer_key = (
             key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
@@ -61,6 +62,7 @@ class TaskInputs:
             self._offline,
             self._published,
             tuple(np.bincount(task.train.labels, minlength=len(task.classes)).tolist()),
+            task.extends,
         )
 
     def write(self, jobs: Sequence[Job]) -> None:
@@ -107,6 +109,7 @@ class TaskInputs:
                     write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length)
 
     def _name(self, split: Split) -> Texts:
-        key = key_of(TOKENS_VERSION, self._tokenizer_key, self._recipe.max_length, split.text_digest)
+        # Every stage's key rests on the keys of its texts, so an edit to the shared training code enters here.
+        key = key_of(TOKENS_VERSION, self._tokenizer_key, self._recipe.max_length, split.text_digest, *training_edits())
         words = sum(text.count(" ") + 2 for text in split.texts.to_numpy().ravel())
         return Texts(key, len(split), words)

@@ -4,17 +4,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.errors import UsageError
-from bench.failures import Failure
+from bench.failures import Failure, Fault
 from bench.jobs import Job
-from bench.methods import Method, Unsuitable
-from bench.options.choosing import Chosen
-from bench.planning.cells import PlannedCell
+from bench.methods import ConfigError, Method, Unsuitable
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
-from bench.planning.study import Study, Terms
+from bench.planning.request import LoadedSpec
+from bench.planning.runs import PlannedRun
+from bench.planning.study import Study
+from bench.planning.tuning import Outlook
+from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
-from bench.results.records import Cell, Record
+from bench.results.records import Record, RunEntry
 from bench.store import Store
+
+NOT_ITS_FAULT = (ConfigError, UsageError, ResultsError)
+"""These mean bad input, and stop the command. Any other exception from a method's code fails only that method."""
 
 
 @dataclass(eq=False)
@@ -24,10 +29,15 @@ class Survey:
     foreseen: dict[str, Job] = field(default_factory=dict)
     """Stand-ins for the jobs that follow once a search has moved on."""
     goals: list[Job] = field(default_factory=list)
-    """The predictions that unfinished cells end in."""
+    """The predictions that unfinished runs end in."""
+    settled: list[Study] = field(default_factory=list)
+    """The studies whose search has ended since the last survey."""
     recorded: dict[str, Record] = field(default_factory=dict)
-    scorable: list[PlannedCell] = field(default_factory=list)
-    failed: list[Cell] = field(default_factory=list)
+    scorable: list[PlannedRun] = field(default_factory=list)
+    failed: list[RunEntry] = field(default_factory=list)
+    """Runs that rest on a failed job."""
+    faults: list[tuple[RunEntry, Fault]] = field(default_factory=list)
+    """Runs whose method raised an exception while it was planned."""
 
     @property
     def jobs(self) -> list[Job]:
@@ -35,25 +45,21 @@ class Survey:
 
 
 class Planner:
-    def __init__(self, chosen: Chosen, tasks: Sequence[TaskInputs], terms: Terms, store: Store) -> None:
+    def __init__(self, loaded: LoadedSpec, tasks: Sequence[TaskInputs], store: Store) -> None:
         self.tasks, self.store, self.folder, self.graph = tasks, store, RunFolder(store.root), Graph(store)
-        self._terms, seeds = terms, range(terms.seeds)
+        self._loaded = loaded
         self._studies: dict[tuple[TaskInputs, type[Method]], Study] = {}
         self._surveys: dict[Study, Survey] = {}
-        self.cells: list[Cell] = []
+        self._faults: list[tuple[RunEntry, Fault]] = []
+        self.runs: list[RunEntry] = []
         self.left_out: list[str] = []
         """Why a group's members do not run on a task."""
         for inputs in tasks:
-            for method in chosen.methods:
-                try:
-                    self._study(inputs, method.parent or method).open_cells += [(method, seed) for seed in seeds]
-                    self.cells += [Cell(method=method.name, task=inputs.task.name, seed=seed) for seed in seeds]
-                except Unsuitable as error:
-                    self.left_out.append(f"{method.name} cannot run on {inputs.task.name}: {error}.")
-                    if method in chosen.by_name:
-                        raise UsageError(f"{self.left_out[-1]} Leave it out of --methods.") from error
-        if not self.cells:
+            for method, named_singly in loaded.methods.items():
+                self._add(inputs, method, named_singly)
+        if not self.runs:
             raise UsageError(f"{self.left_out[0]} Choose other --methods.")
+        self._searching = self.studies
 
     @property
     def studies(self) -> list[Study]:
@@ -69,25 +75,43 @@ class Planner:
         }
 
     def survey(self, failures: Mapping[str, Failure]) -> Survey:
-        """A cell that has ended is reported by one survey, and left out of later ones."""
-        whole = Survey()
+        """A run or a search that has ended is reported by one survey, and left out of later ones."""
+        whole, self._faults = Survey(faults=self._faults), []
         for study in self._studies.values():
-            if study.open_cells and study not in self._surveys:
+            if study.open_runs and study not in self._surveys:
                 self._surveys[study] = own = self._survey_study(study, failures)
                 whole.recorded |= own.recorded
                 whole.scorable += own.scorable
                 whole.failed += own.failed
-            if study.open_cells:
+                whole.faults += own.faults
+            if study.open_runs:
                 whole.wanted |= self._surveys[study].wanted
                 whole.foreseen |= self._surveys[study].foreseen
                 whole.goals += self._surveys[study].goals
+        whole.settled = [study for study in self._searching if study.settled]
+        self._searching = [study for study in self._searching if not study.settled]
         return whole
+
+    def _add(self, inputs: TaskInputs, method: type[Method], named_singly: bool) -> None:
+        entries = [RunEntry(method=method.name, task=inputs.task.name, seed=seed) for seed in self._loaded.seeds]
+        try:
+            self._study(inputs, method.parent or method).open_runs += [(method, entry) for entry in entries]
+        except Unsuitable as error:
+            self.left_out.append(f"{method.name} cannot run on {inputs.task.name}: {error}.")
+            if named_singly:
+                raise UsageError(f"{self.left_out[-1]} Leave it out of --methods.") from error
+            return
+        except NOT_ITS_FAULT:
+            raise
+        except (Exception, SystemExit) as error:
+            self._faults += [(entry, Fault.of("its plan", error)) for entry in entries]
+        self.runs += entries
 
     def _study(self, inputs: TaskInputs, method: type[Method]) -> Study:
         if (inputs, method) not in self._studies:
-            origin = method.source() if self._terms.configs is None else None
+            origin = method.source() if self._loaded.configs is None else None
             source = self._study(inputs, origin) if origin else None
-            self._studies[inputs, method] = Study(method, inputs, self._terms, self.folder, source)
+            self._studies[inputs, method] = Study(method, inputs, self._loaded, self.folder, source)
         return self._studies[inputs, method]
 
     def _finished(self, name: str) -> Record | None:
@@ -99,27 +123,32 @@ class Planner:
         return None if stored == record.weights or self.folder.predictions_path(name).exists() else record
 
     def _survey_study(self, study: Study, failures: Mapping[str, Failure]) -> Survey:
-        survey, outlook = Survey(), study.outlook(self.graph, failures)
-        for_search, after_search = self.graph.missing(outlook.wanted), self.graph.missing(outlook.foreseen)
-        for method, seed in list(study.open_cells):
-            cell = study.cell(method, seed, outlook.selection)
-            if study.settled and (record := self._finished(cell.record_name)):
-                survey.recorded[cell.record_name] = record
-                study.open_cells.remove((method, seed))
+        survey, waiting = Survey(), []
+        outlook: Outlook | None = None
+        for method, entry in study.open_runs:
+            try:
+                if outlook is None:
+                    outlook = study.outlook(self.graph, failures)
+                    for_search, after_search = self.graph.missing(outlook.wanted), self.graph.missing(outlook.foreseen)
+                run = study.run(method, entry.seed, outlook.selection)
+                record = self._finished(run.record_name) if study.settled else None
+                for_run = {} if record else run.missing(self.graph)
+            except NOT_ITS_FAULT:
+                raise
+            except (Exception, SystemExit) as error:
+                survey.faults.append((entry, Fault.of("its plan or its search", error)))
                 continue
-            for_cell = cell.missing(self.graph)
-            missing = for_search if outlook.wanted else for_cell
-            if failure := next((failures[key] for key in missing if key in failures), None):
-                task = study.inputs.task.name
-                survey.failed.append(
-                    Cell(method=method.name, task=task, seed=seed, problem=failure.message, log=failure.log)
-                )
+            missing = for_search if outlook.wanted else for_run
+            if record:
+                survey.recorded[run.record_name] = record
+            elif failure := next((failures[key] for key in missing if key in failures), None):
+                survey.failed.append(entry.model_copy(update={"problem": failure.message, "log": failure.log}))
             elif not missing:
-                survey.scorable.append(cell)
+                survey.scorable.append(run)
             else:
                 survey.wanted |= missing
-                survey.foreseen |= after_search | for_cell
-                survey.goals += cell.goals
-                continue
-            study.open_cells.remove((method, seed))
+                survey.foreseen |= after_search | for_run
+                survey.goals += run.goals
+                waiting.append((method, entry))
+        study.open_runs = waiting
         return survey

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from bench.code.built_in import class_edits, describe, scoring_edits
 from bench.failures import Failure
 from bench.hashing import key_of
 from bench.jobs import Context, Job
 from bench.methods import Method, Setup
-from bench.methods.core.method import number, public_name
+from bench.methods.core.method import number
 from bench.methods.core.search import Space, winner_of
-from bench.methods.core.stages import Checkpoint, Model, describe
+from bench.methods.core.stages import Checkpoint, Model
 from bench.options.selection import Rule
 from bench.planning.graph import Graph, Need
 from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
@@ -43,7 +44,7 @@ class Brief:
 class Tuning:
     def __init__(self, start: Method, brief: Brief, context: Context, setup: Setup) -> None:
         self.start, self._brief, self._context, self._setup = start, brief, context, setup
-        self._pinned = {public_name(name): value for name, value in sorted(brief.pinned.items())}
+        self._pinned = {start.public_key(name): value for name, value in sorted(brief.pinned.items())}
         self._rule_name = brief.rule.words if brief.rule else start.selection
         # One trial would have nothing to be compared with.
         self._budget = (brief.trials if brief.trials > 1 else 0) if brief.space else None
@@ -53,6 +54,8 @@ class Tuning:
             [start.short_config, self._pinned, brief.space, self._budget],
             describe(self.model(start).checkpoint),
             context.key,
+            *class_edits(type(start)),
+            *scoring_edits(),
         )
 
     def context(self, method: Method) -> Context:
@@ -73,7 +76,7 @@ class Tuning:
         foreseen: list[Need] = []
 
         def judge(options: list[Method]) -> list[float]:
-            # A trial that cannot work loses. If none can, they all stay wanted, and so fail the method's cells.
+            # A trial that cannot work loses. If none can, they all stay wanted, and so fail the method's runs.
             viable = [option for option in options if self._is_viable(option, graph, failures)] or options
             needs: list[Need] = [(job, None) for option in viable for job in self.jobs(option)]
             if wanted or not all(graph.has(*need) for need in needs):
@@ -88,17 +91,7 @@ class Tuning:
 
     def tried(self, selection: Selection) -> list[Job]:
         """The jobs of every trial of a search that has ended."""
-        if not selection.trials:
-            return []
-        merits = {key_of(trial.config): -math.inf if trial.merit is None else trial.merit for trial in selection.trials}
-        jobs: list[Job] = []
-
-        def judge(options: list[Method]) -> list[float]:
-            jobs.extend(job for option in options for job in self.jobs(option))
-            return [merits.get(key_of(option.short_config), -math.inf) for option in options]
-
-        winner_of(self.start.search(self._brief.space, self._budget or 0), judge)
-        return jobs
+        return [job for trial in selection.trials for job in self.jobs(self.start.configured(trial.config))]
 
     @property
     def considered(self) -> list[Job]:

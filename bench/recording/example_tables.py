@@ -10,6 +10,9 @@ from bench.results import examples
 from bench.results.records import SplitData
 from bench.tasks import Split, Task
 
+LEAKAGE_RULE = "either order"
+"""Enters each table's name for its source, so that tables made under another rule are written again."""
+
 
 def describe_data(task: Task) -> dict[str, SplitData]:
     """What a record says about train and each scored split."""
@@ -34,7 +37,7 @@ def describe_examples(task: Task, root: Path) -> None:
     for split in task.scored:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.
-        about = task.classes, task.phrases, task.hypothesis, task.column_names
+        about = task.classes, task.phrases, task.hypothesis, task.column_names, LEAKAGE_RULE
         source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about, split.left_out)
         stored = map(examples.load, (files.facts, files.texts, files.left_out))
         if not all(table is not None and table.attrs.get("source") == source for table in stored):

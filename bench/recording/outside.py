@@ -12,7 +12,7 @@ from bench.recording.answer_keys import AnswerKey, SplitKey
 from bench.recording.class_scores import read_class_scores, score_column_names
 from bench.results import scoring
 from bench.results.auroc import Floats, Labels, merged
-from bench.results.data_formats import FORMULA_STARTS
+from bench.results.data_formats import as_typed
 from bench.results.external import OutsideSplit
 from bench.tasks import read_table
 from bench.tasks.loading import label_indices
@@ -29,7 +29,7 @@ def read_predictions(file: Path, key: AnswerKey) -> Table:
     optional = {"split": ["split"], "label": ["label"], "named": PREDICTED, **{name: [name] for name in scores}}
     table = read_table(file, {"id": ["id", *key.id_columns]}, optional)
     cells = table.cells.fillna("")
-    texts = {name: cells[name].map(_as_typed) for name in ("id", "split", "label", "named") if name in cells}
+    texts = {name: cells[name].map(as_typed) for name in ("id", "split", "label", "named") if name in cells}
     return replace(table, cells=cells.assign(**texts).rename(columns={"named": "predicted"}))
 
 
@@ -118,8 +118,3 @@ def _rows_in_order(table: Table, key: SplitKey, split: str) -> list[int]:
             f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them."
         )
     return [rows[own] for own in key.ids]
-
-
-def _as_typed(cell: str) -> str:
-    """Without the quote by which our own CSV files keep a spreadsheet from running a cell."""
-    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell

@@ -10,18 +10,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import bench.methods
+import bench
+from bench.code import built_in
 from bench.console import say
+from bench.engine.resources import Resources
 from bench.errors import UsageError
-from bench.hashing import key_of, sha256_of
+from bench.hashing import key_of
 from bench.runners.private_ray import NO_USAGE_REPORTS, WORKER_ENVIRONMENT
-from bench.runners.resources import Node, Resources
+from bench.runners.resources import Node
 from bench.store import Store
 
 CONNECT_SECONDS = 5
 PROBE_SECONDS = 300
 NO_NODE_SECONDS = 120.0
-"""How long to wait for a node to come back, once none is left that can take a trial."""
+"""How long to wait for a node to come back, once none is left that can take a job."""
 
 
 def submitted_address() -> str | None:
@@ -71,7 +73,7 @@ def live_nodes() -> list[Node]:
 
 
 def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> None:
-    """Every node that could get a trial must see the run folder and run the same code."""
+    """Every node that could get a job must see the run folder and run the same code."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -112,9 +114,8 @@ def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> No
 
 
 def code_digest() -> str:
-    """Of all that decides a stage's numbers. Between releases, the version alone would not tell two checkouts apart."""
-    folders = [Path(bench.__file__).parent / "engine", Path(bench.methods.__file__).parent]
-    return key_of(bench.__version__, sorted(sha256_of(path) for folder in folders for path in folder.rglob("*.py")))
+    """Of all that decides a stage's numbers, as this process has loaded it."""
+    return key_of(bench.__version__, built_in.digests())
 
 
 def _check_address(address: str) -> None:

@@ -6,25 +6,13 @@ from dataclasses import dataclass
 
 import torch
 
+from bench.engine.resources import Resources
 from bench.errors import UsageError
+from bench.spec.run import RunSpec
 
 # A container often sees all of its host's cores and memory, so the default stays modest.
 MAX_DEFAULT_CPU_WORKERS = 8
 USABLE_MEMORY_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class Resources:
-    workers: int
-    threads: int
-    gpus: float
-    """Per worker."""
-    micro_batch: int | None = None
-    cuda_graphs: bool = False
-
-    @property
-    def device(self) -> str:
-        return "cuda" if self.gpus else "cpu"
 
 
 @dataclass(frozen=True)
@@ -46,27 +34,28 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asked for. None leaves the choice to `divide`."""
+class Placement:
+    """A spec on the nodes that are to run it. What the spec leaves open, `divide` chooses."""
 
-    local: bool = False
-    workers: int | None = None
-    threads: int | None = None
-    gpus: float | None = None
-    micro_batch: int | None = None
+    spec: RunSpec
     cluster: Sequence[Node] | None = None
-    cuda_graphs: bool = False
+    """None for this machine alone."""
 
     def __post_init__(self) -> None:
-        gpus, workers, threads, nodes = self.gpus_each, self.workers or 1, self.threads or 1, self._nodes
+        gpus, workers, threads, nodes = (
+            self.gpus_each,
+            self.spec.workers or 1,
+            self.spec.machine.threads or 1,
+            self._nodes,
+        )
         if not 0 <= gpus <= 1:
             raise UsageError(
-                f"--gpus-per-trial is {gpus:g}, but a trial uses at most one GPU, and the most that a node has is "
+                f"--gpus-per-trial is {gpus:g}, but a worker uses at most one GPU, and the most that a node has is "
                 f"{max(node.gpus for node in nodes)}. Give from 0 to 1."
             )
-        if self.cuda_graphs and (not gpus or self.micro_batch):
+        if self.spec.machine.cuda_graphs and (not gpus or self.spec.machine.micro_batch):
             raise UsageError("cuda_graphs needs a GPU, and whole batches with no micro_batch. Leave it out.")
-        if self.local and self.workers not in (None, 1):
+        if self.spec.local and self.spec.workers not in (None, 1):
             raise UsageError("--local runs one stage at a time. Leave out --workers or --local.")
         if self.cluster is not None and self._places(threads) < workers:
             sizes = "; ".join(sorted({f"{node.cpus} CPU(s) and {node.gpus} GPU(s)" for node in nodes}))
@@ -82,16 +71,22 @@ class Request:
 
     @property
     def gpus_each(self) -> float:
-        return int(any(node.gpus for node in self._nodes)) if self.gpus is None else self.gpus
+        return (
+            int(any(node.gpus for node in self._nodes))
+            if self.spec.gpus_per_trial is None
+            else self.spec.gpus_per_trial
+        )
 
     def divide(self, worker_bytes: float) -> Resources:
         workers = (
-            1 if self.local else self.workers or max(sum(self._room(node, worker_bytes) for node in self._nodes), 1)
+            1
+            if self.spec.local
+            else self.spec.workers or max(sum(self._room(node, worker_bytes) for node in self._nodes), 1)
         )
         # The most threads at which all the workers still fit. This machine alone may be oversubscribed.
         most = max(node.cpus for node in self._nodes)
         fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
-        return Resources(workers, self.threads or next(fitting, 1), self.gpus_each, self.micro_batch, self.cuda_graphs)
+        return Resources(workers, self.spec.machine.threads or next(fitting, 1), self.gpus_each, self.spec.machine)
 
     @property
     def _nodes(self) -> Sequence[Node]:
@@ -105,7 +100,7 @@ class Request:
         return sum(node.places(threads, self.gpus_each) for node in self._nodes)
 
     def _room(self, node: Node, worker_bytes: float) -> int:
-        places = node.places(self.threads or 1, self.gpus_each)
+        places = node.places(self.spec.machine.threads or 1, self.gpus_each)
         if self.gpus_each:
             return places if self.cluster is not None else node.gpu_places(self.gpus_each)
         return min(places, max(int(node.memory / worker_bytes), 1), MAX_DEFAULT_CPU_WORKERS)

@@ -1,4 +1,6 @@
-"""One Tune trial is one stage whose inputs exist. The driver owns the graph, so workers never wait or plan.
+"""Runs jobs on Ray Tune. Only jobs whose inputs exist are handed out, so workers never wait or plan.
+
+What Tune calls a trial is one of our jobs. A trial of ours, a configuration in a search, is several jobs.
 
 Import this only once Ray has started, as Ray reads its settings on import.
 """
@@ -17,20 +19,21 @@ from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
 from bench import plugins
+from bench.engine.resources import Resources
 from bench.failures import LESS_MEMORY, Failure
 from bench.jobs import Job
-from bench.runners.cluster import NO_NODE_SECONDS, live_nodes
-from bench.runners.resources import Resources
-from bench.runners.scheduler import Scheduler
+from bench.runners.cluster import NO_NODE_SECONDS, code_digest, live_nodes
+from bench.runners.source import JobSource
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
+EDITED = Failure("fault", "shortcut-bench was edited or upgraded after this command began; repeat the command")
 WATCH_SECONDS = 5.0
 
 
 class ReadyStages(Searcher):
     """Suggests the scheduler's ready jobs: search trials on ID dev, final seeds and predictions alike."""
 
-    def __init__(self, scheduler: Scheduler, resources: Resources) -> None:
+    def __init__(self, scheduler: JobSource, resources: Resources) -> None:
         super().__init__(metric="share", mode="max")
         self._scheduler, self._resources = scheduler, resources
         self.in_flight: dict[str, Job] = {}
@@ -44,7 +47,7 @@ class ReadyStages(Searcher):
         if job is None:
             return None
         self.in_flight[trial_id] = job
-        return {"job": job, "store": self._scheduler.store, "resources": self._resources}
+        return {"job": job, "store": self._scheduler.store, "resources": self._resources, "code": code_digest()}
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._scheduler.advance(self.in_flight[trial_id], result["share"])
@@ -88,14 +91,28 @@ class Watchdog(tune.Stopper):
         return self._searcher.fault is not None
 
 
+class Stopped(BaseException):
+    """Tune stops a trial by SystemExit, which a worker would take for a plugin's call of sys.exit."""
+
+
 def run_trial(config: dict[str, Any]) -> None:
     from bench.engine.worker import attempt
 
-    failure = attempt(config["job"], config["store"], config["resources"], lambda share: tune.report({"share": share}))
+    def report(share: float) -> None:
+        try:
+            tune.report({"share": share})
+        except SystemExit as end:
+            raise Stopped from end
+
+    try:
+        is_edited = config["code"] != code_digest()
+        failure = EDITED if is_edited else attempt(config["job"], config["store"], config["resources"], report)
+    except Stopped:
+        raise SystemExit from None
     tune.report({"share": 1.0, **(asdict(failure) if failure else {"cause": None})})
 
 
-def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
+def run_on_tune(scheduler: JobSource, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the scheduler reports a dead worker in one line
@@ -110,7 +127,7 @@ def run_on_tune(scheduler: Scheduler, resources: Resources) -> None:
             if not isinstance(error.__cause__, OutOfMemoryError):
                 raise
             alone, resources = resources.workers == 1, replace(resources, workers=max(resources.workers // 2, 1))
-            scheduler.display.say(f"warning: a node ran out of memory. Going on with {resources.workers} worker(s).")
+            scheduler.warn(f"a node ran out of memory. Going on with {resources.workers} worker(s).")
             for job in searcher.in_flight.values():
                 scheduler.finish(job, DIED) if alone else scheduler.give_back(job)
         if searcher.fault:

@@ -51,7 +51,7 @@ class WithBiasModel(Method):
 
 def shallow_bias(setup: Setup, conventions: Conventions | None = None) -> Column:
     """The backbone after 5 epochs on a small subset (Utama et al., EMNLP 2020)."""
-    published_rows = {"qqp": 500, "fever": 500}.get(setup.task, 2000)
+    published_rows = {"qqp": 500, "fever": 500}.get(setup.published_as, 2000)
     # The subset gets no debiasing, so it must stay a small share of a small training set.
     rows = max(1, min(published_rows, setup.train_rows // 10))
     # Published as 5e-5 where the shared recipe has 2e-5; the ratio carries over to other backbones.

@@ -85,17 +85,17 @@ class Method:
     fixed_by_preset: ClassVar[tuple[str, ...]] = ()
     """Fields that the published recipe takes the place of. Under it they are None."""
     version: ClassVar[int] = 1
-    """Raise it when the search or the decision rule changes."""
+    """Raise it when a release changes the method's search or decision rule; `make pin` says when that is needed."""
     selection: ClassVar[str] = "ID dev accuracy"
     """What `merit` measures, in words for reports."""
     merit_terms: ClassVar[tuple[str, ...]] = ()
     """The diagnostics that `merit` combines, which are kept with each trial."""
     variant_of: ClassVar[type[Method] | None] = None
     pins: ClassVar[Mapping[str, Any]] = {}
-    """The fields that a variant fixes."""
+    """The values that a variant fixes, by their names in a search space."""
 
     recipe: tuple[tuple[str, Any], ...] = ()
-    """Values of the shared recipe that a search changes. The harness applies them, so a plan sees them in its setup."""
+    """Values of the shared recipe that a search or a variant changes. `plan` finds them applied in its setup."""
 
     def plan(self, setup: Setup) -> Model:
         raise NotImplementedError
@@ -146,7 +146,8 @@ class Method:
 
     def inheriting(self, chosen: Method) -> Self:
         taken = {item.name: item.metadata["inherits"][1] for item in self.settings() if "inherits" in item.metadata}
-        return replace(self, recipe=chosen.recipe, **{name: getattr(chosen, field) for name, field in taken.items()})
+        recipe = tuple(sorted((dict(chosen.recipe) | dict(self.recipe)).items()))
+        return replace(self, recipe=recipe, **{name: getattr(chosen, field) for name, field in taken.items()})
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """`values` has the keys of a search space."""
@@ -166,6 +167,11 @@ class Method:
     def recipe_key(cls, name: str) -> str:
         """A recipe key is shown by its plain name, unless the method has a setting of that name."""
         return RECIPE_PREFIX + name if name in [item.name for item in cls.settings()] else name
+
+    @classmethod
+    def public_key(cls, name: str) -> str:
+        """What users write for a key of a search space."""
+        return cls.recipe_key(name.removeprefix(RECIPE_PREFIX)) if name.startswith(RECIPE_PREFIX) else public_name(name)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -59,7 +59,7 @@ class Batch(Examples):
 @dataclass(frozen=True)
 class Objective:
     version: ClassVar[int] = 1
-    """Raise it when the objective's numbers change, so that stored stages are not reused."""
+    """Raise it when a release changes the objective's numbers; `make pin` says when that is needed."""
     twins: ClassVar[bool] = False
     """Whether two encoders train side by side, on the same batches."""
 

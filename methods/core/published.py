@@ -25,7 +25,7 @@ class PublishedRecipe:
         steps = self.steps and setup.scaled_steps(self.steps)
         return replace(
             stage,
-            lr=setup.scaled_lr(self.lr_by_task.get(setup.task, self.lr)),
+            lr=setup.scaled_lr(self.lr_by_task.get(setup.published_as, self.lr)),
             batch_size=self.batch_size,
             epochs=self.epochs and setup.scaled_epochs(self.epochs),
             steps=steps,

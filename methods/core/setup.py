@@ -26,6 +26,13 @@ class Setup:
     """Whether methods follow the recipes of their own released code."""
     class_counts: tuple[int, ...] = ()
     """The number of training examples in each class."""
+    extends: str | None = None
+    """The built-in task that this one is made from, if it has another name."""
+
+    @property
+    def published_as(self) -> str:
+        """The task whose published hyperparameters apply."""
+        return self.extends or self.task
 
     @property
     def size(self) -> float:

@@ -6,7 +6,7 @@ A stage names no task, seed or path. Equal descriptions are one stage, which is 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Literal
 
 from torch import Tensor
@@ -21,6 +21,7 @@ Control = Callable[[Outputs, Outputs], tuple[Tensor, dict[str, Any]]]
 """From the outputs on ID dev and on a whole split, that split's scores and what decided them. It sees no label."""
 
 ARRAYS = "arrays"
+LEAST = {"epochs": 1, "lr": 0, "batch_size": 1, "steps": 1, "checks": 1, "subset": 1}
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class View:
 
 @dataclass(frozen=True, kw_only=True)
 class Conventions:
-    """The parts of a recipe that no profile changes. The defaults are the shared recipe's."""
+    """How a published recipe departs from the shared one. Its `warmup` and `weight_decay` replace the recipe's."""
 
     warmup: float = 0.1
     """As a share of the steps."""
@@ -50,7 +51,7 @@ class Conventions:
 @dataclass(frozen=True)
 class Stage:
     version: ClassVar[int] = 1
-    """Raise it when the stage's numbers change, so that stored stages are not reused."""
+    """Raise it when a release changes the stage's numbers; `make pin` says when that is needed."""
 
     @property
     def kind(self) -> str:
@@ -113,9 +114,19 @@ class Fit(Stage):
     """Evenly spaced evaluations, which then stand for the epochs in selection and logging."""
     conventions: Conventions | None = None
 
+    def __post_init__(self) -> None:
+        for name, least in LEAST.items():
+            if (value := getattr(self, name, None)) is not None and not value >= least:
+                raise ValueError(f"{type(self).__name__}({name}={value}): give at least {least}, or leave it out")
+
     @property
     def kind(self) -> str:
         return f"{super().kind}({type(self.objective).__name__})"
+
+    @property
+    def encoders(self) -> int:
+        """How many encoders see each example. It multiplies the stage's cost."""
+        return 1
 
     @property
     def base(self) -> Checkpoint | None:
@@ -136,6 +147,10 @@ class Train(Fit):
     start: Checkpoint | None = None
     """Go on from these weights, and not from the backbone and a new head."""
     view: View | None = None
+
+    @property
+    def encoders(self) -> int:
+        return 2 if self.objective.twins else 1
 
     @property
     def base(self) -> Checkpoint | None:
@@ -260,12 +275,3 @@ def references(description: Stage | Objective) -> Iterator[Column | Checkpoint]:
                 yield from value.chain
             elif isinstance(value, Objective):
                 yield from references(value)
-
-
-def describe(value: object) -> object:
-    """A stage as JSON data, for hashing. Unset fields are left out, so a new optional field changes no key."""
-    if is_dataclass(value):
-        settings = {field.name: describe(getattr(value, field.name)) for field in fields(value)}
-        kind = [type(value).__name__, getattr(value, "version", 1)]
-        return [kind, {name: setting for name, setting in settings.items() if setting is not None}]
-    return [describe(item) for item in value] if isinstance(value, tuple) else value

@@ -64,12 +64,15 @@ def scatter(
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
     if curve:
         axes.plot(*np.transpose(curve), color=ORANGE, linewidth=1.5, zorder=2)
-    for point, label, position, slot in zip(points, labels, positions, _slots(axes, positions), strict=True):
-        colour = ORANGE if point.is_baseline else BLUE if point.on_front or curve else GREY
+    slots = _slots(axes, positions)
+    colours = [ORANGE if point.is_baseline else BLUE if point.on_front or curve else GREY for point in points]
+    # One collection for all the lines, as an arrow for each name takes seconds to draw.
+    leaders = LineCollection(list(zip(positions, slots, strict=True)), colors=colours, alpha=0.3, lw=0.5, clip_on=False)
+    axes.add_collection(leaders, autolim=False)
+    for point, label, position, slot, colour in zip(points, labels, positions, slots, colours, strict=True):
         marker = "<" if point.x < edge else "o" if point.eligible else "x"
         axes.plot(*position, marker, color=colour, markersize=5, zorder=3 + point.on_front + 2 * point.is_baseline)
-        leader = {"arrowstyle": "-", "color": colour, "alpha": 0.3, "lw": 0.5, "relpos": (0, 0.5), "patchA": None}
-        axes.annotate(label, position, slot, "data", "axes fraction", leader, color=colour, va="center")
+        axes.text(*slot, label, color=colour, va="center")
     axes.set(xlabel=x_label, ylabel=y_label)
     return figure
 
@@ -78,7 +81,7 @@ def _slots(axes: Axes, positions: Sequence[tuple[float, float]]) -> list[tuple[f
     """Where each point's name stands. The lines of least total length never cross, as a swap would shorten them."""
     slots = [(1.08, (place + 0.5) / len(positions)) for place in range(len(positions))]
     _, chosen = linear_sum_assignment(cdist(axes.transData.transform(positions), axes.transAxes.transform(slots)))
-    return [slots[place] for place in chosen]
+    return [(x, y) for x, y in (axes.transAxes - axes.transData).transform(slots)[chosen]]
 
 
 def forest(names: Sequence[str], panels: Mapping[str, Mapping[str, Estimate]], x_label: str) -> Figure:

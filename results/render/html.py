@@ -1,13 +1,28 @@
 """One HTML page that loads nothing else: its style, its script and its figures are inside it."""
 
+import html
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from html import escape
 from pathlib import Path
 from string import Template
 
-from bench.results.render.document import Block, Document, Facts, Figure, Heading, Paragraph, Row, Table, verdict_in
+from bench.results.render.document import (
+    Block,
+    Document,
+    Facts,
+    Figure,
+    Heading,
+    Paragraph,
+    Row,
+    Table,
+    plain,
+    verdict_in,
+)
 from bench.results.render.images import image
+
+
+def escape(text: str) -> str:
+    return html.escape(plain(text))
 
 
 def render_html(document: Document) -> str:

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from bench.results.render.document import plain
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -22,10 +24,14 @@ UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationD
 
 def image(draw: Callable[[], "Figure"], kind: str) -> bytes:
     import matplotlib.style
+    from matplotlib.text import Text
 
     content = io.BytesIO()
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         if kind == "svg":  # the browser supplies its fonts
             warnings.filterwarnings("ignore", "Glyph .* missing from")
-        draw().savefig(content, format=kind, dpi=150, metadata=UNDATED[kind])
+        figure = draw()
+        for text in figure.findobj(Text):
+            text.set_text("\n".join(map(plain, text.get_text().split("\n"))))  # XML has no control characters
+        figure.savefig(content, format=kind, dpi=150, metadata=UNDATED[kind])
     return content.getvalue()

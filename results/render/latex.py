@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import PurePath
 
-from bench.results.render.document import Captioned, Document, Facts, Heading, Link, Paragraph, Row, Table, Text
+from bench.results.render.document import Captioned, Document, Facts, Heading, Link, Paragraph, Row, Table, Text, plain
 
 ROWS_PER_PAGE = 48
 PREAMBLE = r"""\documentclass{article}
@@ -31,14 +31,14 @@ SPELLED = {
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
 }
-TRANSLATION = str.maketrans(SPELLED | dict.fromkeys(map(chr, [*range(32), 127]), " "))
+TRANSLATION = str.maketrans(SPELLED)
 IN_EVERY_LATEX = re.compile(r"[\x00-\x7fÀ-ÏÑ-ÖØ-Ýß-ïñ-öø-ý\u2013\u2014\u2018\u2019\u201c\u201d]")
 MINUS = re.compile(r"(?<!\S)-(?=\d)")
 LIGATURE = re.compile(r"([-',])(?=\1)")
 
 
 def escape(text: str) -> str:
-    return MINUS.sub("$-$", LIGATURE.sub(r"\1{}", " ".join(text.split()).translate(TRANSLATION)))
+    return MINUS.sub("$-$", LIGATURE.sub(r"\1{}", plain(text).translate(TRANSLATION)))
 
 
 def render_latex(document: Document, plots: PurePath | None = None) -> str:

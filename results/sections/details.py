@@ -44,8 +44,8 @@ def leakage(report: Report) -> Iterator[Block]:
     yield Heading("Leakage")
     yield Paragraph(
         [
-            "An example has leaked if its texts, apart from case, spacing and punctuation, are those of a row that was "
-            "trained on, or of a dev row that chose the epochs and settings.",
+            "An example has leaked if its texts, in either order and apart from case, spacing and punctuation, are "
+            "those of a row that was trained on, or of a dev row that chose the epochs and settings.",
             *_unknown(report, report.leakage),
         ]
     )

@@ -19,7 +19,7 @@ from bench.results.sources import Cells
 if TYPE_CHECKING:
     import matplotlib.figure
 
-THRESHOLDS = 101
+THRESHOLDS = 51
 
 Means = dict[str, tuple[float, float]]
 """The ID and OOD scores, by method."""

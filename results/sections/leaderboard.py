@@ -33,7 +33,7 @@ def protocol(report: Report) -> Facts:
 
 
 def leaderboard(report: Report) -> Iterator[Block]:
-    cells = {header(report, column): own for column, own in score_cells(report).items()}
+    cells = {header(report, column): own for column, own in score_runs(report).items()}
     table = grouped(report, report.methods, cells | _overall_cells(report), always=cells)
     yield from (Heading("Scores"), table)
     yield Paragraph([*meaning_of_cells(report, table), order_of_rows(report), *_meaning_of_columns(report, table)])
@@ -43,7 +43,7 @@ def header(report: Report, column: Column) -> str:
     return title(column) + " (no signal)" * report.lacks_signal(column)
 
 
-def score_cells(report: Report) -> dict[Column, dict[str, str]]:
+def score_runs(report: Report) -> dict[Column, dict[str, str]]:
     """Mean ± std with its marks, by split and method."""
     seeds, flagged = _usual_seeds(report), _flagged(report)
     cells = {}

@@ -9,7 +9,7 @@ from bench.results.sources import Column
 
 
 def paper_table(report: Report) -> Captioned:
-    by_column = leaderboard.score_cells(report)
+    by_column = leaderboard.score_runs(report)
     headers = {column: leaderboard.header(report, column) for column in by_column if report.scores[column]}
     cells = {header: by_column[column] for column, header in headers.items()}
     if report.ranked_by_placebo:

@@ -7,6 +7,7 @@ from typing import Never
 
 from tqdm import tqdm
 
+from bench.console import harmless
 from bench.jobs import Job
 from bench.planning import costs
 
@@ -44,7 +45,10 @@ class ProgressDisplay:
         self._finished.append(job)
 
     def say(self, message: str) -> None:
-        tqdm.write(message, file=sys.stderr)
+        tqdm.write(harmless(message), file=sys.stderr)
+
+    def warn(self, message: str) -> None:
+        self.say(f"warning: {message}")
 
     def close(self) -> None:
         if self._bar is not None:

@@ -1,9 +1,10 @@
 """Matches the names that a user typed with task files, or with what a run folder holds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from bench.console import say
+from bench.console import warn
 from bench.errors import UsageError, unknown
 from bench.results.sources import fold_name
 from bench.tasks import Task, builtin_tasks
@@ -25,13 +26,30 @@ def find_task_files(names: Sequence[str]) -> dict[Path, str]:
 
 def warn_about(task: Task) -> None:
     for warning in task.warnings:
-        say(f"warning: {warning}")
+        warn(warning)
 
 
-def find_name(kind: str, name: str, names: Mapping[str, str]) -> str:
-    if fold_name(name) not in names:
-        raise unknown(kind, name, names.values())
-    return names[fold_name(name)]
+def known_name(typed: str, names: Mapping[str, str]) -> str | None:
+    """`names` is by folded name. A variant matches in any spelling of its numbers and order of its settings."""
+    if (folded := fold_name(typed)) in names:
+        return names[folded]
+    return next((name for own, name in names.items() if _as_variant(own) == _as_variant(folded)), None)
+
+
+def find_name(kind: str, typed: str, names: Mapping[str, str]) -> str:
+    if (name := known_name(typed, names)) is None:
+        raise unknown(kind, typed, names.values())
+    return name
+
+
+def _as_variant(name: str) -> tuple[str, dict[str, str | float]]:
+    method, *assignments = name.split(":")
+    settings: dict[str, str | float] = {}
+    for key, _, text in (assignment.partition("=") for assignment in assignments):
+        settings[key] = text
+        with suppress(ValueError):
+            settings[key] = float(text)
+    return method, settings
 
 
 def find_task(

@@ -13,20 +13,20 @@ from bench.jobs import Context, count_stages
 from bench.methods.core.stages import Fit
 from bench.planning.costs import worker_bytes
 from bench.planning.planner import Planner
+from bench.planning.scheduler import Scheduler
 from bench.runners.cluster import check_nodes
 from bench.runners.local import run_locally
 from bench.runners.private_ray import private_ray
-from bench.runners.resources import Request, cpu_has_bf16
-from bench.runners.scheduler import Scheduler
+from bench.runners.resources import Placement, cpu_has_bf16
 
 
-def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
+def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
     jobs = scheduler.survey.jobs
-    resources = request.divide(worker_bytes(jobs, request.micro_batch))
-    if request.cluster:
-        check_nodes(request.cluster, resources, planner.store)
+    resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
+    if placement.cluster:
+        check_nodes(placement.cluster, resources, planner.store)
     check_backbone(jobs[0].context.backbone, jobs[0].context.recipe.max_length)
-    _check_precision_and_path(jobs[0].context, request)
+    _check_precision_and_path(jobs[0].context, placement)
     if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
     if begun := [job for job in jobs if planner.store.savepoint(job.key).exists()]:
@@ -34,14 +34,14 @@ def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
     for inputs in planner.tasks:
         if own := [job for job in jobs if job.context.task == inputs.task.name]:
             inputs.write(own)
-    where = "in this process" if request.local else f"with Ray Tune on {resources.workers} worker(s)"
+    where = "in this process" if placement.spec.local else f"with Ray Tune on {resources.workers} worker(s)"
     say(f"Running at most {count_stages(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
-    if request.local:
+    if placement.spec.local:
         run_locally(scheduler, resources)
         return
     with (
         nullcontext()
-        if request.cluster
+        if placement.cluster
         else private_ray(resources.workers * resources.threads, torch.cuda.device_count())
     ):
         from bench.runners.tune import run_on_tune
@@ -49,13 +49,13 @@ def launch(planner: Planner, scheduler: Scheduler, request: Request) -> None:
         run_on_tune(scheduler, resources)
 
 
-def _check_precision_and_path(context: Context, request: Request) -> None:
+def _check_precision_and_path(context: Context, placement: Placement) -> None:
     """The precision is part of the protocol, so nothing here may change it."""
     backbone, bf16 = context.backbone, context.recipe.precision == "bf16"
-    if bf16 and not (request.gpus_each or request.cluster or cpu_has_bf16()):
+    if bf16 and not (placement.gpus_each or placement.cluster or cpu_has_bf16()):
         say("warning: this processor has no bf16 instructions, so precision=bf16 is several times slower than fp32.")
-    if request.cuda_graphs and not bf16:
+    if placement.spec.machine.cuda_graphs and not bf16:
         raise UsageError("cuda_graphs runs in bf16 only. Add --set precision=bf16, or leave it out.")
     here = replace(backbone, folder=backbone.origin or backbone.folder)
-    if request.cuda_graphs and backbone.pretrained and not is_packable(load_config(here)):
+    if placement.spec.machine.cuda_graphs and backbone.pretrained and not is_packable(load_config(here)):
         raise UsageError(f"cuda_graphs covers BERT and RoBERTa, and {backbone.name!r} is neither. Leave it out.")

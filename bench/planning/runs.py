@@ -1,20 +1,21 @@
-"""A cell is one (method, task, seed). It needs a prediction for each split, and ends as a record."""
+"""A run is one method on one task with one seed. It needs a prediction for each split, and ends as a record."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+from bench.code.built_in import class_edits, describe, scoring_edits
 from bench.hashing import key_of
 from bench.jobs import Context, Job
 from bench.methods import Method
-from bench.methods.core.stages import ARRAYS, Checkpoint, Model, Predict, describe
+from bench.methods.core.stages import ARRAYS, Checkpoint, Model, Predict
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.results.folder import RunFolder
-from bench.results.records import Protocol, Selection
+from bench.results.records import Protocol, RunEntry, Selection
 
 
 @dataclass(frozen=True, eq=False)
-class PlannedCell:
+class PlannedRun:
     method: Method
     model: Model
     selection: Selection
@@ -60,7 +61,12 @@ class PlannedCell:
                 split.name: [self.predictions[split.name].key, split.digest, split.details_digest]
                 for split in task.scored
             },
+            *scoring_edits(),
         )
+
+    @property
+    def entry(self) -> RunEntry:
+        return RunEntry(method=self.method.name, task=self.inputs.task.name, seed=self.seed)
 
     @property
     def record_name(self) -> str:
@@ -68,4 +74,4 @@ class PlannedCell:
 
 
 def plan_key(method: type[Method], checkpoint: Checkpoint) -> str:
-    return key_of(method.version, describe(checkpoint))
+    return key_of(method.version, describe(checkpoint), *class_edits(method))

@@ -1,0 +1,199 @@
+"""The verbs of `bench` as functions. The names in `__all__` are public; the modules of this package are not.
+
+A keyword is the flag of that name: `seeds=3` is `--seeds 3`, `local=True` is `--local`, a list stands for `A,B`, and
+`set` and `search` take a dict. Bad input raises ValueError, and work that failed raises RuntimeError.
+
+Each function imports its module when it is called, so that a report needs no torch.
+"""
+
+from pathlib import Path
+from typing import NoReturn
+
+import pandas as pd
+
+from bench.api.signatures import public, takes_spec
+from bench.console import show
+from bench.errors import UsageError
+from bench.spec import values
+from bench.spec.run import RunSpec
+from bench.spec.values import Names, Place
+
+__all__ = [
+    "analyze",
+    "check_data",
+    "clean",
+    "export",
+    "fetch_data",
+    "listing",
+    "predict",
+    "report",
+    "run",
+    "score",
+    "status",
+]
+
+
+@public
+@takes_spec(RunSpec)
+def run(spec: RunSpec) -> pd.DataFrame:
+    """Returns the leaderboard of the whole run folder. With `dry_run` it prints the forecast and returns no rows."""
+    from bench.api.running import carry_out
+    from bench.methods import REGISTRY
+    from bench.results.data_formats import table_rows
+
+    # We cannot hash a method defined in the calling script, so after an edit the run would reuse stale results.
+    if imported := [name for name, method in REGISTRY.items() if not method.__module__.startswith("bench.methods")]:
+        raise UsageError(f"{imported[0]} was registered by this program. Do not import it; pass its file as `plugin`.")
+    outcome = carry_out(spec)
+    if outcome.forecast:
+        show(outcome.forecast)
+    if outcome.problem:
+        raise RuntimeError(outcome.problem)
+    return pd.DataFrame(table_rows(outcome.report, "leaderboard") if outcome.report else [])
+
+
+@public
+def report(
+    *sources: Place,
+    section: str = "leaderboard",
+    baseline: str | None = None,
+    methods: Names | None = None,
+    tasks: Names | None = None,
+    metric: str | None = None,
+    rank_by: str | None = None,
+    all_pairs: bool = False,
+    published: bool = False,
+) -> pd.DataFrame:
+    """One section, with the columns of its CSV."""
+    from bench.api.reporting import one_table, read_report, section_names
+    from bench.results.data_formats import table_rows
+
+    table = one_table(section_names(section, all_pairs=all_pairs, published=published))
+    return pd.DataFrame(table_rows(read_report(sources, baseline, methods, tasks, metric, rank_by), table))
+
+
+@public
+def analyze(
+    folder: Place,
+    *,
+    methods: Names | None = None,
+    tasks: Names | None = None,
+    seed: int | None = None,
+    as_released: bool = False,
+) -> dict[str, pd.DataFrame]:
+    """The tables `tuning`, `shift`, `weights`, `expert_predictions` and `experts`, each over all the mixtures."""
+    from bench.api.analyses import analyse_mixtures, as_tables
+
+    return as_tables(analyse_mixtures(folder, methods, tasks, seed, as_released=bool(as_released))[0])
+
+
+@public
+def score(
+    folder: Place,
+    file: Place,
+    *,
+    method: str,
+    task: str | None = None,
+    split: str | None = None,
+    seed: int | None = 0,
+    tasks: Names | None = None,
+    data: Place | None = None,
+) -> pd.DataFrame:
+    """Stores an outside model's predictions, and returns its accuracy on each split of the file."""
+    from bench.api.scoring import Submission, load_named_task, submit
+
+    submission = Submission(_path(file), str(method), _whole("--seed", seed) or 0, _word(task), _word(split))
+    loaded = (
+        load_named_task(values.as_names("--tasks", tasks), _word(task), values.data_folder(data)) if tasks else None
+    )
+    return submit(_path(folder), submission, loaded)
+
+
+@public
+def export(
+    folder: Place,
+    *,
+    method: str,
+    output: Place,
+    task: str | None = None,
+    seed: int | None = None,
+    model: Place | None = None,
+    plugin: Names | None = None,
+) -> Path:
+    """Writes one trained model as a folder of its own, and returns that folder."""
+    from bench.api.models import export_model
+
+    plugins = values.as_paths("--plugin", plugin or ())
+    export_model(_path(folder), _path(output), str(method), _word(task), _whole("--seed", seed), _word(model), plugins)
+    return _path(output)
+
+
+@public
+def predict(
+    model: Place, file: Place, *, rule: str | None = None, text: Names | None = None, plugin: Names | None = None
+) -> pd.DataFrame:
+    """A row for each of the file's. The table's `attrs` hold the `accuracy` and a mixture's `shift`, or None."""
+    from bench.api.models import predict_file
+
+    columns, plugins = values.optional_names("--text", text), values.as_paths("--plugin", plugin or ())
+    return predict_file(_path(model), _path(file), columns, _word(rule), plugins)
+
+
+@public
+def check_data(
+    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = 128
+) -> pd.DataFrame:
+    """A row for each split, with its file, labels, lengths and duplicates."""
+    from bench.api.data import describe_tasks, token_counter
+
+    return describe_tasks(tasks, data, _stop, token_counter(_word(model)), max_length)
+
+
+@public
+def fetch_data(
+    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = 128
+) -> pd.DataFrame:
+    """Downloads what is missing, and returns a row for each split. `model` and `max_length` have no effect here."""
+    from bench.api.data import describe_tasks
+
+    return describe_tasks(tasks, data, _stop, None, max_length)
+
+
+@public
+def listing(what: str, *, plugin: Names | None = None) -> pd.DataFrame:
+    """`what` is methods, tasks or profiles."""
+    from bench.api.lists import entries
+
+    return pd.DataFrame([entry for entry, _ in entries(what, plugin)])
+
+
+@public
+def status(folder: Place) -> pd.DataFrame:
+    """A row for each method, task and seed, with its `state` and any `problem`."""
+    from bench.api.folders import read_status, state_of
+
+    return pd.DataFrame([{**run.model_dump(), "state": state_of(run)} for run in read_status(_path(folder)).runs])
+
+
+@public
+def clean(folder: Place, *, dry_run: bool = False) -> None:
+    """Frees a run folder's weights, and prints what that forfeits."""
+    from bench.api.folders import free_weights
+
+    show("\n".join(free_weights(_path(folder), dry_run=bool(dry_run))))
+
+
+def _path(place: Place) -> Path:
+    return values.as_path("a path", place)
+
+
+def _word(value: object) -> str | None:
+    return None if value is None or value is False else str(value)
+
+
+def _whole(flag: str, value: object) -> int | None:
+    return None if value is None else values.whole_number(0)(flag, value)
+
+
+def _stop(error: Exception) -> NoReturn:
+    raise error

@@ -1,0 +1,63 @@
+"""The methods, tasks and profiles that there are."""
+
+from dataclasses import asdict
+from typing import Any
+
+from bench.profiles import PROFILES
+from bench.results.provenance import describe_settings
+from bench.spec.values import Names, as_paths, one_of
+from bench.tasks import builtin_tasks, read_task_file
+
+Entry = tuple[dict[str, Any], list[str]]
+"""An object for JSON, and the lines that stand under its description in the table."""
+
+
+def entries(what: str, plugin: Names | None) -> list[Entry]:
+    if (what := one_of("list", ("methods", "tasks", "profiles"))("what", what)) != "methods":
+        return _tasks() if what == "tasks" else _profiles()
+    from bench import plugins  # imports torch, which the other lists do not need
+
+    with plugins.loaded(as_paths("--plugin", plugin or ())):
+        return _methods()
+
+
+def _methods() -> list[Entry]:
+    from bench.options.catalog import describe_method, groups
+
+    entries = []
+    for entry in map(describe_method, groups()["all"]):
+        details = [f"{entry['citation']}; in {', '.join(entry['groups'])}"]
+        details += [f"also called {alias}" for alias in entry["aliases"]]
+        details += [_setting(f"{entry['name']}.{name}", item) for name, item in entry["settings"].items()]
+        entries.append((entry, details))
+    return entries
+
+
+def _setting(key: str, setting: dict[str, Any]) -> str:
+    by_task = f" ({describe_settings(setting['by_task'])})" if setting["by_task"] else ""
+    search = f"; searches {', '.join(map(str, setting['search']))}" if setting["search"] else ""
+    return f"{key}={setting['default']}{by_task}: {setting['description']}{search}"
+
+
+def _tasks() -> list[Entry]:
+    return [
+        (
+            task.model_dump(include={"description", "citation", "text", "labels"})
+            | {"name": name, "ood": list(task.ood)},
+            [f"labels: {', '.join(task.labels or [])}", f"OOD splits: {', '.join(task.ood)}"],
+        )
+        for name, task in zip(builtin_tasks(), map(read_task_file, builtin_tasks().values()), strict=True)
+    ]
+
+
+def _profiles() -> list[Entry]:
+    return [
+        (
+            asdict(profile),
+            [
+                f"backbone {profile.backbone}, {profile.seeds} seeds, {profile.trials} trials",
+                describe_settings(asdict(profile.recipe)),
+            ],
+        )
+        for profile in PROFILES.values()
+    ]

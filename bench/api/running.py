@@ -1,0 +1,113 @@
+"""Carries out a `RunSpec`: reads its inputs, plans, runs what is missing, and writes the folder's report."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from bench import plugins
+from bench.api.names import find_task_files
+from bench.api.reporting import save_leaderboard
+from bench.code.plugin_versions import PluginCode, assign_versions, save_versions
+from bench.console import say, warn
+from bench.errors import UsageError
+from bench.lock import exclusive
+from bench.methods import ConfigError
+from bench.planning.forecast import forecast
+from bench.planning.inputs import TaskInputs
+from bench.planning.planner import Planner
+from bench.planning.progress import ProgressDisplay
+from bench.planning.request import LoadedSpec
+from bench.planning.scheduler import Scheduler
+from bench.recording.bookkeeper import Bookkeeper
+from bench.recording.example_tables import describe_examples
+from bench.results.provenance import describe_protocol
+from bench.results.report import Report
+from bench.results.searches import TUNING_FILE, write_searches
+from bench.runners.cluster import joined, submitted_address
+from bench.runners.resources import Placement
+from bench.spec.config_file import FOLDER_CONFIG, save_config
+from bench.spec.run import RunSpec
+from bench.spec.values import as_path
+from bench.store import Store
+from bench.tasks import Task, load_task
+
+
+@dataclass(frozen=True)
+class Outcome:
+    folder: Path
+    problem: str | None = None
+    """Says how many runs failed, if any did."""
+    forecast: str | None = None
+    """What a dry run gives in place of a report."""
+    report: Report | None = None
+    markdown: str = ""
+
+
+def carry_out(spec: RunSpec) -> Outcome:
+    with plugins.loaded(spec.plugin_files) as code:
+        loaded = LoadedSpec.of(spec, partial(_load_tasks, spec))
+        address = None if spec.local else spec.address or submitted_address()
+        with joined(address) if address else nullcontext() as nodes:
+            placement = Placement(spec, nodes)
+            try:
+                return _run(loaded.resolved(has_gpu=bool(placement.gpus_each)), placement, code)
+            except ConfigError as error:
+                raise UsageError(str(error)) from error
+
+
+def _load_tasks(spec: RunSpec) -> dict[str, Task]:
+    data = as_path("--data", spec.data) if spec.data else None
+    tasks = {word: load_task(path, data) for path, word in find_task_files(spec.task_names).items()}
+    if len({task.name.casefold() for task in tasks.values()}) < len(tasks):
+        raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
+    return tasks
+
+
+def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -> Outcome:
+    spec, backbone = loaded.spec, loaded.backbone
+    say(f"Profile: {describe_protocol(loaded.protocol)} Seeds: {spec.seeds}. Trials: {spec.trials}.")
+    for warning in loaded.warnings():
+        warn(warning)
+    store = Store(loaded.folder)
+    versions = assign_versions(code, store.root)
+    if placement.cluster:
+        backbone = backbone.copied_to(store.inputs(backbone.revision))
+    planner = Planner(loaded, [TaskInputs(task, backbone, spec, store) for task in loaded.tasks.values()], store)
+    for reason in planner.left_out:
+        warn(f"{reason} It is left out.")
+    if spec.dry_run:
+        return _dry_run(planner, placement)
+    with exclusive(store):
+        display = ProgressDisplay("cuda" if placement.gpus_each else "cpu")
+        bookkeeper = Bookkeeper(planner, loaded, display.warn)
+        save_versions(versions, store.root)
+        # An earlier command's file is replaced only at the end, as this command may yet be refused.
+        if not (store.root / FOLDER_CONFIG).exists():
+            save_config(spec, store.root, loaded.here)
+        scheduler = Scheduler(planner, display, bookkeeper.record)
+        if not scheduler.finished:
+            from bench.api.launching import launch  # loads transformers, which a finished run should not wait for
+
+            with closing(display):
+                launch(planner, scheduler, placement)
+        elif not bookkeeper.failed:
+            say("Nothing to train: every run is already done.")
+        if not save_config(spec, store.root, loaded.here):
+            warn(f"{store.root / FOLDER_CONFIG} is your own file, so this command is not written to it.")
+        for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
+            describe_examples(inputs.task, store.root)
+        report, markdown = save_leaderboard(store.root) or (None, "")
+        if report and report.results.trained and not spec.configs:  # a run from a configs file must not replace it
+            write_searches(store.root / TUNING_FILE, report.results.trained)
+    status, failed = shlex.join(["bench", "status", str(store.root)]), len(bookkeeper.failed)
+    problem = f"{failed} of {len(planner.runs)} runs failed. See `{status}`, or repeat the command to retry."
+    return Outcome(store.root, problem if failed else None, report=report, markdown=markdown)
+
+
+def _dry_run(planner: Planner, placement: Placement) -> Outcome:
+    survey = planner.survey({})
+    problems = dict.fromkeys(f"{run.method} on {run.task}: {fault.message}" for run, fault in survey.faults)
+    return Outcome(planner.store.root, "\n".join(problems) or None, "\n".join(forecast(planner, survey, placement)))

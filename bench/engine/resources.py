@@ -1,0 +1,18 @@
+"""What one worker may use."""
+
+from dataclasses import dataclass, field
+
+from bench.spec.recipe import Machine
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int
+    threads: int
+    gpus: float
+    """Per worker."""
+    machine: Machine = field(default_factory=Machine)
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"

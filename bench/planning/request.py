@@ -1,0 +1,80 @@
+"""A `RunSpec` with its names looked up: the methods, tasks, backbone and files that it stands for."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from bench.backbones import resolve_backbone
+from bench.errors import UsageError
+from bench.jobs import Backbone
+from bench.methods import Method
+from bench.options.choosing import find_methods
+from bench.options.configs import Configs
+from bench.options.settings import Settings
+from bench.profiles import PROFILES
+from bench.results.provenance import describe_protocol
+from bench.results.records import Protocol
+from bench.spec.run import RunSpec
+from bench.tasks import Task
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedSpec:
+    """Its files are read before a cluster is joined, as a submitted job's working directory may not outlast that."""
+
+    spec: RunSpec
+    methods: Mapping[type[Method], bool]
+    """Each with whether it was named singly. Only a group's members are left out of a task that they do not suit."""
+    settings: Settings
+    tasks: Mapping[str, Task]
+    """By the word that named each."""
+    configs: Configs | None
+    named_backbone: Backbone | None
+    here: Path
+
+    @classmethod
+    def of(cls, spec: RunSpec, load_tasks: Callable[[], Mapping[str, Task]]) -> Self:
+        """The tasks come last, as they take longest."""
+        methods, settings = find_methods(spec.methods), Settings.of_spec(spec)
+        configs = Configs.read(Path(spec.configs)) if spec.configs else None
+        backbone = resolve_backbone(str(spec.model)) if spec.model else None
+        return cls(spec, methods, settings, load_tasks(), configs, backbone, Path.cwd())
+
+    def resolved(self, *, has_gpu: bool) -> Self:
+        return replace(self, spec=self.spec.resolved(has_gpu=has_gpu))
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        return self.named_backbone or resolve_backbone(PROFILES[self.spec.profile or ""].backbone)
+
+    @cached_property
+    def protocol(self) -> Protocol:
+        return Protocol(
+            profile=self.spec.profile or "",
+            backbone=self.backbone.name,
+            backbone_revision=self.backbone.revision,
+            recipe=self.spec.recipe.stated | self.spec.protocol_options,
+        )
+
+    @cached_property
+    def folder(self) -> Path:
+        folder = (self.here / (self.spec.out or "")).resolve()
+        if "working_dir_files" in folder.parts:
+            raise UsageError(
+                f"{folder} is in the job's working directory, which Ray deletes. "
+                "Give an absolute --out on lasting storage."
+            )
+        return folder
+
+    @property
+    def seeds(self) -> Sequence[int]:
+        return range(self.spec.seeds or 0)
+
+    def warnings(self) -> Iterator[str]:
+        yield from (warning for task in self.tasks.values() for warning in task.warnings)
+        for flag, key in self.settings.without_effect_on(self.methods):
+            yield f"{flag} {key} has no effect, as none of --methods takes it."
+        if self.configs and (tuned := self.configs.searches.protocol) and tuned != self.protocol:
+            yield f"{self.configs.path} was tuned under another protocol: {describe_protocol(tuned)}"

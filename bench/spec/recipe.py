@@ -1,0 +1,69 @@
+"""The keys of `--set` that belong to no method: the training recipe, and the settings of the machine.
+
+A new key is one field here. `--set`, `--search`, variants, config files, records and stages' keys pick it up.
+"""
+
+from dataclasses import MISSING, Field, dataclass, field, fields
+from typing import Any, Literal
+
+Keyed = Literal["if changed", "always", "through the tokens"]
+"""
+How a recipe key enters the keys of stages.
+if changed: only when it is not at its default, so that adding it leaves earlier results valid. New keys are such.
+always: the keys of the first release, in their order here.
+through the tokens: it decides which texts are read, and the texts have keys of their own.
+"""
+
+
+def key(doc: str, default: Any = MISSING, *, keyed: Keyed = "if changed", varies: bool = False, **limits: float) -> Any:
+    """`varies` lets a search or a variant give one method another value. `limits` are ge, gt, le and lt."""
+    return field(default=default, metadata={"doc": doc, "keyed": keyed, "varies": varies, "limits": limits})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How every method trains. A profile gives the values that have no default."""
+
+    epochs: int = key("passes over the training set", keyed="always", varies=True, ge=1)
+    lr: float = key("the peak learning rate", keyed="always", varies=True, gt=0)
+    batch_size: int = key("examples in a step", keyed="always", varies=True, ge=1)
+    max_length: int = key("tokens that the model reads of an example", 128, keyed="through the tokens", ge=8)
+    max_train: int | None = key("rows sampled from train, or all", None, keyed="through the tokens", ge=2)
+    max_eval: int | None = key("rows sampled from each other split, or all", None, keyed="through the tokens", ge=1)
+    precision: Literal["fp32", "bf16"] = key("fp32 or bf16", "fp32", keyed="always")
+    weight_decay: float = key("AdamW's, except on biases and LayerNorm", 0.01, varies=True, ge=0)
+    warmup: float = key("the share of the steps over which the learning rate rises", 0.1, varies=True, ge=0, lt=1)
+
+    @property
+    def always_keyed(self) -> list[object]:
+        return [getattr(self, item.name) for item in fields(self) if item.metadata["keyed"] == "always"]
+
+    @property
+    def changed(self) -> dict[str, Any]:
+        """The `if changed` keys that are not at their default."""
+        return {
+            name: value for name, value in self.stated.items() if RECIPE_KEYS[name].metadata["keyed"] == "if changed"
+        }
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """What a record says of its recipe."""
+        return {
+            item.name: getattr(self, item.name)
+            for item in fields(self)
+            if item.metadata["keyed"] != "if changed" or getattr(self, item.name) != item.default
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Settings that are recorded with a result, and enter no key."""
+
+    threads: int | None = key("CPU threads for each worker", None, ge=1)
+    micro_batch: int | None = key("examples encoded at once, to save memory", None, ge=1)
+    cuda_graphs: bool = key("replay the encoder as CUDA graphs; needs a GPU and bf16", False)
+
+
+RECIPE_KEYS: dict[str, Field[Any]] = {item.name: item for item in fields(Recipe)}
+MACHINE_KEYS: dict[str, Field[Any]] = {item.name: item for item in fields(Machine)}
+VARYING_KEYS = {name: item for name, item in RECIPE_KEYS.items() if item.metadata["varies"]}

@@ -1,0 +1,185 @@
+"""`RunSpec`: all that one `bench run` command says. A new flag is one field here."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from bench.errors import UsageError
+from bench.options.selection import RULES
+from bench.profiles import PROFILES
+from bench.spec import values
+from bench.spec.recipe import MACHINE_KEYS, RECIPE_KEYS, VARYING_KEYS, Machine, Recipe
+from bench.spec.values import Assignments, Names, Place, Reader
+
+MAX_SEEDS = 1000
+PRESETS = ("shared", "published")
+
+Scope = Literal["protocol", "results", "machine", "command"]
+"""
+What an option decides, and so where it is kept.
+protocol: what all methods share. Unless it is at its default, it enters every record's key and its protocol.
+results: which runs there are, and how they train. It reaches keys through the data, code and settings that it names.
+machine: where the work is done. It is in a run folder's config file, but not in a record's command.
+command: this one command. It is kept nowhere.
+"""
+
+
+def option(default: Any, read: Reader, metavar: str, doc: str, scope: Scope = "results") -> Any:
+    metadata = {"read": read, "metavar": metavar, "doc": doc, "scope": scope}
+    return field(default=default, metadata=metadata)
+
+
+def choice(default: str | None, kind: str, choices: Sequence[str], doc: str, scope: Scope = "results") -> Any:
+    return option(default, values.one_of(kind, choices), "|".join(choices), doc, scope)
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSpec:
+    """Each field is a flag of `bench run`, a keyword of `bench.api.run` and a key of a config file.
+
+    Values are checked and brought into one form as the spec is made. None stands for the default.
+    """
+
+    config: Place | None = option(
+        None, values.as_path, "FILE.toml", "read the options from this file; flags override it", "command"
+    )
+    methods: Sequence[str] = option(
+        ("all",), values.as_names, "all|A,B", "methods, groups, or variants such as erm:epochs=1; default: all"
+    )
+    tasks: Names = option(("toy",), values.as_names, "A,B,FILE.toml", "default: toy")
+    profile: str | None = choice(
+        None, "profile", list(PROFILES), "default: smoke for toy, else paper with a GPU and cpu without"
+    )
+    preset: str = choice(
+        "shared",
+        "preset",
+        PRESETS,
+        "one recipe for all (default), or for the paper's baselines that of their released code",
+        "protocol",
+    )
+    model: Place | None = option(None, values.as_word, "NAME|DIR", "a backbone in place of the profile's")
+    data: Place | None = option(None, values.as_path, "DIR", "holds TASK/SPLIT files; default: $BENCH_DATA")
+    plugin: Names = option((), values.as_paths, "FILE.py", "registers a method of your own")
+    out: Place | None = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
+    seeds: int | None = option(None, values.whole_number(1, MAX_SEEDS), "N", "train seeds 0 to N-1")
+    trials: int | None = option(None, values.whole_number(0), "N", "configurations per method and task; 0: defaults")
+    set: Assignments = option(
+        (),
+        values.as_assignments,
+        "KEY=VALUE",
+        "fix METHOD.SETTING, or one of: "
+        + "; ".join(f"{name} ({item.metadata['doc']})" for name, item in (RECIPE_KEYS | MACHINE_KEYS).items()),
+    )
+    search: Assignments = option(
+        (), values.as_assignments, "KEY=A,B", f"values to try, of METHOD.SETTING or of {', '.join(VARYING_KEYS)}"
+    )
+    select: str = choice(
+        "declared",
+        "selection rule",
+        list(RULES),
+        "what ranks trials on ID dev; default: accuracy, unless the method declares a rule",
+        "protocol",
+    )
+    configs: Place | None = option(None, values.as_path, "FILE", "take the winners from a tuning.json; no search")
+    local: bool = option(False, values.as_switch, "", "run the stages in this process, without Ray", "machine")
+    address: str | None = option(None, values.as_word, "auto|HOST:PORT", "join this running Ray cluster", "command")
+    workers: int | None = option(None, values.whole_number(1), "N", "stages run at once; default: what fits", "machine")
+    gpus_per_trial: float | None = option(
+        None, values.as_number, "X", "each worker's share of a GPU, 0 to 1; default: 1 if a GPU is found", "machine"
+    )
+    dry_run: bool = option(
+        False, values.as_switch, "", "check the input and estimate the work; train nothing", "command"
+    )
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            given = getattr(self, item.name)
+            value = item.default if given is None or given is False else given
+            read = None if value is None else item.metadata["read"](flag_of(item.name), value)
+            object.__setattr__(self, item.name, read)
+        object.__setattr__(self, "data", values.data_folder(self.data))
+        if self.local and self.address:
+            raise UsageError("--address is not allowed with --local. Leave out one of them.")
+        if self.configs and (self.search or self.trials):
+            raise UsageError("--configs runs with no search. Leave out --trials and --search, or --configs.")
+
+    @property
+    def task_names(self) -> tuple[str, ...]:
+        return values.as_names("--tasks", self.tasks)
+
+    @property
+    def plugin_files(self) -> tuple[Path, ...]:
+        return values.as_paths("--plugin", self.plugin)
+
+    @property
+    def pinned(self) -> dict[str, str]:
+        return values.as_assignments("--set", self.set)
+
+    @property
+    def searched(self) -> dict[str, str]:
+        return values.as_assignments("--search", self.search)
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine(**self._pinned_of(Machine))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The profile's, with the changes of `set`. Only a `resolved` spec is sure to have a profile."""
+        return replace(PROFILES[self.profile or ""].recipe, **self._pinned_of(Recipe))
+
+    @property
+    def protocol_options(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in self.given("protocol")}
+
+    def resolved(self, *, has_gpu: bool) -> Self:
+        """With the profile, seeds, trials and folder that were left to their defaults."""
+        only_toy = all(name.casefold() == "toy" for name in self.task_names)
+        profile = PROFILES[self.profile or ("smoke" if only_toy else "paper" if has_gpu else "cpu")]
+        trials = 0 if self.configs else profile.trials if self.trials is None else self.trials
+        if self.search and trials < 2:
+            raise UsageError(
+                f"--search needs trials to spend, and this run has {trials}. Add --trials N, with N of 2 or more."
+            )
+        out = self.out or Path("runs", profile.name + "-published" * (self.preset == "published"))
+        return replace(self, profile=profile.name, seeds=self.seeds or profile.seeds, trials=trials, out=out)
+
+    def given(self, *scopes: Scope) -> Iterator[Field[Any]]:
+        """The fields of those scopes that are not at their default."""
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if item.metadata["scope"] in scopes and value != item.default and value != {}:
+                yield item
+
+    def command(self, method: str, task: str, machine: Mapping[str, Any]) -> str:
+        """The command line that repeats one method on one task, with the `machine` settings that its model had."""
+        pinned = {key: text for key, text in self.pinned.items() if key.casefold() not in MACHINE_KEYS}
+        pinned |= {key: machine[key] for key in MACHINE_KEYS if machine.get(key)}
+        spec, words = replace(self, set=pinned), ["bench", "run", "--methods", method, "--tasks", task]
+        for item in spec.given("protocol", "results"):
+            if item.name not in ("methods", "tasks"):
+                words += _words(item, getattr(spec, item.name))
+        return shlex.join(words)
+
+    def _pinned_of(self, owner: type) -> dict[str, Any]:
+        keys = {item.name: item for item in fields(owner)}
+        own = {key.casefold(): text for key, text in self.pinned.items() if key.casefold() in keys}
+        return {key: values.convert(f"--set {key}", text, owner, keys[key]) for key, text in own.items()}
+
+
+def is_repeatable(item: Field[Any]) -> bool:
+    return item.metadata["read"] in (values.as_paths, values.as_assignments)
+
+
+def _words(item: Field[Any], value: Any) -> list[str]:
+    if value is True:
+        return [flag_of(item.name)]
+    parts = [f"{key}={text}" for key, text in value.items()] if isinstance(value, dict) else value
+    return [word for part in (parts if is_repeatable(item) else [value]) for word in (flag_of(item.name), str(part))]

@@ -1,0 +1,133 @@
+"""Reads one option's value, whether it was typed as a flag, passed from Python or written in a config file.
+
+Each reader takes the option's name for its messages, and raises UsageError.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import Field
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+
+from bench.errors import UsageError, unknown
+
+Place = str | os.PathLike[str]
+Names = Place | Iterable[Place]
+"""Several names, or one text that joins them by commas."""
+Assignments = Mapping[str, Any] | Iterable[str]
+"""A dict, or texts of the form KEY=VALUE."""
+Reader = Callable[[str, Any], Any]
+
+
+def as_path(name: str, value: Place) -> Path:
+    return Path(as_word(name, value)).expanduser()
+
+
+def as_paths(name: str, value: Names) -> tuple[Path, ...]:
+    return tuple(as_path(name, each) for each in _several(value))
+
+
+def as_word(name: str, value: object) -> str:
+    if isinstance(value, bool | list | tuple | Mapping):
+        raise UsageError(f"{name} is {value!r}. Give one name or path.")
+    return str(value)
+
+
+def as_names(name: str, value: Names) -> tuple[str, ...]:
+    parts = value.split(",") if isinstance(value, str) else [as_word(name, each) for each in _several(value)]
+    # The path of a file may hold a comma. Any other item of a list may be several names.
+    items = [own for part in parts for own in ([part] if Path(part).is_file() else part.split(","))]
+    if not (names := tuple(item.strip() for item in items if item.strip())):
+        raise UsageError(f"{name}: give at least one name.")
+    return names
+
+
+def optional_names(name: str, value: Names | None) -> tuple[str, ...] | None:
+    return None if value is None else as_names(name, value)
+
+
+def data_folder(given: Place | None) -> Path | None:
+    place = given or os.environ.get("BENCH_DATA")
+    return as_path("--data", place) if place else None
+
+
+def as_switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{name} is {value!r}. Give true or false.")
+    return value
+
+
+def as_number(name: str, value: object) -> float:
+    try:
+        return float(str(value))
+    except ValueError as error:
+        raise UsageError(f"{name}: {value!r} is not a number.") from error
+
+
+def as_assignments(name: str, value: Assignments) -> dict[str, str]:
+    """Each value as the text that would follow `=`. A later assignment to a key replaces an earlier one."""
+    if isinstance(value, Mapping):
+        return {str(key).strip(): _assigned(own) for key, own in value.items()}
+    assignments: dict[str, str] = {}
+    for assignment in map(str, _several(value)):
+        key, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise UsageError(f"{name} {assignment!r} has no value. Write KEY=VALUE, as in {name} epochs=2.")
+        assignments.pop(key, None)
+        assignments[key] = text
+    return assignments
+
+
+def whole_number(least: int, most: int | None = None) -> Callable[[str, object], int]:
+    def read(name: str, value: object) -> int:
+        text = str(value).strip()
+        if not (text.isdecimal() and len(text) < 19 and int(text) >= least):
+            raise UsageError(f"{name}: {text!r} is not a whole number of at least {least}.")
+        if most is not None and int(text) > most:
+            raise UsageError(f"{name} is {int(text):,}, and the limit is {most:,}. Give fewer.")
+        return int(text)
+
+    return read
+
+
+def one_of(kind: str, choices: Iterable[str]) -> Callable[[str, object], str]:
+    def read(name: str, value: object) -> str:
+        if (text := str(value).casefold()) not in choices:
+            raise UsageError(f"{name}: {unknown(kind, str(value), choices)}")
+        return text
+
+    return read
+
+
+def convert(place: str, text: str, owner: type, item: Field[Any]) -> Any:
+    """`text` as the type of a dataclass's field, within the field's limits. Free text keeps its letter case."""
+    import pydantic  # not at the top: a worker imports the recipe, and needs no pydantic
+
+    kind = get_type_hints(owner)[item.name]
+    if text.casefold() == "all" and item.default is None:
+        return None
+    choices = {
+        str(choice): choice for own in (kind, *get_args(kind)) if get_origin(own) is Literal for choice in get_args(own)
+    }
+    spelled = choices.get(match_name(text, choices) or "", text)
+    constrained: Any = Annotated[kind, pydantic.Field(**item.metadata.get("limits", {}))]
+    adapter = pydantic.TypeAdapter(constrained, config=pydantic.ConfigDict(allow_inf_nan=False))
+    try:
+        return adapter.validate_python(spelled)
+    except pydantic.ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input", "the value", 1)
+        raise UsageError(f"{place}={text}: {reason}.") from error
+
+
+def match_name(typed: str, names: Iterable[str]) -> str | None:
+    """The name as it was typed if there is one, and otherwise one that differs in letter case only."""
+    alike = [name for name in names if name.casefold() == typed.casefold()]
+    return typed if typed in alike else next(iter(alike), None)
+
+
+def _several(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+
+
+def _assigned(value: object) -> str:
+    return "all" if value is None else ",".join(map(str, _several(value))).strip()
