@@ -29,6 +29,7 @@ os.environ.update(BENCH_MIRROR=f"http://127.0.0.1:{_closed.getsockname()[1]}", B
 os.environ.update(HF_DATASETS_OFFLINE="1", HF_DATASETS_CACHE=_cache.name, no_proxy="127.0.0.1", NO_PROXY="127.0.0.1")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+SLOW_FILES = ("test_toy", "test_bert_logits")
 TUNED = ["erm", "mos", "mos_uniform", "mos_argmin", "jtt", "confreg", "confreg_last", "groupdro_label", "reweight_crt"]
 
 
@@ -153,6 +154,15 @@ def every_method(tmp_path_factory):
         task.outcome = task.run("--methods", "all", "--seeds", 2)
     task.records = records_in(task.out)
     return task
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests stay in one process, as do all the files that use `every_method`, so that it is built once."""
+    sharing = {path for path in {item.path for item in items} if "every_method" in path.read_text(encoding="utf-8")}
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("every_method" if item.path in sharing else item.path.stem))
+    items.sort(key=lambda item: item.path.stem not in SLOW_FILES)  # or one of them would run alone at the end
 
 
 @pytest.fixture(autouse=True)

@@ -196,7 +196,7 @@ def test_variant_searches_only_what_it_leaves_open(small):
         ("mos:experts", "one value"),
         ("mos:ell=1:ell=2", "one value"),
         ("mos:experts=5,ell=0", "by colons"),
-        ("erm:lr=1", "no setting of its own"),
+        ("erm:max_length=9", "unknown setting of erm"),
     ],
 )
 def test_faulty_variant(small, methods, message):

@@ -26,8 +26,28 @@ def imports_of(path):
 @pytest.mark.parametrize("package", FORBIDDEN)
 def test_package_imports_only_what_it_may(package):
     imported = {name for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
-    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} == {f"bench.{package}"}
+    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} - {"bench.atomic"} == {
+        f"bench.{package}"
+    }
     assert {name.split(".")[0] for name in imported} & FORBIDDEN[package] == set()
+
+
+LAYERS = ["cli", "api", "exporting", "analysis", "recording", "planning", "runners", "engine"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_no_layer_imports_one_above_it(layer):
+    imported = {name for path in (ROOT / "bench" / layer).rglob("*.py") for name in imports_of(path)}
+    above = {f"bench.{name}" for name in LAYERS[: LAYERS.index(layer)]} | ({"argparse"} if layer != "cli" else set())
+    assert {".".join(name.split(".")[:2]) for name in imported} & above == set()
+
+
+def test_command_line_leaves_the_work_to_the_api_and_the_one_writer_imports_no_layer():
+    imported = {
+        ".".join(name.split(".")[:2]) for path in (ROOT / "bench/cli").glob("*.py") for name in imports_of(path)
+    }
+    assert imported.isdisjoint(f"bench.{name}" for name in ("planning", "runners", "engine", "recording", "exporting"))
+    assert not any(name.startswith("bench") for name in imports_of(ROOT / "bench/atomic.py"))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +62,10 @@ def test_package_imports_only_what_it_may(package):
             "import bench.cli; assert bench.cli.main(['report', 'tests/fixtures/run_format_1', '--format=html']) == 0",
             {"torch", "ray"},
         ),
-        ("import bench.engine.worker", {"ray", "datasets", "pandas"}),
+        (
+            "import bench.engine.worker",
+            {"ray", "datasets", "pandas", "platformdirs", "bench.planning", "bench.runners"},
+        ),
         ("import bench.cli.run_verb", {"ray", "transformers"}),
     ],
     ids=["help", "report", "report with plots", "training loop", "finished run"],

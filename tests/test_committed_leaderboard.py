@@ -15,7 +15,7 @@ from pyarrow.parquet import read_schema
 from bench.methods import REGISTRY
 from bench.results import sources
 from bench.results.sections.answer import missing
-from bench.results.sections.leaderboard import score_cells
+from bench.results.sections.leaderboard import score_runs
 from leaderboard.build import ROOT, generated
 from leaderboard.parts import PLOTS, Parts
 
@@ -101,4 +101,4 @@ def test_every_gain_is_checked_and_none_is_marked_without_signal(parts):
         assert list(missing(report)) == []
     silent = [column for column in parts.real.columns if parts.real.lacks_signal(column)]
     assert ("mnli", "hans") in silent
-    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_cells(parts.real)[own].values()))
+    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_runs(parts.real)[own].values()))

@@ -17,6 +17,7 @@ from safetensors.torch import load_file
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Savepoint
 from bench.methods import REGISTRY
+from bench.runners import local
 
 
 @pytest.fixture
@@ -48,11 +49,23 @@ def weights_in(folder):
 
 
 def run_through_interruptions(task, *options):
-    with interrupted_after_each_epoch():
-        statuses = []
-        while 0 not in statuses and len(statuses) < 200:
-            statuses.append(call(*task.arguments("--local", *options)).status)
-    assert set(statuses) == {130, 0}
+    """Each stage is stopped after every epoch and started afresh. Only the first stop ends the whole command, since
+    planning all methods again for each of the others would take most of the time."""
+    stops = []
+
+    def attempt_until_done(*arguments, attempt=local.attempt):
+        while len(stops) < 200:
+            try:
+                return attempt(*arguments)
+            except KeyboardInterrupt:
+                stops.append(arguments[0].key)
+        pytest.fail("a stage makes no progress")
+
+    with interrupted_after_each_epoch(), pytest.MonkeyPatch.context() as patch:
+        task.run(*options, status=130)
+        patch.setattr(local, "attempt", attempt_until_done)
+        task.run(*options)
+    assert len(set(stops)) > 1
 
 
 def test_every_method_resumes_to_the_weights_of_an_uninterrupted_run(every_method, task):
@@ -73,11 +86,12 @@ def test_resuming_in_mid_epoch_repeats_no_step(task, tmp_path, steps):
     assert [(s.examples, s.epochs) for s in resumed.lineage] == [(s.examples, s.epochs) for s in whole_record.lineage]
 
 
-def test_truncated_savepoint_is_ignored(every_method, task):
+@pytest.mark.parametrize("damage", [lambda content: content[:-9], lambda content: content[:-9000] + bytes(9000)])
+def test_damaged_savepoint_is_ignored(every_method, task, damage):
     with interrupted_after_each_epoch():
         task.run(status=130)
     (path,) = task.out.glob("savepoints/*")
-    path.write_bytes(path.read_bytes()[:-9])
+    path.write_bytes(damage(path.read_bytes()))
     task.run()
     assert weights_in(task.out)["erm", 0] == every_method.records["erm", 0].weights
 

@@ -75,7 +75,7 @@ def test_task_that_the_baseline_lacks(table, kind):
 def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
     text = call("report", table(MEANS), "--methods", "wide,deep").out
     assert "| +10.0 (+8.7 to +11.3)  | -2.0 " in text
-    assert "the gain is unchecked for wide on x (+20.0, -4.0 on ID dev)" in text.split("\n|")[0]
+    assert "The gain is unchecked for wide on x (+20.0, -4.0 on ID dev)" in text.split("\n|")[0]
     assert "2 of 4 comparisons are unresolved" in text.split("\n|")[0]
     assert "no placebo can be made, as erm has no class scores" in text
 

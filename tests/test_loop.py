@@ -11,12 +11,12 @@ from bench.engine.classifier import Classifier, Diverged, infer
 from bench.engine.loop import Hooks, TrainingData, _encode, fit, stream
 from bench.engine.optimiser import Optimiser, build_optimiser
 from bench.engine.stages import CachedFeatures
-from bench.jobs import Schedule
 from bench.methods.core.heads import Head
 from bench.methods.core.mixture import MixtureHead
 from bench.methods.core.objective import CrossEntropy
 from bench.methods.core.stages import Conventions, Fit
 from bench.methods.groupdro_label import WorstClass
+from bench.spec.recipe import Recipe
 
 FEATURES = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
 LABELS = (FEATURES[:, 0] > 0).long()
@@ -30,7 +30,14 @@ def new_model():
 def train(objective, epochs=4, keep=("best", "last"), **options):
     source = CachedFeatures(FEATURES)
     data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
-    return fit(new_model(), Fit(objective, keep=keep, **options), Schedule(epochs, 0.05, 8), data, 3, Hooks())
+    return fit(
+        new_model(),
+        Fit(objective, keep=keep, **options),
+        Recipe(epochs=epochs, lr=0.05, batch_size=8),
+        data,
+        3,
+        Hooks(),
+    )
 
 
 def test_loop_equals_a_plain_one_with_the_transformers_schedule():
@@ -109,10 +116,17 @@ def test_steps_and_checks_replace_epochs_without_changing_the_batches():
     assert train(CrossEntropy(), steps=9, checks=1).examples == 50 + 16
 
 
+def recipe_under(conventions, lr):
+    return Recipe(epochs=1, lr=lr, batch_size=8, warmup=conventions.warmup, weight_decay=conventions.weight_decay)
+
+
 def test_adam_without_bias_correction_and_with_clipping():
     layer = torch.nn.Linear(3, 1, bias=False).double()
     conventions = Conventions(warmup=0, weight_decay=0.1, clip=1, bias_correction=False)
-    optimiser, expected = Optimiser(layer, 0.01, 4, conventions), layer.weight.detach().clone()
+    optimiser, expected = (
+        Optimiser(layer, recipe_under(conventions, 0.01), 4, conventions),
+        layer.weight.detach().clone(),
+    )
     first = second = 0
     for step, gradient in enumerate(3 * FEATURES[:4, None, :3].double()):
         layer.weight.grad = gradient.clone()
@@ -138,7 +152,7 @@ def test_reset_makes_the_next_update_a_first_one():
     model, source = new_model(), CachedFeatures(FEATURES)
     data = TrainingData(source, examples_of(LABELS, classes=2), np.arange(50), source, LABELS)
     stage = Fit(Resetting(), conventions=Conventions(weight_decay=0))
-    fit(model, stage, Schedule(1, 0.07, 8), data, 3, Hooks())
+    fit(model, stage, recipe_under(stage.conventions, 0.07), data, 3, Hooks())
     # Adam's first update moves every weight by exactly the rate.
     moves = torch.stack(weights).diff(dim=0).abs().flatten(1)
     first_like = [

@@ -1,12 +1,13 @@
 """Reference values for the formulas, through the code that training and scoring use."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from conftest import batch_of, examples_of, shared_file
+from conftest import batch_of, examples_of
 
 from bench.methods import REGISTRY, Setup, forgettables, risk, self_disagreement, xrm
 from bench.methods.core import environments, mixture
@@ -18,6 +19,7 @@ from bench.results import scoring
 from bench.tasks import builtin_tasks, read_task_file
 from bench.tasks.labels import label_space
 
+ORACLE = Path(__file__).parent / "fixtures" / "oracle.json"
 SETUP = Setup("mnli", train_rows=1000, epochs=3, lr=1e-3)
 
 
@@ -325,7 +327,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def oracle():
-    return {case["id"]: case for case in json.loads(shared_file("spec/oracle.json").read_text())["cases"]}
+    return {case["id"]: case for case in json.loads(ORACLE.read_text())["cases"]}
 
 
 def test_every_case_is_checked(oracle):

@@ -3,7 +3,8 @@ import torch
 from conftest import call, records_in, report_json
 
 from bench.errors import UsageError
-from bench.runners.resources import Node, Request
+from bench.runners.resources import Node, Placement
+from bench.spec.run import RunSpec
 
 
 def test_precision_is_recorded_and_never_mixed_between_seeds(small):
@@ -21,7 +22,7 @@ def test_precision_is_recorded_and_never_mixed_between_seeds(small):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_bf16_on_a_processor_without_it_warns_and_stays_bf16(small, monkeypatch, native):
-    monkeypatch.setattr("bench.runners.launch.cpu_has_bf16", lambda: native)
+    monkeypatch.setattr("bench.api.launching.cpu_has_bf16", lambda: native)
     assert ("no bf16 instructions" in small.run("--set", "precision=bf16").err) != native
     assert records_in(small.out)["erm", 0].protocol.recipe["precision"] == "bf16"
 
@@ -32,12 +33,13 @@ def test_float32_is_not_lowered_by_the_process_settings(small):
     assert torch.get_float32_matmul_precision() == "highest"
 
 
-@pytest.mark.parametrize("options", [{"gpus": 0}, {"micro_batch": 8}])
+@pytest.mark.parametrize("options", [{"gpus_per_trial": 0}, {"set": {"cuda_graphs": True, "micro_batch": 8}}])
 def test_cuda_graphs_need_a_gpu_and_whole_batches(options):
     cluster = [Node(cpus=4, gpus=1, memory=1e10)]
-    assert Request(cluster=cluster, cuda_graphs=True).divide(1e9).cuda_graphs
+    graphed = {"set": {"cuda_graphs": True}}
+    assert Placement(RunSpec(**graphed), cluster).divide(1e9).machine.cuda_graphs
     with pytest.raises(UsageError, match="cuda_graphs needs a GPU"):
-        Request(cluster=cluster, cuda_graphs=True, **options)
+        Placement(RunSpec(**graphed | options), cluster)
 
 
 def test_cuda_graphs_do_not_choose_the_precision(small, monkeypatch):

@@ -106,7 +106,7 @@ def test_kill_by_the_memory_monitor_halves_the_workers_and_then_counts_against_t
             searcher.on_trial_result("trial", {"share": 1.0, "cause": None})
             searcher.on_trial_complete("trial")
 
-    monkeypatch.setattr("bench.runners.launch.private_ray", lambda cpus, gpus: nullcontext())
+    monkeypatch.setattr("bench.api.launching.private_ray", lambda cpus, gpus: nullcontext())
     monkeypatch.setattr("bench.runners.tune._fit", fit)
     outcome = call(*small.arguments("--methods", "groupdro,erm", "--workers", 2))
     assert (outcome.status, workers) == (status, [2, 1, 1, 1][:kills])

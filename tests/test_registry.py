@@ -1,12 +1,10 @@
 """What holds for every registered method. A new method gets these tests without a line here."""
 
-import csv
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
+from conftest import NoisyTask, call, predictions_of, records_in, report_json
 from safetensors.torch import load_file
 
 from bench import api
@@ -17,6 +15,7 @@ from bench.methods import REGISTRY
 from bench.methods.core.objective import Batch, Solver
 from bench.methods.core.stages import Fit, Refit
 from bench.options.catalog import groups
+from bench.results.published import table_2
 from bench.store import Store
 
 WIDTH = 32
@@ -206,8 +205,7 @@ def test_families_divide_the_registry():
 
 
 def test_paper_group_is_the_published_table():
-    with shared_file("spec/paper-results.csv").open() as table:
-        assert {method.name for method in groups()["paper"]} == {row["method"] for row in csv.DictReader(table)}
+    assert {method.name for method in groups()["paper"]} == {method for method, *_ in table_2()}
 
 
 def test_report_takes_groups(every_method):

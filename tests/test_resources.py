@@ -1,11 +1,21 @@
 import pytest
 
+from bench.engine.resources import Resources
 from bench.errors import UsageError
 from bench.jobs import Backbone, Context, Job, Texts
 from bench.methods.erm import erm
 from bench.planning.costs import worker_bytes
 from bench.profiles import PROFILES
-from bench.runners.resources import Node, Request, Resources
+from bench.runners.resources import Node, Placement
+from bench.spec.run import RunSpec
+
+
+def placed(cluster=None, gpus=None, threads=None, **options):
+    return Placement(RunSpec(gpus_per_trial=gpus, set={"threads": threads}, **options), cluster)
+
+
+def shares(resources):
+    return Resources(resources.workers, resources.threads, resources.gpus)
 
 
 @pytest.fixture
@@ -32,14 +42,14 @@ def machine(monkeypatch):
 )
 def test_dividing_the_machine(machine, cards, options, expected):
     machine(cards=cards)
-    assert Request(**options).divide(1e9) == expected
+    assert shares(placed(**options).divide(1e9)) == expected
 
 
 @pytest.mark.parametrize(("cards", "options"), [(0, {"gpus": 1}), (1, {"workers": 2})])
 def test_request_for_absent_gpus_fails_at_once(machine, cards, options):
     machine(cards=cards)
     with pytest.raises(UsageError, match=f"do not fit the {cards} GPU"):
-        Request(**options)
+        placed(**options)
 
 
 @pytest.mark.parametrize(
@@ -50,7 +60,7 @@ def test_bert_base_gets_only_the_workers_that_fit_in_memory(machine, tmp_path, g
     (tmp_path / "config.json").write_text('{"vocab_size": 30522, "hidden_size": 768, "num_hidden_layers": 12}')
     texts = Texts("", 1000, 30_000)
     context = Context("mnli", 3, texts, texts, "", Backbone("base", "", tmp_path), PROFILES["paper"].recipe)
-    assert Request().divide(worker_bytes([Job(erm(), context, 0)], micro_batch)).workers == workers
+    assert placed().divide(worker_bytes([Job(erm(), context, 0)], micro_batch)).workers == workers
 
 
 CLUSTER = [Node(cpus=2, gpus=0, memory=8e9), Node(cpus=32, gpus=4, memory=256e9), Node(cpus=8, gpus=2, memory=64e9)]
@@ -69,7 +79,7 @@ CLUSTER = [Node(cpus=2, gpus=0, memory=8e9), Node(cpus=32, gpus=4, memory=256e9)
 )
 def test_dividing_a_cluster_whose_head_has_no_gpu(machine, options, expected):
     machine(cards=0)
-    assert Request(cluster=CLUSTER, **options).divide(1e9) == expected
+    assert shares(placed(CLUSTER, **options).divide(1e9)) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,6 +93,6 @@ def test_dividing_a_cluster_whose_head_has_no_gpu(machine, options, expected):
 )
 def test_request_that_the_cluster_cannot_meet_shows_both_amounts(options, nodes, asked, available):
     with pytest.raises(UsageError) as refusal:
-        Request(cluster=nodes, **options)
+        placed(cluster=nodes, **options)
     assert asked in str(refusal.value)
     assert available in str(refusal.value)

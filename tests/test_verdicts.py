@@ -322,7 +322,7 @@ def test_no_two_label_lines_of_a_crowded_plot_cross():
     places = np.random.default_rng(0).normal(size=(40, 2)).tolist()
     points = [charts.Point(str(name), *place, False, False, True) for name, place in enumerate(places)]
     (axes,) = charts.scatter(points, "x", "y").axes
-    lines = [(axes.transData.transform(own.xy), axes.transAxes.transform(own.xyann)) for own in axes.texts]
+    lines = axes.collections[0].get_segments()
 
     def separates(line, other):
         return np.prod([np.linalg.det([line[1] - line[0], end - line[0]]) for end in other]) < 0
