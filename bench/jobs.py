@@ -6,10 +6,10 @@ from pathlib import Path
 
 from bench.code.built_in import describe
 from bench.hashing import key_of
-from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, View
+from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, TrainGroups, View
 from bench.spec.recipe import RECIPE_KEYS, Recipe
 
-TEXTS_FILE = "texts.json"
+TEXTS_FILE, GROUPS_FILE = "texts.json", "groups.npy"
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,16 @@ class Context:
     recipe: Recipe
     select_by: str = "accuracy"
     """The measurement on ID dev that chooses the epoch."""
+    dev_groups: str | None = None
+    """Names dev's groups in the store, if they choose the epoch."""
+    train_groups: str | None = None
+    """Names train's groups in the store, if the method declares that it reads them."""
 
     @cached_property
     def key(self) -> str:
         recipe = self.recipe.always_keyed + [self.select_by] * (self.select_by != "accuracy")
         recipe += sorted(self.recipe.changed.items())
+        recipe += [self.dev_groups] * bool(self.dev_groups)
         return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
 
     @property
@@ -79,7 +84,13 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        return key_of(describe(self.stage), self.context.key, self.seed, self.target.key if self.target else None)
+        # Stages that never meet the groups keep the key that they have in other methods, and so are shared.
+        groups = [self.context.train_groups] if self.context.train_groups and self._rests_on_groups else []
+        return key_of(describe(self.stage), self.context.key, self.seed, self.target and self.target.key, *groups)
+
+    @cached_property
+    def _rests_on_groups(self) -> bool:
+        return isinstance(self.stage, TrainGroups) or any(job._rests_on_groups for job, _ in self.inputs)
 
     @cached_property
     def inputs(self) -> list[tuple["Job", str]]:

@@ -15,7 +15,7 @@ from bench.results.render.document import Block, Facts, Figure, Heading, Link, T
 from bench.results.render.markdown import render_block
 from bench.results.report import Report
 from bench.results.sections import answer, figures, leaderboard
-from bench.results.sections.wording import spread, title
+from bench.results.sections.wording import spread
 
 PLOTS = PurePath("leaderboard/plots")
 FOLDERS = ("cpu", "toy")
@@ -126,7 +126,7 @@ def _files(report: Report) -> Table:
 def _table_2() -> Table:
     rows: dict[str, dict[str, str]] = defaultdict(dict)
     for (method, task, split), sample in published.table_2().items():
-        rows[method][title((task, split))] = spread(sample)
+        rows[method][f"{task} {split}" + " (ID)" * (split == ID_SPLIT)] = spread(sample)
     headers = list(rows["erm"])
     return Table(["Method", *headers], [[method, *(own[name] for name in headers)] for method, own in rows.items()])
 

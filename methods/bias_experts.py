@@ -10,7 +10,7 @@ from bench.methods.core.method import register, setting
 from bench.methods.core.objective import Batch, Diagnostics, Examples, Objective, at_gold, membership
 from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train, last_logits
-from bench.methods.poe import ProductOfExperts
+from bench.methods.poe import product_of_experts, strength_setting
 
 
 @dataclass(frozen=True)
@@ -78,6 +78,7 @@ class BiasExperts(bias.WithBiasModel):
     q: float = setting(0.2, "How strongly the experts favour biased examples", search=(0.1, 0.2, 0.5), ge=0)
     tau: float = setting(1.45, "Temperature of the softmax across the experts", search=(1.0, 1.45, 2.0), gt=0)
     mu: float = setting(0.3, "Weight of the plain cross-entropy", ge=0)
+    strength: float = strength_setting()
 
     def plan(self, setup: Setup) -> Model:
         snapshots = bias.tiny_snapshots(setup) if self.bias_model == "tiny" else (self.bias(setup),)
@@ -90,4 +91,4 @@ class BiasExperts(bias.WithBiasModel):
             view=bias.tiny_view(setup),
         )
         sharpened = AcrossExperts(last_logits(experts), self.tau)
-        return Model(Checkpoint(Train(ProductOfExperts(sharpened.values, alpha=1.0, mu=self.mu))))
+        return Model(Checkpoint(Train(product_of_experts(sharpened.values, 1.0, self.mu, self.strength))))

@@ -51,7 +51,7 @@ class WorstClass(Objective):
 class GroupDROLabel(Method):
     """GroupDRO with classes as groups: shift weight to the class with the highest loss.
 
-    The original's groups are annotated; no method here reads annotations.
+    The original's groups are annotated, as those of `groupdro_true` are.
     """
 
     citation = "Sagawa et al. (2020)"

@@ -46,7 +46,9 @@ class JTT(Method):
     published = replace(SUBPOPBENCH, steps=15_000, checks=15)
     fixed_by_preset = ("identifier_epochs",)
 
-    lambda_up: float = setting(10.0, "Weight of the identifier's errors; 1 is ERM", search=(2.0, 5.0, 10.0, 20.0), gt=0)
+    lambda_up: float = setting(
+        10.0, "Weight of the identifier's errors; 1 is ERM", search=(2.0, 5.0, 10.0, 20.0), gentle=2.0, gt=0
+    )
     identifier_epochs: int = setting(1, "The epoch of ERM whose errors are upweighted", search=(1, 2), ge=1)
 
     def plan(self, setup: Setup) -> Model:

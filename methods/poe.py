@@ -12,28 +12,45 @@ from bench.methods.core.setup import Setup
 from bench.methods.core.stages import Checkpoint, Column, Model, Train
 
 
+def strength_setting() -> float:
+    doc = "Exponent on the bias model throughout; 1 is the published product"
+    return setting(1.0, doc, search=(1.0,), gentle=0.25, implied=True, gt=0, le=1)
+
+
 @dataclass(frozen=True)
 class ProductOfExperts(Objective):
     bias_log_probs: Column
     alpha: float
     mu: float
+    strength: float | None = None
+    """None stands for 1, and keeps the keys of the stages that had no such setting."""
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        product = outputs["logits"] + annealed(self.alpha, batch) * batch[self.bias_log_probs]
+        exponent = annealed(self.alpha, batch) * (self.strength or 1)
+        product = outputs["logits"] + exponent * batch[self.bias_log_probs]
         return F.cross_entropy(product, batch.labels) + self.mu * example_losses(outputs, batch).mean()
+
+
+def product_of_experts(bias_log_probs: Column, alpha: float, mu: float, strength: float) -> ProductOfExperts:
+    return ProductOfExperts(bias_log_probs, alpha, mu, None if strength == 1 else strength)
 
 
 @register("poe")
 @dataclass(frozen=True, kw_only=True)
 class PoE(WithBiasModel):
-    """Product of experts: learn what the bias model leaves unexplained, and predict without it."""
+    """Product of experts: learn what the bias model leaves unexplained, and predict without it.
+
+    `strength` is our addition. Where the bias model knows nearly all that a small backbone can learn, the published
+    product leaves the main model little to fit, and alone it is near chance.
+    """
 
     citation = "Clark et al. (2019); He et al. (2019)"
 
     alpha: float = annealing_setting(1.0)
+    strength: float = strength_setting()
 
     def plan(self, setup: Setup) -> Model:
-        return Model(Checkpoint(Train(ProductOfExperts(self.bias(setup), self.alpha, mu=0.0))))
+        return Model(Checkpoint(Train(product_of_experts(self.bias(setup), self.alpha, 0.0, self.strength))))
 
 
 @register("poe_ce")

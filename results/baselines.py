@@ -30,7 +30,8 @@ def _scored_splits(score: Score) -> dict[str, ScoredSplit]:
     if not (score.record and score.folder):
         return {}
     return {
-        split: ScoredSplit(np.ascontiguousarray(scoring.log_scores(own.scores).T), own.gold, merge)
+        split: ScoredSplit(np.ascontiguousarray(scoring.log_scores(own.scores).T), own.gold, merge, own.groups)
         for split, own in read_answers(score.folder, score.record).items()
         if own.scores is not None and (merge := score.record.scores[split].label_of_class)
+        if own.groups or not score.record.scores[split].groups
     }

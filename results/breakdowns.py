@@ -1,4 +1,4 @@
-"""Views of one split from per-example outcomes: classes and slices, leakage, and the crossed test."""
+"""Views of one split beyond its score: classes, slices and groups, leakage, and the crossed test."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -35,6 +35,19 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class GroupResults:
+    label: str
+    attribute: str
+    n: int
+    by_seed: dict[str, dict[int, float]]
+    """Each method's accuracy."""
+
+    @cached_property
+    def accuracy(self) -> dict[str, Sample]:
+        return {method: Sample.of(list(scores.values())) for method, scores in self.by_seed.items()}
+
+
+@dataclass(frozen=True)
 class Leakage:
     n: int
     in_train: int
@@ -63,6 +76,16 @@ def slices(outcomes: Outcomes) -> list[Slice]:
     ]
     worst = {name: own[:, :classes].min(1).tolist() for name, own in accuracies.items()}
     return [*found[:classes], Slice("worst class", None, None, None, worst), *found[classes:]]
+
+
+def by_group(by_method: Mapping[str, Seeds]) -> list[GroupResults]:
+    """From the records alone."""
+    found: dict[tuple[str, str], GroupResults] = {}
+    for score in (score for seeds in by_method.values() for score in seeds.values()):
+        for own in (score.record and score.record.scores[score.split].groups) or []:
+            group = found.setdefault((own.label, own.attribute), GroupResults(own.label, own.attribute, own.n, {}))
+            group.by_seed.setdefault(score.method, {})[score.seed] = own.accuracy
+    return list(found.values())
 
 
 def leakage(outcomes: Outcomes, *, is_dev: bool) -> Leakage:

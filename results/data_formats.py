@@ -10,6 +10,7 @@ from bench.results.comparisons import Family, Test
 from bench.results.metrics import ACCURACY, MEASURES
 from bench.results.report import Report
 from bench.results.sections.answer import answers, missing, protocol_line
+from bench.results.sections.cautions import cautions
 from bench.results.sources import Column
 
 Entry = dict[str, Any]
@@ -20,7 +21,12 @@ def render_json(report: Report, sections: Collection[str]) -> str:
     """`sections` chooses among the costly parts only."""
     document = {
         "version": 1,
-        "answer": {"protocol": protocol_line(report), "tasks": answers(report), "missing": list(missing(report))},
+        "answer": {
+            "protocol": protocol_line(report),
+            "tasks": answers(report),
+            "missing": list(missing(report)),
+            "cautions": cautions(report),
+        },
         "metric": report.metric,
         "rank_by": report.rank_by,
         "verdicts": _verdicts(report),
@@ -57,8 +63,10 @@ def render_csv(report: Report, section: str) -> str:
 
 def table_rows(report: Report, section: str) -> list[Entry]:
     """One section with a value in each cell, as in its CSV."""
-    metric = {"metric": report.metric} if section in ("leaderboard", "tests", "parents", "pairs") else {}
-    return [_flattened(entry) | metric for entry in TABLES[section](report)]
+    rows = [_flattened(entry) for entry in TABLES[section](report)]
+    if section in ("leaderboard", "tests", "parents", "pairs"):
+        return [row | {"metric": report.metric_of((row["task"], row["split"]))} for row in rows]
+    return rows
 
 
 def _flattened(entry: Entry) -> Entry:
@@ -97,6 +105,7 @@ def _scores(report: Report) -> list[Entry]:
             **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
             "n": score.record.scores[score.split].n if score.record else None,
             **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
+            "is_id_test": score.is_id_test,
         }
         for score in sorted(
             report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
@@ -106,7 +115,15 @@ def _scores(report: Report) -> list[Entry]:
 
 def _verdicts(report: Report) -> list[Entry]:
     return [
-        {"method": method, "baseline": report.baseline, **_place(column), "metric": report.metric, **vars(verdict)}
+        {
+            "method": method,
+            "baseline": report.baseline,
+            **_place(column),
+            "metric": report.metric_of(column),
+            **vars(verdict),
+            "supervision": report.overall[method].supervision,
+            "mined": _mined(report, column),
+        }
         for column, found in report.verdicts.items()
         for method, verdict in found.items()
     ]
@@ -114,10 +131,22 @@ def _verdicts(report: Report) -> list[Entry]:
 
 def _splits(report: Report) -> list[Entry]:
     return [
-        {**_place(column), "signal": own.signal, "constant_accuracy": own.constant(ACCURACY), "judged": own.judged}
+        {
+            **_place(column),
+            "signal": own.signal,
+            "constant_accuracy": own.constant(ACCURACY),
+            "judged": own.judged,
+            "metric": report.metric_of(column),
+            "ood": report.is_ood(column),
+            "mined": _mined(report, column),
+        }
         for column, own in report.splits.items()
         if report.scores[column]
     ]
+
+
+def _mined(report: Report, column: Column) -> str | None:
+    return data.mined if (data := report.results.data.get(column)) else None
 
 
 def _summary(report: Report) -> list[Entry]:
@@ -140,7 +169,14 @@ def _leaderboard(report: Report) -> Iterator[Entry]:
             verdict = report.verdicts.get(column, {}).get(method)
             judged = {name: getattr(verdict, name, None) for name in ("verdict", "placebo_gain", "net_gain")}
             scores = vars(report.summary[column][method]) | against | vars(row)
-            yield {"method": method, **_place(column), **scores, **judged, "signal": report.splits[column].signal}
+            yield {
+                "method": method,
+                **_place(column),
+                **scores,
+                **judged,
+                "signal": report.splits[column].signal,
+                "mined": _mined(report, column),
+            }
 
 
 def _test(test: Test) -> Entry:
@@ -188,6 +224,14 @@ def _slices(report: Report) -> Iterator[Entry]:
                 yield {"method": method, **_place(column), **group, **vars(own), "by_seed": by_seed}
 
 
+def _groups(report: Report) -> Iterator[Entry]:
+    for column, found in report.groups.items():
+        for each in found:
+            group = {"label": each.label, "attribute": each.attribute, "n": each.n}
+            for method, own in each.accuracy.items():
+                yield {"method": method, **_place(column), **group, **vars(own), "by_seed": each.by_seed[method]}
+
+
 def _runs(report: Report) -> list[Entry]:
     names = ("method", "task", "seed", "config", "model_key", "train_examples", "train_seconds")
     return [
@@ -197,6 +241,8 @@ def _runs(report: Report) -> list[Entry]:
             "budget": record.selection.budget,
             "trials": len(record.selection.trials),
             "known_shortcut": record.known_shortcut,
+            "supervision": None if record.external else record.supervision,
+            "select": None if record.external else record.selected_by,
             "external": record.external is not None,
             "control": {split: own.control for split, own in record.scores.items() if own.control} or None,
             "diagnostics": record.diagnostics,
@@ -224,6 +270,7 @@ TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
     "pairs": lambda report: _tests(report.pair_tests),
     "crossed": lambda report: _tests({column: family for column, (family, _) in report.crossed_tests.items()}),
     "measures": _scores,
+    "groups": _groups,
     "leakage": _leakage,
     "slices": _slices,
     "seeds": _scores,
@@ -231,5 +278,5 @@ TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
 OPTIONAL_KEYS = {
     "pairs": "pair_tests",
     "crossed": "crossed_tests",
-    **{section: section for section in ("published", "leakage", "slices")},
+    **{section: section for section in ("published", "groups", "leakage", "slices")},
 }

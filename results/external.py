@@ -34,6 +34,8 @@ class OutsideSplit:
     labels: Sequence[str]
     label_of_class: Sequence[int]
     answers: Answers
+    annotations: pd.DataFrame
+    """The columns that give each example's groups."""
 
 
 def add_external(
@@ -51,7 +53,7 @@ def add_external(
         scores[split] = scoring.split_score(own.answers, own.labels, own.label_of_class, stage="")
         gold, predicted = (np.array(own.labels)[labels] for labels in (own.answers.gold, own.answers.predicted))
         columns = pd.DataFrame({"id": own.ids, "split": split, "gold": gold, "predicted": predicted})
-        rows[split] = columns.join(score_columns(own.answers, task.classes))
+        rows[split] = columns.join(own.annotations).join(score_columns(own.answers, task.classes))
     predictions = pd.concat([rows[split] for split in scores], ignore_index=True)
     content = f"{place} {[own.digest for own in data.values()]}".encode()
     content += pd.util.hash_pandas_object(predictions, index=False).to_numpy().tobytes()

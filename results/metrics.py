@@ -1,13 +1,22 @@
-"""The metrics that tables and tests can use. Each is a function of three counts for every label, and is in percent."""
+"""The metrics that tables and tests can use. Each is a function of counts by label or by group, and is in percent."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # `bench --help` lists the metrics, and must not wait for NumPy
     from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class GroupCounts:
+    """By group: its label, its number of examples, and how many of those were given that label."""
+
+    labels: NDArray[Any]
+    sizes: NDArray[Any]
+    correct: NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +26,7 @@ class Counts:
     gold: NDArray[Any]
     predicted: NDArray[Any]
     correct: NDArray[Any]
+    groups: GroupCounts | None = None
 
     @property
     def total(self) -> int:
@@ -24,12 +34,22 @@ class Counts:
 
     def guessing(self, shares: NDArray[Any]) -> Counts:
         """The expected counts of a guesser that draws each label with the given probability."""
-        return Counts(self.gold, shares * self.total, shares * self.gold)
+        groups = self.groups and replace(self.groups, correct=shares[self.groups.labels] * self.groups.sizes)
+        return Counts(self.gold, shares * self.total, shares * self.gold, groups)
 
     def mixed_with(self, other: Counts, share: float) -> Counts:
         """The expected counts if `other` answers a random `share` of the same examples."""
-        predicted = self.predicted + share * (other.predicted - self.predicted)
-        return Counts(self.gold, predicted, self.correct + share * (other.correct - self.correct))
+
+        def mix(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[Any]:
+            mixed: NDArray[Any] = ours + share * (theirs - ours)
+            return mixed
+
+        groups = (
+            self.groups
+            and other.groups
+            and replace(self.groups, correct=mix(self.groups.correct, other.groups.correct))
+        )
+        return Counts(self.gold, mix(self.predicted, other.predicted), mix(self.correct, other.correct), groups)
 
 
 def accuracy(counts: Counts) -> float:
@@ -48,18 +68,30 @@ def macro_f1(counts: Counts) -> float:
     return 100 * float((2 * counts.correct[occurs] / (counts.gold + counts.predicted)[occurs]).mean())
 
 
+def worst_group_accuracy(counts: Counts) -> float:
+    assert counts.groups is not None
+    return float((100 * counts.groups.correct / counts.groups.sizes).min())
+
+
 @dataclass(frozen=True)
 class Metric:
     of: Callable[[Counts], float]
     words: str
+    needs_groups: bool = False
+
+    @property
+    def measure(self) -> str:
+        """Its name in records and tables of scores."""
+        return self.of.__name__
 
 
-ACCURACY = "accuracy"
+ACCURACY, WORST_GROUP = "accuracy", "worst_group"
 METRICS = {
     ACCURACY: Metric(accuracy, "accuracy"),
     "balanced_accuracy": Metric(balanced_accuracy, "balanced accuracy"),
     "macro_f1": Metric(macro_f1, "macro-F1"),
+    WORST_GROUP: Metric(worst_group_accuracy, "worst-group accuracy", needs_groups=True),
 }
-MEASURES = (*METRICS, "auroc")
+MEASURES = {metric.measure: metric.words for metric in METRICS.values()} | {"auroc": "AUROC"}
 """All that a score holds. AUROC reads class scores and not predicted labels, so no placebo is defined for it."""
 RANK_BY = ("net_gain", "accuracy")

@@ -11,6 +11,7 @@ import numpy as np
 
 from bench.results import scoring
 from bench.results.auroc import Floats, Labels
+from bench.results.groups import Groups
 from bench.results.metrics import METRICS, Counts, accuracy
 from bench.results.records import ID_SPLIT
 
@@ -27,11 +28,12 @@ class ScoredSplit:
     """[class, example], so that the scores of one class lie side by side."""
     gold: Labels
     label_of_class: Sequence[int]
+    groups: Groups | None = None
 
     def counts(self, offsets: Floats) -> Counts:
         """Of the baseline with `offsets` added to its log-scores."""
         predicted = self._labels.take(_argmax(self.log_scores + offsets[:, None]))
-        return scoring.count(predicted, self.gold, self._labels.max() + 1)
+        return scoring.count(predicted, self.gold, self._labels.max() + 1, self.groups)
 
     def label_shares(self, class_shares: Floats) -> Floats:
         return np.bincount(self._labels, class_shares).astype(np.float64)
@@ -87,9 +89,12 @@ def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
     return every
 
 
-def threshold_curve(seeds: Sequence[Mapping[str, ScoredSplit]], metric: str, points: int) -> dict[str, Floats]:
+def threshold_curve(
+    seeds: Sequence[Mapping[str, ScoredSplit]], metrics: Mapping[str, str], points: int
+) -> dict[str, Floats]:
     """Each split's mean score as an offset takes the first of dev's two labels from never winning to always.
 
+    `metrics` names the splits, each with its metric.
     The offsets are the same in every seed and include 0, so the curve passes through the baseline's own mean.
     """
     on_dev = [splits[ID_SPLIT] for splits in seeds]
@@ -99,7 +104,7 @@ def threshold_curve(seeds: Sequence[Mapping[str, ScoredSplit]], metric: str, poi
     offsets = np.outer(steps, np.arange(len(on_dev[0].log_scores)) == first)
     return {
         name: np.mean([[METRICS[metric].of(splits[name].counts(own)) for own in offsets] for splits in seeds], axis=0)
-        for name in seeds[0]
+        for name, metric in metrics.items()
         if all(name in splits for splits in seeds)
     }
 

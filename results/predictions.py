@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bench.results import scoring
 from bench.results.auroc import Labels
 from bench.results.folder import RunFolder
+from bench.results.groups import groups_of, is_group_column
 from bench.results.records import Record
 from bench.results.scoring import SCORE, Answers
 
@@ -37,11 +38,21 @@ def read_answers(root: Path, record: Record) -> dict[str, Answers]:
         unknown_label = min(gold[split].min(), predicted[split].min()) < 0
         if unknown_label or abs(scoring.accuracy(predicted[split], gold[split]) - score.accuracy) > ROUNDING:
             return {}
-    columns = [column.to_numpy() for column in table.columns[2:]]
+    columns = [
+        column.to_numpy()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+        if name.startswith(SCORE)
+    ]
     scores = _by_split(np.stack(columns).T, record) if columns else {}
     # An outside model may have given scores for some splits only.
     whole = {split: own for split, own in scores.items() if not np.isnan(own).any()}
-    return {split: Answers(gold[split], predicted[split], whole.get(split)) for split in record.scores}
+    annotations, groups = table.select([*filter(is_group_column, table.column_names)]), {}
+    if annotations.num_columns:
+        rows = _by_split(np.arange(len(table)), record)
+        groups = {split: groups_of(annotations.take(rows[split]).to_pandas(), gold[split]) for split in record.scores}
+    return {
+        split: Answers(gold[split], predicted[split], whole.get(split), groups.get(split)) for split in record.scores
+    }
 
 
 def score_columns(answers: Answers, classes: Sequence[str]) -> pd.DataFrame:
@@ -58,7 +69,8 @@ def indices(names: Sequence[str], labels: Sequence[str]) -> Labels:
 def _read(root: Path, record: Record, labels: list[str], *, with_scores: bool) -> Any:
     try:
         with pyarrow.parquet.ParquetFile(path_of(root, record), read_dictionary=labels) as file:
-            scores = [name for name in file.schema_arrow.names if name.startswith(SCORE)] if with_scores else []
+            names = file.schema_arrow.names if with_scores else []
+            scores = [name for name in names if name.startswith(SCORE) or is_group_column(name)]
             table = file.read([*labels, *scores], use_threads=False)
     except (OSError, KeyError, pyarrow.ArrowInvalid):
         return None

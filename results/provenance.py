@@ -13,6 +13,8 @@ def provenance(results: Results) -> list[tuple[str, str]]:
     lines = []
     if records:
         lines += [("Profile", describe_protocol(records[0].protocol)), ("Selection", _selection(records))]
+    for task, values in {record.task: record.task_recipe for record in records if record.task_recipe}.items():
+        lines.append((f"Recipe of {task}", f"{describe_settings(values)}, as its task file sets."))
     if own_recipes := sorted({record.method for record in records if record.own_recipe}):
         budgets = "follow the recipes of their released code, so their budgets differ from the others'."
         lines.append(("Preset", f"{', '.join(own_recipes)} {budgets}"))
@@ -52,8 +54,11 @@ def describe_data(data: SplitData) -> str:
     rows = (
         f"{data.rows:,} rows" if data.rows == data.file_rows else f"{data.rows:,} sampled from {data.file_rows:,} rows"
     )
+    mined = [f"mined against {data.mined}"] * bool(data.mined)
     left_out = [f"{data.unlabelled:,} unlabelled left out"] * bool(data.unlabelled)
-    return f"{rows} ({', '.join([describe_standing(data.standing, data.official_rows), *data.notes, *left_out])})"
+    return (
+        f"{rows} ({', '.join([describe_standing(data.standing, data.official_rows), *data.notes, *mined, *left_out])})"
+    )
 
 
 def describe_standing(standing: str, official_rows: int | None) -> str:
@@ -104,9 +109,16 @@ def _selection(records: list[Record]) -> str:
         pinned = f" [{describe_settings(selection.pinned)} pinned]" if selection.pinned else ""
         groups[how].add(record.method + pinned)
     last = sorted({record.method for record in records if _skips_selection(record)})
-    measure = "worst-class accuracy" if records[0].protocol.select == "worst_class" else "accuracy"
-    epoch = f"the epoch with the best ID dev {measure}" + (f" (the last for {', '.join(last)})" if last else "")
+    measure = _measure(records[0].protocol.select)
+    own_rules = {record.method: own for record in records if (own := _measure(record.selected_by)) != measure}
+    exceptions = [f"{own} for {method}" for method, own in sorted(own_rules.items())]
+    exceptions += [f"the last for {', '.join(last)}"] * bool(last)
+    epoch = f"the epoch with the best ID dev {measure}" + (f" ({'; '.join(exceptions)})" if exceptions else "")
     return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."
+
+
+def _measure(rule: str) -> str:
+    return f"{rule.replace('_', '-')} accuracy" if rule.startswith("worst") else "accuracy"
 
 
 def _skips_selection(record: Record) -> bool:

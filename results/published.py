@@ -79,9 +79,11 @@ def _mismatches(record: Record, split: str) -> Iterator[str]:
         yield "data"
     # The paper trained its baselines by the recipes of their own code, and ERM and MoS by the shared one.
     right_recipe = record.own_recipe != (selection.method in ("erm", "mos"))
-    changed = any(protocol.recipe.get(name) != value for name, value in RECIPE.items()) or bool(record.recipe_changes)
+    changed = any(protocol.recipe.get(name) != value for name, value in RECIPE.items()) or bool(
+        record.recipe_changes or record.task_recipe
+    )
     changed |= not set(protocol.recipe) <= {*RECIPE, *PROTOCOL_DEFAULTS, "max_train", "max_eval"}
-    if changed or not right_recipe or protocol.select == "worst_class":
+    if changed or not right_recipe or record.selected_by.startswith("worst"):
         yield "recipe"
     by_hand = selection.pinned or (selection.rule == FROM_FILE and record.config)
     if record.config != MOS_SETTINGS[record.task] if selection.method == "mos" else by_hand:

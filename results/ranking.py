@@ -1,22 +1,27 @@
 """Each method's standing over all tasks: its average gain, what that costs, and whether it may be ranked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, get_args
 
 from bench.results import flags, statistics
 from bench.results.comparisons import compare
-from bench.results.records import ID_SPLIT, Record
+from bench.results.records import Record, Supervision
 from bench.results.signals import at_chance_on_dev
 from bench.results.sources import Cells, Column, Results, Seeds
 from bench.results.statistics import Comparison
 from bench.results.verdicts import Verdict
 
-Group = Literal["ranked", "incomplete", "flagged", "known shortcut", "reads test inputs", "external"]
+Group = Literal[
+    "ranked", "incomplete", "flagged", "dev groups", "train groups", "known shortcut", "reads test inputs", "external"
+]
 """In the order of the leaderboard."""
+BY_SUPERVISION = ("ranked", "dev groups", "train groups")
 ByTask = dict[str, Seeds]
+OnId = Mapping[str, Mapping[str, Seeds]]
+"""By task and method: the scores that the ID change compares."""
 Verdicts = Mapping[Column, Mapping[str, Verdict]]
 
 
@@ -41,47 +46,52 @@ class Overall:
     """Why the gain has no interval."""
     rank_score: float | None = None
     """What the rows of a group are ordered by."""
+    supervision: Supervision | None = None
+    """The most that any of its runs was told. None for results from outside."""
 
 
-def overall(results: Results, scores: Cells, baseline: str | None, verdicts: Verdicts | None) -> dict[str, Overall]:
+def overall(
+    results: Results, scores: Cells, on_id: OnId, baseline: str | None, verdicts: Verdicts | None
+) -> dict[str, Overall]:
     """In the order of the leaderboard: the baseline, then each group by its unrounded `rank_score`.
 
-    `scores` holds dev and the OOD splits that count. With no `verdicts` the order is that of the mean OOD score.
+    `scores` holds the OOD splits that count. With no `verdicts` the order is that of the mean OOD score.
     """
     records = defaultdict(list)
     for record in results.records:
         records[record.method].append(record)
-    base = _Means.of(scores, baseline, results.tasks) if baseline else _Means({}, {})
-    rows = {name: _row(_Means.of(scores, name, results.tasks), base, records[name]) for name in results.methods}
+    base = _Means.of(scores, on_id, baseline) if baseline else _Means({}, {})
+    rows = {name: _row(_Means.of(scores, on_id, name), base, records[name]) for name in results.methods}
     if baseline and baseline in rows:
         rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None, ood_gain_note=None)
     rank_scores = _rank_scores(rows, scores, baseline, verdicts or {})
     # A method that gives one label to a split needs no exclusion where its placebo does the same.
     barred = {name for name, row in rows.items() if (row.flagged_on if verdicts is None else row.at_chance_on)}
     for name, row in rows.items():
-        usual: Group = "flagged" if name in barred else "incomplete" if rank_scores[name] is None else "ranked"
-        rows[name] = replace(row, group=usual if row.group == "ranked" else row.group, rank_score=rank_scores[name])
+        usual: Group = "flagged" if name in barred else "incomplete" if rank_scores[name] is None else row.group
+        rows[name] = replace(
+            row, group=usual if row.group in BY_SUPERVISION else row.group, rank_score=rank_scores[name]
+        )
 
-    def place(name: str) -> tuple[int, bool, float]:
-        return get_args(Group).index(rows[name].group), rank_scores[name] is None, -(rank_scores[name] or 0)
+    def league(name: str) -> tuple[int, int]:
+        """Rows compete only within their group, and only with rows that were told as much."""
+        return get_args(Group).index(rows[name].group), get_args(Supervision).index(rows[name].supervision or "nothing")
 
-    order = sorted(rows, key=place)
-    ranked: Counter[Group] = Counter()
-    ranks: dict[tuple[Group, float], int] = {}
+    order = sorted(rows, key=lambda name: (league(name), rank_scores[name] is None, -(rank_scores[name] or 0)))
+    ranked: Counter[tuple[int, int]] = Counter()
+    ranks: dict[tuple[tuple[int, int], float], int] = {}
     for name in order:
         if (score := rank_scores[name]) is not None and name not in barred:
-            ranked[group := rows[name].group] += 1
-            rows[name] = replace(rows[name], rank=ranks.setdefault((group, round(score, 9)), ranked[group]))
+            ranked[own := league(name)] += 1
+            rows[name] = replace(rows[name], rank=ranks.setdefault((own, round(score, 9)), ranked[own]))
     return {name: rows[name] for name in sorted(order, key=lambda name: name != baseline)}
 
 
 def ood_by_seed(scores: Cells, method: str, task: str) -> Seeds:
     """The mean over the task's OOD splits, for each seed that has them all."""
-    splits = [
-        cells.get(method, {}) for (own, split), cells in scores.items() if own == task and split != ID_SPLIT and cells
-    ]
+    splits = [cells.get(method, {}) for (own, _), cells in scores.items() if own == task and cells]
     return {
-        seed: replace(score, measures={score.metric: fmean(seeds[seed].value for seeds in splits)})
+        seed: replace(score, measures={score.measure: fmean(seeds[seed].value for seeds in splits)})
         for seed, score in (splits[0] if splits else {}).items()
         if all(seed in seeds for seeds in splits)
     }
@@ -100,7 +110,7 @@ def _rank_scores(
     found: dict[str, float | None] = {}
     for name, row in rows.items():
         by_task: dict[str, list[float | None]] = defaultdict(list)
-        for column in (column for column, cells in scores.items() if cells and column[1] != ID_SPLIT):
+        for column in (column for column, cells in scores.items() if cells):
             verdict = verdicts[column].get(name)
             by_task[column[0]].append(0.0 if name == baseline else verdict.merit if verdict else None)
         merits = [[merit for merit in own if merit is not None] for own in by_task.values()]
@@ -117,10 +127,12 @@ class _Means:
     ood: ByTask
 
     @staticmethod
-    def of(scores: Cells, method: str, tasks: Sequence[str]) -> "_Means":
-        filled = {(task, split == ID_SPLIT) for (task, split), cells in scores.items() if cells}
-        dev = {task: scores[task, ID_SPLIT].get(method, {}) for task in tasks if (task, True) in filled}
-        ood = {task: ood_by_seed(scores, method, task) for task in tasks if (task, False) in filled}
+    def of(scores: Cells, on_id: OnId, method: str) -> "_Means":
+        dev = {task: by_method.get(method, {}) for task, by_method in on_id.items() if by_method}
+        ood = {
+            task: ood_by_seed(scores, method, task)
+            for task in {task: None for (task, _), cells in scores.items() if cells}
+        }
         present = all(dev.get(task) or ood.get(task) for task in dev | ood)
         return _Means(*(by_task if present and all(by_task.values()) else {} for by_task in (dev, ood)))
 
@@ -131,8 +143,12 @@ def _row(own: _Means, base: _Means, records: list[Record]) -> Overall:
     by_task = [[record for record in records if record.task == task and not record.external] for task in own.dev]
     known = by_task and all(by_task)
     gain, change = _change(own.ood, base.ood), _change(own.dev, base.dev)
+    told = max(
+        (record.supervision for record in records if not record.external), key=get_args(Supervision).index, default=None
+    )
     return Overall(
-        group=_kind(records),
+        group=_kind(records, told),
+        supervision=told,
         rank=None,
         ood_mean=fmean(fmean(s.value for s in seeds.values()) for seeds in own.ood.values()) if own.ood else None,
         ood_gain=gain.diff if gain else None,
@@ -147,12 +163,14 @@ def _row(own: _Means, base: _Means, records: list[Record]) -> Overall:
     )
 
 
-def _kind(records: list[Record]) -> Group:
+def _kind(records: list[Record], told: Supervision | None) -> Group:
     if any(record.external for record in records):
         return "external"
     if any(record.reads_test_inputs for record in records):
         return "reads test inputs"
-    return "known shortcut" if any(record.known_shortcut for record in records) else "ranked"
+    if any(record.known_shortcut for record in records):
+        return "known shortcut"
+    return "ranked" if told is None or told == "nothing" else told
 
 
 def _change(own: ByTask, base: ByTask) -> Comparison | None:

@@ -10,7 +10,7 @@ from bench.results.flags import id_flags, stage_flags
 
 FORMAT_VERSION = 1
 ID_SPLIT = "dev"
-BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy")
+BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy", "worst_group_accuracy")
 """Measured in training by the decision rule that selects, which is not always the method's own."""
 FROM_FILE = "a configs file"
 """The rule of a selection that was handed in."""
@@ -18,6 +18,8 @@ EARLIER_TWINS = ("Train(CrossRisk)", "Train(LearnFromFailure)")
 """The stages with two encoders in release 0.2, whose records do not say so."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
 """A protocol's recipe names these only where they have another value."""
+Supervision = Literal["nothing", "dev groups", "train groups"]
+"""Which annotated groups a run was told, from least to most."""
 
 
 class Stored(BaseModel):
@@ -52,6 +54,30 @@ class SplitData(Stored):
     unlabelled: int = 0
     """Rows of the file that were marked as unlabelled. They are left out, also of `file_rows`."""
     notes: list[str] = []
+    groups: str | None = None
+    """A digest of the examples' attributes."""
+    is_id_test: bool = False
+    mined: str | None = None
+    """The shortcut that the rows were chosen to contradict."""
+    metric: str | None = None
+    """What reports show for this split unless they are told otherwise."""
+    skew: float | None = None
+    """Of train."""
+
+    @property
+    def traits(self) -> dict[str, Any]:
+        """What the task file says about the split, beside its examples."""
+        return {
+            name: own for name in ("groups", "is_id_test", "mined", "metric", "skew") if (own := getattr(self, name))
+        }
+
+
+class GroupScore(Stored):
+    label: str
+    attribute: str
+    """The attribute's value, or the name of a subgroup."""
+    n: int
+    accuracy: float
 
 
 class SplitScore(Stored):
@@ -73,6 +99,8 @@ class SplitScore(Stored):
     """How many examples have each label."""
     label_of_class: list[int] | None = None
     """For each of the task's classes, the place in `predicted` of the label that it counts as."""
+    worst_group_accuracy: float | None = None
+    groups: list[GroupScore] | None = None
 
 
 class Trial(Stored):
@@ -165,6 +193,11 @@ class Record(Stored):
     """The built-in task that the task is made from, if it has another name."""
     edits: list[str] = []
     """A hash of any edits to the training and scoring code that all methods share."""
+    supervision: Supervision = "nothing"
+    select: str | None = None
+    """The selection rule that a variant has in place of the protocol's."""
+    task_recipe: dict[str, int | float | str | None] = {}
+    """Values that the task file put in the place of the protocol's recipe."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -183,6 +216,10 @@ class Record(Stored):
     @property
     def final_stage(self) -> StageSummary:
         return next(stage for stage in self.lineage if stage.key == self.model_key)
+
+    @property
+    def selected_by(self) -> str:
+        return self.select or self.protocol.select
 
     @property
     def reads_test_inputs(self) -> bool:
@@ -212,6 +249,9 @@ class Record(Stored):
         data: dict[str, object] = {
             f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.binding_data.items()
         }
+        data |= {
+            f"what the task file says of {self.task}/{name}": own.traits for name, own in self.binding_data.items()
+        }
         stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
         if self.external:
             return {**data, **stages}
@@ -225,6 +265,7 @@ class Record(Stored):
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             # A key that is at its default may be left out, and would then never be compared.
             "which keys of the recipe are set": sorted(self.protocol.recipe),
+            f"the recipe that {self.task} sets": self.task_recipe,
             "the code that trains and scores": self.edits,
             **data,
             settings: json.dumps(self.selection.config, sort_keys=True),

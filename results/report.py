@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import get_args
 
 from bench.results import baselines, breakdowns, comparisons, flags, published, ranking, signals, verdicts
 from bench.results.baselines import BaselineScores
-from bench.results.breakdowns import Leakage, Slice
+from bench.results.breakdowns import GroupResults, Leakage, Slice
 from bench.results.comparisons import Family, Pair
 from bench.results.errors import ResultsError
 from bench.results.metrics import ACCURACY, METRICS, RANK_BY
 from bench.results.outcomes import Outcomes, read_outcomes
 from bench.results.placebo import Placebo
 from bench.results.pooling import check_poolable
-from bench.results.records import ID_SPLIT
+from bench.results.records import ID_SPLIT, Supervision
 from bench.results.sources import Cells, Column, Results, Score, Seeds, by_column
 from bench.results.statistics import Sample
 from bench.results.verdicts import Claim, Verdict
@@ -33,24 +34,29 @@ class Report:
         self,
         results: Results,
         baseline: str | None,
-        metric: str = ACCURACY,
+        metric: str | None = None,
         rank_by: str = RANK_BY[0],
         hidden: Sequence[Score] = (),
     ) -> None:
-        """`hidden` holds the scores of the sources' other methods, which count only towards a split's signal."""
+        """With no `metric`, each task's own is used. `hidden` holds the scores of the sources' other methods, which
+        count only towards a split's signal.
+        """
         check_poolable(results)
-        self.results, self.baseline, self.metric, self.rank_by = results, baseline, metric, rank_by
-        scores = by_column(_under(metric, score) for score in results.scores)
+        self.results, self.baseline, self._metric, self.rank_by = results, baseline, metric, rank_by
+        self._id_tests = {(score.task, score.split) for score in results.scores if score.is_id_test}
+        scores = by_column(_under(self.metric_of((score.task, score.split)), score) for score in results.scores)
         empty = {(record.task, split) for record in results.records for split in record.absent_splits}
         empty |= {(cell.task, ID_SPLIT) for cell in results.unfinished}
-        self.columns = sorted(set(scores) | empty, key=lambda column: (column[0], column[1] != ID_SPLIT, column[1]))
+        self.columns = sorted(
+            set(scores) | empty, key=lambda column: (column[0], column[1] != ID_SPLIT, self.is_ood(column), column[1])
+        )
         self.scores = {column: scores.get(column, {}) for column in self.columns}
         self.splits = signals.split_facts(self.columns, [*results.scores, *filter(self._has_the_same_data, hidden)])
 
     @cached_property
     def overall(self) -> dict[str, ranking.Overall]:
         by_verdict = self.verdicts if self.rank_by != ACCURACY else None
-        return ranking.overall(self.results, self.counted, self.baseline, by_verdict)
+        return ranking.overall(self.results, self.counted, self.on_id, self.baseline, by_verdict)
 
     @cached_property
     def methods(self) -> list[str]:
@@ -58,9 +64,30 @@ class Report:
 
     @cached_property
     def counted(self) -> Cells:
-        """The scores that enter averages and ranks: those of dev, and of the OOD splits that have signal."""
-        kept = {column for column in self.columns if self.rank_by == ACCURACY or not self.lacks_signal(column)}
-        return {column: cells for column, cells in self.scores.items() if column in kept}
+        """The OOD scores that enter averages and ranks: those of the splits that have signal."""
+        kept = [column for column in self.ood_columns if self.rank_by == ACCURACY or not self.lacks_signal(column)]
+        return {column: self.scores[column] for column in kept}
+
+    @cached_property
+    def on_id(self) -> dict[str, dict[str, Seeds]]:
+        """By task and method: the scores that the ID change compares."""
+        return {
+            task: {
+                method: {seed: _under(self.id_metric(task), score) for seed, score in seeds.items()}
+                for method, seeds in self.scores.get(self.id_column(task), {}).items()
+            }
+            for task in self.results.tasks
+        }
+
+    @cached_property
+    def metric(self) -> str | None:
+        """None if the splits have different metrics."""
+        used = {self.metric_of(column) for column in self.columns if self.scores[column]}
+        return used.pop() if len(used) == 1 else None
+
+    @cached_property
+    def has_groups(self) -> bool:
+        return any(data.groups for data in self.results.data.values())
 
     @cached_property
     def has_placebos(self) -> bool:
@@ -72,12 +99,17 @@ class Report:
         return self.rank_by != ACCURACY and self.has_placebos
 
     @cached_property
+    def least_supervision(self) -> Supervision:
+        told = (row.supervision for row in self.overall.values() if row.supervision)
+        return min(told, key=get_args(Supervision).index, default="nothing")
+
+    @cached_property
     def all_external(self) -> bool:
         return all(row.group == "external" for row in self.overall.values())
 
     @cached_property
     def ood_columns(self) -> list[Column]:
-        return [column for column in self.columns if column[1] != ID_SPLIT and self.scores[column]]
+        return [column for column in self.columns if self.is_ood(column) and self.scores[column]]
 
     @cached_property
     def baseline_scores(self) -> dict[str, BaselineScores]:
@@ -132,12 +164,16 @@ class Report:
         return {
             column: breakdowns.crossed_tests(outcomes, self.scores[column], self._against_baseline)
             for column, outcomes in self.outcomes.items()
-            if outcomes.described and column[1] != ID_SPLIT and self.metric == ACCURACY
+            if outcomes.described and self.is_ood(column) and self.metric_of(column) == ACCURACY
         }
 
     @cached_property
     def slices(self) -> dict[Column, list[Slice]]:
         return {column: breakdowns.slices(outcomes) for column, outcomes in self.outcomes.items()}
+
+    @cached_property
+    def groups(self) -> dict[Column, list[GroupResults]]:
+        return {column: found for column, own in self.scores.items() if (found := breakdowns.by_group(own))}
 
     @cached_property
     def leakage(self) -> dict[Column, Leakage]:
@@ -158,7 +194,28 @@ class Report:
         return self.scores.get((task, ID_SPLIT), {}).get(method or "", {})
 
     def lacks_signal(self, column: Column) -> bool:
-        return column[1] != ID_SPLIT and not self.splits[column].signal
+        return self.is_ood(column) and not self.splits[column].signal
+
+    def is_ood(self, column: Column) -> bool:
+        return column[1] != ID_SPLIT and column not in self._id_tests
+
+    def metric_of(self, column: Column) -> str:
+        data = self.results.data.get(column)
+        return self._metric or (data and data.metric) or ACCURACY
+
+    def id_column(self, task: str) -> Column:
+        """The task's ID test split if it has one, and otherwise dev."""
+        return min((column for column in self._id_tests if column[0] == task), default=(task, ID_SPLIT))
+
+    def id_metric(self, task: str) -> str:
+        """A gain on the worst group is paid for in overall accuracy, so that is what the ID change measures."""
+        metric = self.metric_of(self.id_column(task))
+        return ACCURACY if METRICS[metric].needs_groups else metric
+
+    def title(self, column: Column) -> str:
+        data = self.results.data.get(column)
+        kind = " (mined)" if data and data.mined else "" if self.is_ood(column) else " (ID)"
+        return " ".join(column) + kind
 
     @property
     def _against_baseline(self) -> list[Pair]:
@@ -169,7 +226,7 @@ class Report:
         (task, split), baseline = column, self.baseline or ""
         own, base, scored = self.scores[column][method], self.scores[column][baseline], self.baseline_scores[task]
         checked = [
-            (own[seed].value, placebo.score(scored[seed][split], self.metric), base[seed].value)
+            (own[seed].value, placebo.score(scored[seed][split], self.metric_of(column)), base[seed].value)
             for seed, placebo in placebos.items()
             if seed in own and split in scored[seed]
         ]
@@ -193,13 +250,14 @@ class Report:
 
 
 def _under(metric: str, score: Score) -> Score:
-    if metric in score.measures:
-        return score if metric == score.metric else replace(score, metric=metric)
-    remedy = (
-        "Put its predictions (records/*.parquet) back, or repeat the `bench run` command if the folder has its stages."
-        if score.record
-        else f"Give the table a column {metric!r}, with a percentage in every row."
-    )
+    if (measure := METRICS[metric].measure) in score.measures:
+        return score if measure == score.measure else replace(score, measure=measure)
+    if not score.record:
+        remedy = f"Give the table a column {measure!r}, with a percentage in every row."
+    elif METRICS[metric].needs_groups:
+        remedy = "Name an `attribute` in the task file and repeat the run, or leave the task out with --tasks."
+    else:
+        remedy = "Put its predictions (records/*.parquet) back, or repeat `bench run` if the folder has its stages."
     raise ResultsError(f"{score.run} has no {METRICS[metric].words} on {score.split}. {remedy}")
 
 

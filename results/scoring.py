@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from bench.results import metrics
 from bench.results.auroc import Floats, Labels, auroc
+from bench.results.groups import Groups
 from bench.results.metrics import METRICS, Counts
-from bench.results.records import SplitScore
+from bench.results.records import GroupScore, SplitScore
 
 SCORE = "score:"
 """Starts the name of each class's column in a file of predictions."""
@@ -24,6 +25,7 @@ class Answers:
     predicted: Labels
     scores: NDArray[np.floating] | None = None
     """[example, class], from 0 to 1. None for a model that gave only labels."""
+    groups: Groups | None = None
 
 
 def decide(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> NDArray[np.int64]:
@@ -40,9 +42,12 @@ def log_scores(scores: NDArray[np.floating]) -> Floats:
     return np.log(floored)
 
 
-def count(predicted: Labels, gold: Labels, labels: int) -> Counts:
-    right = np.bincount(gold, predicted == gold, labels).astype(np.int64)
-    return Counts(np.bincount(gold, minlength=labels), np.bincount(predicted, minlength=labels), right)
+def count(predicted: Labels, gold: Labels, labels: int, groups: Groups | None = None) -> Counts:
+    right = predicted == gold
+    sizes, given = np.bincount(gold, minlength=labels), np.bincount(predicted, minlength=labels)
+    return Counts(
+        sizes, given, np.bincount(gold, right, labels).astype(np.int64), groups.counts(right) if groups else None
+    )
 
 
 def accuracy(predicted: Labels, gold: Labels) -> float:
@@ -53,7 +58,7 @@ def accuracy(predicted: Labels, gold: Labels) -> float:
 def measures_of(counts: Counts, labels: Sequence[str]) -> dict[str, Any]:
     """The fields of a `SplitScore` that follow from its counts."""
     return {
-        **{name: metric.of(counts) for name, metric in METRICS.items()},
+        **{own.measure: own.of(counts) for own in METRICS.values() if counts.groups or not own.needs_groups},
         "n": counts.total,
         "predicted": dict(zip(labels, counts.predicted.tolist(), strict=True)),
         "gold": dict(zip(labels, counts.gold.tolist(), strict=True)),
@@ -71,8 +76,17 @@ def split_score(
     area = None
     if answers.scores is not None and label_of_class:
         area = auroc(log_scores(answers.scores), answers.gold, label_of_class)
+    counts, by_group = count(answers.predicted, answers.gold, len(labels), answers.groups), None
+    if answers.groups and (own := counts.groups):
+        by_group = [
+            GroupScore(label=labels[label], attribute=value, n=size, accuracy=100 * correct / size)
+            for value, label, size, correct in zip(
+                answers.groups.values, own.labels, own.sizes, own.correct, strict=True
+            )
+        ]
     return SplitScore(
-        **measures_of(count(answers.predicted, answers.gold, len(labels)), labels),
+        **measures_of(counts, labels),
+        groups=by_group,
         auroc=area,
         label_of_class=list(label_of_class) if label_of_class else None,
         stage=stage,
@@ -83,5 +97,7 @@ def split_score(
 def best_constant(gold: Sequence[int], metric: str = metrics.ACCURACY) -> float:
     """The score of always giving the commonest label, which under every metric here is the best constant answer."""
     sizes = np.array(gold)
+    if METRICS[metric].needs_groups:
+        return 100.0 * int(np.count_nonzero(sizes) == 1)
     always = (np.arange(len(sizes)) == sizes.argmax()).astype(float)
     return METRICS[metric].of(Counts(sizes, sizes, sizes).guessing(always))

@@ -16,7 +16,7 @@ from bench.results.metrics import ACCURACY, MEASURES
 from bench.results.records import Record, RunEntry, SplitData, SplitScore
 
 SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
-OPTIONAL_COLUMNS = tuple(name for name in MEASURES if name not in SCORE_COLUMNS)
+OPTIONAL_COLUMNS = (*(name for name in MEASURES if name not in SCORE_COLUMNS), "is_id_test")
 
 Column = tuple[str, str]
 """(task, split)"""
@@ -34,12 +34,13 @@ class Score:
     """Where it was read, for error messages."""
     record: Record | None = None
     folder: Path | None = None
-    metric: str = ACCURACY
+    is_id_test: bool = False
+    measure: str = ACCURACY
 
     @property
     def value(self) -> float:
         """What tables and tests use."""
-        return self.measures[self.metric]
+        return self.measures[self.measure]
 
     @property
     def accuracy(self) -> float:
@@ -114,7 +115,17 @@ def from_folder(root: Path) -> Results:
     cells = folder.manifest().cells
     records = {cell.record: folder.record(cell.record) for cell in cells if cell.record}
     scores = [
-        Score(record.method, record.task, split, record.seed, _measures(score), str(root), record, root)
+        Score(
+            record.method,
+            record.task,
+            split,
+            record.seed,
+            _measures(score),
+            str(root),
+            record,
+            root,
+            record.data[split].is_id_test,
+        )
         for record in records.values()
         for split, score in record.scores.items()
     ]
@@ -137,7 +148,8 @@ def from_table(cells: pd.DataFrame, places: Sequence[str]) -> Results:
                 "Give a percentage from 0 to 100, or remove the row."
             )
         known = {name: value for name, value in measures.items() if 0 <= value <= 100}
-        scores.append(Score(method, task, split, int(seed), known, place))
+        is_id_test = row.get("is_id_test", "").casefold() in ("true", "yes", "1")
+        scores.append(Score(method, task, split, int(seed), known, place, is_id_test=is_id_test))
     fractions = {name for name in MEASURES if 0 < max(score.measures.get(name, 0) for score in scores) <= 1}
     if ACCURACY in fractions:
         raise ResultsError(

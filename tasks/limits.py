@@ -9,6 +9,7 @@ MAX_LINE_CHARACTERS = 10_000_000
 MAX_CELL_CHARACTERS = 1_000_000
 MAX_NESTING = 100
 MAX_CLASSES = 5000
+MAX_ATTRIBUTE_VALUES = 200
 
 
 def check_expanded_size(path: Path, size: int) -> None:

@@ -11,33 +11,58 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bench.tasks.attributes import attribute_spellings, doubts_about_groups, read_attribute, read_membership
 from bench.tasks.classes import doubts_about_classes, inferred_classes
 from bench.tasks.derived import FLIPPED, hold_out, with_cue
 from bench.tasks.errors import TaskError
 from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label, label_space
 from bench.tasks.limits import MAX_CLASSES
 from bench.tasks.locating import Locator
-from bench.tasks.splits import Origin, Split, Standing, Task
-from bench.tasks.tables import Table
+from bench.tasks.preparing import kept_rows, with_computed
+from bench.tasks.skewing import agreeing_values, skewed
+from bench.tasks.splits import ATTRIBUTE, SUBGROUP, Origin, Split, Standing, Task
+from bench.tasks.tables import OTHER, Table
 from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile, read_task_file
 
 BYTES_LITERAL = re.compile(r"""b'(?:[^'\\]|\\.)*'|b"(?:[^"\\]|\\.)*["]""")
 
 
-def load_task(path: Path, data_dir: Path | None = None) -> Task:
-    """Read every split of the task file at `path`. A split with no path of its own is looked for in `data_dir`."""
-    return _Loader(path, read_task_file(path), data_dir).load()
+def load_task(path: Path, data_dir: Path | None = None, skew: float | None = None) -> Task:
+    """Read every split of the task file at `path`. A split with no path of its own is looked for in `data_dir`.
+
+    A `skew` replaces the file's, and makes a task of another name.
+    """
+    task = _Loader(path, read_task_file(path, {} if skew is None else {"skew": skew}), data_dir).load()
+    return _named_by_skew(task, skew)
+
+
+def load_train_and_dev(path: Path, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
+    """With every column of those two files. No test set is opened."""
+    spec = read_task_file(path, {} if skew is None else {"skew": skew})
+    task = _Loader(path, spec.model_copy(update={"ood": {}, "test": None}), data_dir, with_others=True).load()
+    return _named_by_skew(replace(task, ood={}), skew), spec
+
+
+def name_under_skew(name: str, skew: float | None) -> str:
+    return name if skew is None else f"{name}:skew={skew:.15g}"
+
+
+def _named_by_skew(task: Task, skew: float | None) -> Task:
+    if skew is None:
+        return task
+    return replace(task, name=name_under_skew(task.name, skew), extends=task.extends or task.name)
 
 
 class _Loader:
-    def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None) -> None:
-        self.path, self.spec = path, spec
+    def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None, *, with_others: bool = False) -> None:
+        self.path, self.spec, self.with_others = path, spec, with_others
         self.warnings: list[str] = []
-        self.locator = Locator(path, spec, data_dir, self.warnings.append)
+        self.locator = Locator(path, spec, data_dir, self.warnings.append, with_others=with_others)
+        self.attribute_values: dict[str, str] = {}
 
     def load(self) -> Task:
         spec = self.spec
-        tables = {name: table for name in spec.splits if (table := self.locator.table(name)) is not None}
+        tables = {name: table for name in spec.splits if (table := self._table(name)) is not None}
         for name, table in tables.items():
             if (table.cells[spec.label_of(name)].fillna("") == "").all():
                 raise TaskError(
@@ -51,29 +76,53 @@ class _Loader:
                 f"{tables['train'].path}: {spec.label_of('train')!r} has {len(classes):,} different labels, and the "
                 f"limit is {MAX_CLASSES:,}. Check that it is the label column."
             )
+        self.attribute_values = attribute_spellings(
+            (table, column)
+            for name, table in tables.items()
+            if (column := spec.attribute_of(name)) and column in table.cells
+        )
         splits = {name: self._build(name, table, classes) for name, table in tables.items()}
         if len(np.unique(splits["train"].labels)) < 2:
             raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
         last = spec.text.index(spec.hypothesis or spec.text[-1])
         for name in [*["dev"] * ("dev" not in splits), *[FLIPPED] * bool(spec.cue)]:
             splits["train"], splits[name] = hold_out(splits["train"], name, spec.holdout, spec.holdout_seed)
+        in_distribution = ["train", "dev", *["test"] * bool(spec.test)]
+        if spec.attribute:
+            self.warnings += doubts_about_groups(splits["train"], spec.train.official)
+        if spec.skew is not None:
+            agreeing = agreeing_values(splits["train"])
+            splits |= {name: skewed(splits[name], spec.skew, agreeing) for name in in_distribution}
         if spec.cue:
             self._check_cue(spec.cue, len(classes))
-            splits |= {name: with_cue(splits[name], spec.cue, last) for name in ("train", "dev", FLIPPED)}
+            splits |= {name: with_cue(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
         self.warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
         return Task(
             spec.name,
             classes,
-            splits.pop("train"),
-            splits.pop("dev"),
-            splits,
+            splits["train"],
+            splits["dev"],
+            {name: split for name, split in splits.items() if name not in in_distribution},
             absent=tuple(name for name in spec.ood if name not in splits),
             warnings=tuple(self.warnings),
             hypothesis=last if len(spec.text) == 2 else None,
             phrases=tuple(spec.phrases),
             column_names=self._column_names(),
             extends=spec.extends if spec.extends != spec.name else None,
+            test=splits["test"] if spec.test else None,
+            metric=spec.metric,
+            skew=spec.skew,
+            recipe=spec.recipe,
         )
+
+    def _table(self, name: str) -> Table | None:
+        if (table := self.locator.table(name)) is None:
+            return None
+        # Rows are dropped first where they can be, as a fault in a dropped row does not matter.
+        keep, computed = self.spec.keep_of(name), self.spec.computed
+        table = kept_rows(table, {column: values for column, values in keep.items() if column not in computed})
+        table = with_computed(table, computed)
+        return kept_rows(table, {column: values for column, values in keep.items() if column in computed})
 
     def _check_cue(self, cue: Cue, classes: int) -> None:
         if cue.strength <= 1 / classes:
@@ -117,12 +166,31 @@ class _Loader:
             None if split.split else whole.sha256 or None,
             split.official.rows if split.official else None,
             unlabelled,
+            mined=split.mined if isinstance(split, OodFile) else None,
         )
         clustered_by = split.id if split.cluster_suffixes else split.cluster
         suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
         details = self._details(name, whole)
         left_out = tuple(details["id"][~labelled])
-        return Split(name, texts, labels[labelled], space, details[labelled], origin, suffixes, left_out)
+        details = details[labelled].assign(**self._groups(name, table))
+        others = self._others(name, table) if self.with_others else None
+        return Split(name, texts, labels[labelled], space, details, origin, suffixes, left_out, others)
+
+    def _groups(self, name: str, table: Table) -> dict[str, "pd.Series[str]"]:
+        if (column := self.spec.attribute_of(name)) is None:
+            return {}
+        if absent := [own for own in (column, *self.spec.subgroups) if own not in table.cells]:
+            self.warnings.append(f"{table.path}: no column {absent[0]!r}, so {name} has no worst-group accuracy.")
+            return {}
+        subgroups = {SUBGROUP + own: read_membership(table, own) for own in self.spec.subgroups}
+        return {ATTRIBUTE: read_attribute(table, column, self.attribute_values), **subgroups}
+
+    def _others(self, name: str, table: Table) -> pd.DataFrame:
+        label = self.spec.label_of(name)
+        label_source = self.spec.computed[label].source if label in self.spec.computed else None
+        others = table.cells.drop(columns=[*self.spec.texts_of(name), label, label_source], errors="ignore")
+        others = others.rename(columns=lambda column: column.removeprefix(OTHER))
+        return others.loc[:, ~others.columns.duplicated()].fillna("")
 
     def _details(self, name: str, table: Table) -> pd.DataFrame:
         details = pd.DataFrame({"id": np.arange(len(table.cells)).astype(str)}, index=table.cells.index)

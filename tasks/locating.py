@@ -18,7 +18,10 @@ class _NotFound(TaskError):
 
 
 class Locator:
-    def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, path: Path, spec: TaskFile, data_dir: Path | None, warn: Callable[[str], None], *, with_others: bool
+    ) -> None:
+        self._with_others = with_others
         self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
         if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
             raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
@@ -44,8 +47,12 @@ class Locator:
                 return self._read(name, file)
             raise _NotFound(f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
         if split.split is not None:
-            place, frame = read_hub_split(spec, split, self._path.parent, spec.columns(name)[0][spec.label_of(name)])
-            return pick_columns(place, frame, *spec.columns(name), sha256="hub", unit="row")
+            named = [spec.label_of(name), *filter(None, [spec.attribute_of(name)])]
+            spellings = [own for column in named for own in (column, *spec.aliases.get(column, []))]
+            place, frame = read_hub_split(spec, split, self._path.parent, spellings)
+            return pick_columns(
+                place, frame, *spec.columns(name), sha256="hub", unit="row", with_others=self._with_others
+            )
         if spec.generator:
             if name not in toy.SPLITS or not set(spec.columns(name)[0]) <= set((cells := toy.generate(name)).columns):
                 raise TaskError(f"{self._path}: the generator cannot make split {name!r} as described. Give it a path.")
@@ -55,8 +62,9 @@ class Locator:
         return None if name == "dev" and "dev" not in spec.model_fields_set else self._downloaded(name)
 
     def _read(self, name: str, file: Path, layout: Layout | None = None) -> Table:
-        encoding = self._spec.splits[name].encoding or self._spec.encoding
-        return read_table(file, *self._spec.columns(name), layout.positions if layout else None, encoding)
+        split, positions = self._spec.splits[name], layout.positions if layout else None
+        encoding, columns = split.encoding or self._spec.encoding, self._spec.columns(name)
+        return read_table(file, *columns, positions, encoding, member=split.member, with_others=self._with_others)
 
     def _under_data(self, name: str) -> tuple[Path, Layout | None] | None:
         """The task's own folder comes first, then that of the task it extends. Names match in any letter case."""
@@ -86,14 +94,20 @@ class Locator:
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
         if name in PARTNERS and (found := self._under_data(PARTNERS[name])):
             raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
-        read = partial(read_table, required=spec.columns(name)[0], optional=spec.columns(name)[1])
+        split = spec.splits[name]
+        required, optional = spec.columns(name)
+        read = partial(
+            read_table, required=required, optional=optional, member=split.member, with_others=self._with_others
+        )
         try:
             return read(download.fetch(official, f"{spec.name} {name}", read))
         except download.DownloadFailed as error:
-            suffix = download.cached_path(official).suffix.replace(".txt", ".tsv")
+            file = f"{target}{download.cached_path(official).suffix.replace('.txt', '.tsv')}"
+            if (split.member or split.keep) and official.layouts:  # one file holds several splits
+                file = str(target.parents[1] / official.layouts[0].path)
             raise _NotFound(
                 f"cannot download the {name} split of {spec.name} ({error}). Fetch {official.url} elsewhere, "
-                f"save it as {target}{suffix}" + ("." if self._data_dir else " and pass --data DIR.")
+                f"save it as {file}" + ("." if self._data_dir else " and pass --data DIR.")
             ) from error
 
 

@@ -4,10 +4,10 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from bench.tasks.labels import LabelSpace
 
+ATTRIBUTE, SUBGROUP = "attribute", "subgroup:"
 Standing = Literal["official", "unverified", "unofficial", "generated", "own"]
 # Not all that is no letter: symbols, emoji and the vowel signs of many scripts tell texts apart.
 _WITHOUT_PUNCTUATION = dict.fromkeys(
@@ -37,6 +38,8 @@ class Origin:
     """Rows that were left out, and that `rows` does not count."""
     notes: tuple[str, ...] = ()
     """How the split was made, if not just by reading."""
+    mined: str | None = None
+    """The shortcut that its rows were chosen to contradict."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +51,14 @@ class Split:
     """Indices into `space.names`."""
     space: LabelSpace
     details: pd.DataFrame
-    """`id`, then `cluster` and `slice:<column>` where the task file declares them."""
+    """`id`, then `cluster`, `slice:<column>`, `attribute` and `subgroup:<column>` where the task declares them."""
     origin: Origin
     cluster_suffixes: tuple[str, ...] | None = ()
     """Ids that differ only by one of these endings are a cluster. None if the file lacks its declared clusters."""
     left_out: tuple[str, ...] = ()
-    """The ids of the file's rows that are unlabelled, or that a cap removed."""
+    """The ids of the file's rows that are unlabelled, or that a cap or a skew removed."""
+    others: pd.DataFrame | None = None
+    """The file's columns beside the texts and the label. Only a diagnosis reads them."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,7 +72,9 @@ class Split:
         return replace(self.take(kept), left_out=(*self.left_out, *self.details["id"].iloc[removed]))
 
     def take(self, rows: NDArray[np.intp]) -> Self:
-        return replace(self, texts=self.texts.iloc[rows], labels=self.labels[rows], details=self.details.iloc[rows])
+        texts, details = self.texts.iloc[rows], self.details.iloc[rows]
+        others = None if self.others is None else self.others.iloc[rows]
+        return replace(self, texts=texts, labels=self.labels[rows], details=details, others=others)
 
     @property
     def clusters(self) -> "pd.Series[str] | None":
@@ -100,6 +107,12 @@ class Split:
     def details_digest(self) -> str:
         return _digest([self.space.names, self.details.to_dict("list")])
 
+    @cached_property
+    def groups_digest(self) -> str | None:
+        """None if its examples have no attribute."""
+        columns = [name for name in self.details if name == ATTRIBUTE or str(name).startswith(SUBGROUP)]
+        return _digest(self.details[columns].to_dict("list")) if columns else None
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -119,14 +132,36 @@ class Task:
     """What `first`, `second`, `label` and `id` are called in any of the task's files."""
     extends: str | None = None
     """The built-in task that this one is made from, if it has another name."""
+    test: Split | None = None
+    """In distribution, like dev, but it chooses nothing."""
+    metric: str | None = None
+    skew: float | None = None
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+    """As the task file states it."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
-        ood = {name: split.capped(max_eval) for name, split in self.ood.items()}
-        return replace(self, train=self.train.capped(max_train), dev=self.dev.capped(max_eval), ood=ood)
+        return self.with_splits([self.train.capped(max_train), *(split.capped(max_eval) for split in self.scored)])
+
+    def with_splits(self, splits: Iterable[Split]) -> Self:
+        """`splits` replace those of the same names."""
+        new = {split.name: split for split in splits}
+        test = None if self.test is None else new[self.test.name]
+        return replace(self, train=new["train"], dev=new["dev"], test=test, ood={name: new[name] for name in self.ood})
 
     @property
     def scored(self) -> list[Split]:
-        return [self.dev, *self.ood.values()]
+        return [self.dev, *([] if self.test is None else [self.test]), *self.ood.values()]
+
+    def traits_of(self, split: Split) -> dict[str, Any]:
+        """What reports must know about a split beside its examples. Empty for a split that is in no way special."""
+        traits = {
+            "groups": split.groups_digest,
+            "is_id_test": split is self.test,
+            "mined": split.origin.mined,
+            "metric": self.metric if split.groups_digest or self.metric != "worst_group" else None,
+            "skew": self.skew if split is self.train else None,
+        }
+        return {name: value for name, value in traits.items() if value}
 
 
 def _fold(text: str) -> str:

@@ -4,8 +4,10 @@ import gzip
 import hashlib
 import io
 import re
+import zipfile
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -23,6 +25,8 @@ from bench.tasks.workbook import parse_workbook
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
 OTHER_FORMATS = ("json", "ndjson", "xlsx")
 """Under --data, one of these is taken only if there is none of the first kind."""
+OTHER = "other:"
+"""Starts the name of a column that was read only because of `with_others`."""
 GZIP_CHUNK = 2**24
 HALF_A_PAIR = re.compile("[\ud800-\udfff]")
 
@@ -50,13 +54,24 @@ def read_table(
     optional: Wanted | None = None,
     positions: Mapping[str, int] | None = None,
     encoding: str | None = None,
+    *,
+    member: str | None = None,
+    with_others: bool = False,
 ) -> Table:
-    """Column names match in any letter case. Empty rows, a title and a row of totals are passed over."""
-    kind = path.name.lower().removesuffix(".gz").rpartition(".")[2]
+    """Column names match in any letter case. Empty rows, a title and a row of totals are passed over.
+
+    `member` names the file inside a zip archive. `with_others` also reads the columns that were not asked for.
+    """
+    is_archive = path.suffix.lower() == ".zip" and member is not None
+    kind = (member if is_archive and member else path.name).lower().removesuffix(".gz").rpartition(".")[2]
     if kind not in (*FORMATS, *OTHER_FORMATS, "txt"):
         kinds = ", .".join([*FORMATS, *OTHER_FORMATS])
-        raise TaskError(f"{path}: unknown kind of file. Save it as one of .{kinds}, gzipped or not.")
+        in_zip = " Or name the `member` of the archive in the task file." * (kind == "zip")
+        raise TaskError(f"{path}: unknown kind of file. Save it as one of .{kinds}, gzipped or not.{in_zip}")
     content = _read_bytes(path)
+    sha256 = hashlib.sha256(content).hexdigest()
+    if is_archive and member:
+        content = _unzipped(path, content, member)
     unit: Unit = "row"
     if kind == "parquet":
         frame = _parse_parquet(path, content)
@@ -64,23 +79,45 @@ def read_table(
         frame = parse_workbook(path, content, required)
     else:
         frame, unit = _parse_text(path, kind, _decode(path, content, encoding), required, positions)
-    return pick_columns(path, frame, required, optional, sha256=hashlib.sha256(content).hexdigest(), unit=unit)
+    return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others)
 
 
 def pick_columns(
-    path: Path, frame: pd.DataFrame, required: Wanted, optional: Wanted | None, *, sha256: str, unit: Unit
+    path: Path,
+    frame: pd.DataFrame,
+    required: Wanted,
+    optional: Wanted | None,
+    *,
+    sha256: str,
+    unit: Unit,
+    with_others: bool = False,
 ) -> Table:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
     table = Table(path, pd.DataFrame(index=frame.index), sha256, unit, tuple(map(str, frame.columns)))
-    places, columns = column_places(frame.columns), {}
+    places, columns, unread = column_places(frame.columns), {}, dict(enumerate(table.headers))
     for name, spellings in {**(optional or {}), **required}.items():
         position = find_column(path, places, spellings)
         if position is not None:
             columns[name] = _as_text(table, name, frame.iloc[:, position])
+            unread.pop(position, None)
         elif name in required:
             raise missing_column(path, name, frame.columns)
+    for position, name in unread.items() if with_others else ():
+        with suppress(TaskError):  # a column of lists or objects, which no task could use
+            columns[OTHER + (name.strip() or f"column {position + 1}")] = _as_text(table, name, frame.iloc[:, position])
     return replace(table, cells=pd.DataFrame(columns, index=frame.index))
+
+
+def _unzipped(path: Path, content: bytes, member: str) -> bytes:
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        limits.check_expanded_size(path, archive.getinfo(member).file_size)
+        return archive.read(member)
+    except KeyError as error:
+        raise TaskError(f"{path}: the archive has no file {member!r}. Correct `member`.") from error
+    except (zipfile.BadZipFile, EOFError, RuntimeError, zlib.error) as error:
+        raise TaskError(f"{path}: not a readable zip archive ({error}). Copy or download it again.") from error
 
 
 def _read_bytes(path: Path) -> bytes:

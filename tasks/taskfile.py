@@ -2,12 +2,14 @@
 
 import difflib
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bench.tasks import limits
+from bench.tasks.columns import fold_column
 from bench.tasks.errors import TaskError
 from bench.tasks.labels import fold_label
 
@@ -15,6 +17,16 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 TextColumns = Annotated[Names, Field(min_length=1, max_length=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Spellings = dict[str, list[str]]
+Keep = dict[str, Annotated[list[str], BeforeValidator(lambda value: _as_texts(value)), Field(min_length=1)]]
+RecipeValues = dict[str, int | float | str]
+
+LEAST_SKEW = 0.5
+MERGED = ("recipe", "computed")
+"""The tables, beside `ood`, that a file adds to when it extends a task."""
+
+
+def _as_texts(value: Any) -> list[Any]:
+    return [str(own) if isinstance(own, bool) else own for own in (value if isinstance(value, list) else [value])]
 
 
 def _known_encoding(name: str) -> str:
@@ -49,6 +61,8 @@ class Official(_Section):
     source: str = ""
     url: str | None = None
     layouts: list[Layout] = []
+    group_rows: list[int] | None = None
+    """For train: the size of each group, by label and then by attribute value."""
 
 
 class _FromHub(_Section):
@@ -64,12 +78,36 @@ class Cue(_Section):
     seed: Seed = 0
 
 
+class Computed(_Section):
+    """A column that is made from another."""
+
+    source: Annotated[str | None, Field(alias="from")] = None
+    """By default the column of the same name."""
+    words: Annotated[Names, Field(min_length=1)] | None = None
+    at_least: float | None = None
+    values: tuple[str, str] = ("no", "yes")
+    """What it holds where its test fails, and where it passes."""
+    if_missing: str | None = None
+
+    @model_validator(mode="after")
+    def _check_test(self) -> Self:
+        if self.words is not None and self.at_least is not None:
+            raise ValueError("give `words` or `at_least`, and not both")
+        if phrases := [word for word in self.words or [] if len(word.split()) != 1]:
+            raise ValueError(f"`words` takes single words, and {phrases[0]!r} is none")
+        return self
+
+
 class SplitFile(_FromHub):
     path: str | None = None
+    member: str | None = None
+    """The file inside a zip archive."""
+    keep: Keep = {}
     split: str | None = None
     """Of the hub dataset."""
     text: TextColumns | None = None
     label: str | None = None
+    attribute: str | None = None
     id: str | None = None
     slices: Names = []
     cluster: str | None = None
@@ -86,6 +124,8 @@ class SplitFile(_FromHub):
 class OodFile(SplitFile):
     merge: dict[str, Names] = {}
     optional: bool = False
+    mined: str | None = None
+    """The shortcut that its rows were chosen to contradict."""
 
 
 class TaskFile(_FromHub):
@@ -102,7 +142,18 @@ class TaskFile(_FromHub):
     generator: Literal["toy"] | None = None
     train: SplitFile = SplitFile()
     dev: SplitFile = SplitFile()
+    test: SplitFile | None = None
+    """In distribution, like dev, but it chooses nothing."""
     ood: dict[str, OodFile] = {}
+    attribute: str | None = None
+    subgroups: Names = []
+    """Columns of yes and no. With each label they make the groups that are scored, which may then overlap."""
+    skew: Annotated[float, Field(ge=LEAST_SKEW, le=1)] | None = None
+    metric: Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"] | None = None
+    recipe: dict[str, int | float | str | RecipeValues] = {}
+    """Values of the training recipe. A table within it holds those for the profile of that name."""
+    keep: Keep = {}
+    computed: dict[str, Computed] = {}
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     holdout_seed: Seed = 0
     cue: Cue | None = None
@@ -118,6 +169,13 @@ class TaskFile(_FromHub):
             raise ValueError(f"`hypothesis` must be one of the `text` columns: {', '.join(self.text)}")
         if reserved := [name for name in self.ood if name.casefold() in ("train", "dev")]:
             raise ValueError(f"an OOD split cannot be called {reserved[0]!r}; rename it")
+        if self.test and "test" in map(str.casefold, self.ood):
+            raise ValueError("`test` is the ID test split; give the OOD split of that name another")
+        for key in ("skew", "subgroups"):
+            if getattr(self, key) and not self.attribute:
+                raise ValueError(f"`{key}` needs an `attribute`; name its column")
+        if self.metric == "worst_group" and not self.attribute:
+            raise ValueError("the metric `worst_group` needs an `attribute`; name its column")
         if self.cue and "flipped" in map(str.casefold, self.ood):
             raise ValueError("`cue` makes the split `flipped`; give your own split another name")
         for name, split in self.splits.items():
@@ -134,11 +192,15 @@ class TaskFile(_FromHub):
                 raise ValueError(f"split {name!r} must name {len(self.text)} `text` column(s), as the task does")
             if (split.label or self.label).casefold() in map(str.casefold, text):
                 raise ValueError(f"split {name!r} reads its label column as text; remove it from `text`")
+            if split.attribute and not self.attribute:
+                raise ValueError(f"split {name!r} names an `attribute`, so the task must name one too")
+            if fold_column(self.attribute_of(name) or "") == fold_column(self.label_of(name)):
+                raise ValueError(f"the `attribute` of split {name!r} is its label column; name another")
         return self
 
     @property
     def splits(self) -> dict[str, SplitFile]:
-        return {"train": self.train, "dev": self.dev, **self.ood}
+        return {"train": self.train, "dev": self.dev, **({"test": self.test} if self.test else {}), **self.ood}
 
     def texts_of(self, name: str) -> list[str]:
         return self.splits[name].text or self.text
@@ -152,22 +214,31 @@ class TaskFile(_FromHub):
         declared = {"id": split.id, "cluster": split.cluster} | {f"slice:{column}": column for column in split.slices}
         return {role: column for role, column in declared.items() if column is not None}
 
+    def attribute_of(self, name: str) -> str | None:
+        return self.splits[name].attribute or self.attribute
+
+    def keep_of(self, name: str) -> dict[str, list[str]]:
+        return self.keep | self.splits[name].keep
+
     def columns(self, name: str) -> tuple[Spellings, Spellings]:
-        """The required and the optional columns of a split, each with the names that it may have."""
-        required, optional = (
-            {column: [column, *self.aliases.get(column, [])] for column in columns}
-            for columns in ([*self.texts_of(name), self.label_of(name)], self.details_of(name).values())
-        )
-        return required, optional
+        """The required and the optional columns of a split's file, each with the names that it may have."""
+        required, optional = [*self.texts_of(name), self.label_of(name)], [*self.details_of(name).values()]
+        # Someone else's test set may lack the attribute.
+        (optional if name in self.ood else required).extend(filter(None, [self.attribute_of(name), *self.subgroups]))
+        return self._in_the_file([*required, *self.keep_of(name)]), self._in_the_file(optional)
+
+    def _in_the_file(self, columns: list[str]) -> Spellings:
+        sources = [(self.computed[name].source or name) if name in self.computed else name for name in columns]
+        return {column: [column, *self.aliases.get(column, [])] for column in sources}
 
 
 def builtin_tasks() -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
-def read_task_file(path: Path) -> TaskFile:
+def read_task_file(path: Path, changes: Mapping[str, Any] | None = None) -> TaskFile:
     try:
-        return TaskFile.model_validate(_content(path))
+        return TaskFile.model_validate(_content(path) | dict(changes or {}))
     except OSError as error:
         raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -189,15 +260,18 @@ def _content(path: Path) -> dict[str, Any]:
     if str(name).casefold() not in builtin_tasks():
         raise TaskError(f"{path}: `extends` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
     base, own = _content(builtin_tasks()[name.casefold()]), content.get("ood", {})
-    return (
-        base | content | {"extends": base["name"], "ood": base.get("ood", {}) | own if isinstance(own, dict) else own}
-    )
+    if isinstance(own, dict):
+        own = {split: file for split, file in (base.get("ood", {}) | own).items() if file is not False}
+    tables = {key: base[key] | content[key] for key in MERGED if isinstance(content.get(key), dict) and key in base}
+    return base | content | tables | {"extends": base["name"], "ood": own}
 
 
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
     key = ".".join(map(str, location))
     if kind == "extra_forbidden":
         valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields]
+        if key in ("max_length", "epochs", "lr", "batch_size"):
+            return f"unknown key `{key}` (put it under [recipe])"
         near = [name for name in difflib.get_close_matches(str(location[-1]).lower(), valid, 1) if name != location[-1]]
         return f"unknown key `{key}`" + (f" (did you mean `{near[0]}`?)" if near else " (remove it)")
     if kind == "missing":

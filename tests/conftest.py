@@ -110,7 +110,7 @@ class SmallTask:
 
 
 class NoisyTask(SmallTask):
-    """Any number of classes, with label noise, so that every method finds hard examples, and with word overlap."""
+    """Any number of classes, with label noise, so that every method finds hard examples, word overlap and groups."""
 
     def __init__(self, folder, classes=3, text='["words", "cue"]', rows=240):
         super().__init__(folder)
@@ -120,11 +120,12 @@ class NoisyTask(SmallTask):
             topics, cues = (np.where(random.rand(size) < 0.8, labels, random.randint(classes, size=size)) for _ in "tc")
             words = [f"topic{topic} filler{random.randint(5)} cue0" for topic in topics]
             table = pd.DataFrame({"words": words, "cue": [f"cue{cue}" for cue in cues], "label": labels})
+            table["site"] = np.where(np.random.RandomState(1).rand(size) < 0.35 + 0.3 * (labels == 0), "north", "south")
             table.assign(label=[f"class{label}" for label in labels]).to_csv(folder / f"{split}.csv", index=False)
-        self.file.write_text(self.file.read_text().replace('["words", "cue"]', text))
+        self.file.write_text('attribute = "site"\n' + self.file.read_text().replace('["words", "cue"]', text))
 
     def arguments(self, *extra):
-        quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2"]
+        quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2", "dfr_true.draws=2"]
         return super().arguments(*(word for value in quick for word in ("--set", value)), *extra)
 
 

@@ -32,7 +32,7 @@ def test_package_imports_only_what_it_may(package):
     assert {name.split(".")[0] for name in imported} & FORBIDDEN[package] == set()
 
 
-LAYERS = ["cli", "api", "exporting", "analysis", "recording", "planning", "runners", "engine"]
+LAYERS = ["cli", "api", "exporting", "analysis", "diagnosis", "recording", "planning", "runners", "engine"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)

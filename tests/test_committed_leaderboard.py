@@ -73,7 +73,7 @@ def test_it_covers_what_it_says(parts):
     def seeds(report, method):
         return min(cells[method].n_seeds for cells in report.summary.values())
 
-    assert all(seeds(parts.toy, name) == 10 for name in REGISTRY)
+    assert all(seeds(parts.toy, name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
     assert all(seeds(parts.real, name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
     assert parts.real.results.tasks == ["fever", "mnli", "qqp"]
 

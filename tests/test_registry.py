@@ -12,7 +12,7 @@ from bench.engine.classifier import in_float64
 from bench.engine.loop import Hooks
 from bench.engine.stages import StageRunner
 from bench.methods import REGISTRY
-from bench.methods.core.objective import Batch, Solver
+from bench.methods.core.objective import Batch, Learner, Solver
 from bench.methods.core.stages import Fit, Refit
 from bench.options.catalog import groups
 from bench.results.published import table_2
@@ -41,8 +41,13 @@ def backpropagate(run, name, choose_rows, device="cpu"):
             for group in (taken.columns, objective.initial_state(examples))
         )
         batch = Batch(taken.labels.to(device), columns, examples.class_counts.to(device), 5, 10, state, rows.to(device))
-        hidden = torch.randn(len(rows), *[2] * objective.twins, WIDTH, device=device)
-        loss = objective.loss(head.to(device)(hidden), batch)
+
+        def encode(places, twins=objective.twins):
+            return torch.randn(len(places), *[2] * twins, WIDTH, device=device)
+
+        loss = objective.loss(
+            objective.training_outputs(Learner(encode, head.to(device), rows, examples), batch), batch
+        )
         loss.backward()
         yield from [loss, *(parameter.grad for parameter in head.parameters())]
 
@@ -57,13 +62,21 @@ def no_class_1(labels):
 
 @pytest.fixture(scope="module")
 def repeat(every_method, tmp_path_factory):
-    """Seed 0 again, in the opposite order of methods and with other OOD labels."""
-    task = NoisyTask(tmp_path_factory.mktemp("repeat"))
-    flipped = pd.read_csv(task.folder / "flipped.csv")
-    flipped.assign(label=flipped["label"].to_numpy()[::-1]).to_csv(task.folder / "flipped.csv", index=False)
-    task.run("--methods", ",".join(reversed(REGISTRY)))
-    task.records = records_in(task.out)
-    return task
+    """Seed 0 again, in the opposite order of methods and with other OOD labels. By method: its folder and record.
+
+    For the methods that are told no groups, the attribute is scrambled too.
+    """
+    found = {}
+    for is_told in (False, True):
+        task = NoisyTask(tmp_path_factory.mktemp("repeat"))
+        for split, column in [("flipped", "label"), *([] if is_told else [("train", "site"), ("dev", "site")])]:
+            table = pd.read_csv(task.folder / f"{split}.csv")
+            table.assign(**{column: table[column].to_numpy()[::-1]}).to_csv(task.folder / f"{split}.csv", index=False)
+        task.run(
+            "--methods", ",".join(name for name in reversed(REGISTRY) if REGISTRY[name].reads_train_groups == is_told)
+        )
+        found |= {name: (task.out, record) for (name, _), record in records_in(task.out).items()}
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +118,13 @@ class TestMethod:
         # The meta device has no values, so a read raises, as does mixing in a CPU tensor.
         assert {values.is_meta for values in backpropagate(every_method, name, no_class_1, "meta")} == {True}
 
-    def test_repeats_exactly_whatever_else_runs_and_whatever_the_ood_labels_are(self, every_method, repeat, name):
-        first, again = every_method.records[name, 0], repeat.records[name, 0]
+    def test_repeats_exactly_whatever_else_runs_and_whatever_it_is_not_told(self, every_method, repeat, name):
+        first, (folder, again) = every_method.records[name, 0], repeat[name]
         assert again.data["flipped"].digest != first.data["flipped"].digest
+        scrambled = {again.data[split].groups != first.data[split].groups for split in ("train", "dev")}
+        assert (scrambled, again.supervision) in [({True}, "nothing"), ({False}, "train groups")]
         assert again.weights == first.weights
-        assert scores_of(repeat.out, again).equals(scores_of(every_method.out, first))
+        assert scores_of(folder, again).equals(scores_of(every_method.out, first))
 
     def test_differs_under_another_seed_and_from_erm(self, every_method, unequal_classes, name):
         run = unequal_classes if REGISTRY[name].family == "controls" else every_method
@@ -164,7 +179,13 @@ def test_shared_stages_are_trained_once_for_each_seed(every_method):
         return {run for run, record in every_method.records.items() if key in [stage.key for stage in record.lineage]}
 
     with_shallow = {"confreg", "confreg_last", "reweight", "poe", "poe_ce", "learned_mixin", "debiased_focal"}
-    with_held_out = {"dfr", "afr", "self_disagreement", *(method.name for method in groups()["classical_mixture"])}
+    with_held_out = {
+        "dfr",
+        "dfr_true",
+        "afr",
+        "self_disagreement",
+        *(method.name for method in groups()["classical_mixture"]),
+    }
     assert users("poe", 0) == {(name, 0) for name in with_shallow}
     assert users("poe_weak", 0) == {("poe_weak", 0), ("bias_experts", 0)}
     assert users("dfr", 1) == {(name, 0) for name in with_held_out}

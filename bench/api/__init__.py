@@ -22,6 +22,7 @@ __all__ = [
     "analyze",
     "check_data",
     "clean",
+    "diagnose",
     "export",
     "fetch_data",
     "listing",
@@ -88,6 +89,17 @@ def analyze(
 
 
 @public
+def diagnose(
+    *, tasks: Names, data: Place | None = None, output: Place | None = None, shortcut: Names | None = None
+) -> dict[str, pd.DataFrame]:
+    """The tables `findings`, `predictors` and `duplicates`. With `output`, it also writes a task with a mined split."""
+    from bench.api.diagnosing import diagnose_task
+    from bench.diagnosis.pages import as_tables
+
+    return as_tables(diagnose_task(tasks, data, output, shortcut)[0])
+
+
+@public
 def score(
     folder: Place,
     file: Place,
@@ -141,7 +153,7 @@ def predict(
 
 @public
 def check_data(
-    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = 128
+    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = None
 ) -> pd.DataFrame:
     """A row for each split, with its file, labels, lengths and duplicates."""
     from bench.api.data import describe_tasks, token_counter
@@ -151,7 +163,7 @@ def check_data(
 
 @public
 def fetch_data(
-    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = 128
+    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = None
 ) -> pd.DataFrame:
     """Downloads what is missing, and returns a row for each split. `model` and `max_length` have no effect here."""
     from bench.api.data import describe_tasks

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.api.names import find_task_files, warn_about
+from bench.api.names import find_tasks, warn_about
 from bench.profiles import SCRATCH
 from bench.results.provenance import describe_standing
 from bench.spec import values
+from bench.spec.recipe import Recipe
 from bench.spec.values import Names, Place
-from bench.tasks import Split, Task, TaskError, load_task
+from bench.tasks import Split, Task, TaskError
 
 USUAL_TASKS = ["fever", "mnli", "qqp", "toy"]
 PIECE = re.compile(r"\w+|[^\w\s]")
@@ -30,15 +31,16 @@ def describe_tasks(
 ) -> pd.DataFrame:
     """A row for each split. Without `count`, the rows describe the files and not their contents."""
     rows: list[dict[str, Any]] = []
-    max_length = values.whole_number(1)("--max-length", 128 if max_length is None else max_length)
-    for path in find_task_files(values.as_names("--tasks", tasks or USUAL_TASKS)):
+    read_length = values.whole_number(1)
+    for name in find_tasks(values.as_names("--tasks", tasks or USUAL_TASKS)):
         try:
-            task = load_task(path, values.data_folder(data))
+            task = name.load(values.data_folder(data))
         except TaskError as error:
             on_error(error)
             continue
         warn_about(task)
-        rows += _rows(task, count, max_length)
+        stated = read_length(f"the max_length of {task.name}", task.recipe.get("max_length", Recipe.max_length))
+        rows += _rows(task, count, stated if max_length is None else read_length("--max-length", max_length))
     return pd.DataFrame(rows).convert_dtypes()
 
 

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import torch
 
-from bench.console import say
+from bench.console import say, warn
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import check_backbone, load_config
 from bench.errors import UsageError
 from bench.jobs import Context, count_stages
 from bench.methods.core.stages import Fit
 from bench.planning.costs import worker_bytes
+from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
 from bench.planning.scheduler import Scheduler
 from bench.runners.cluster import check_nodes
@@ -19,13 +20,15 @@ from bench.runners.local import run_locally
 from bench.runners.private_ray import private_ray
 from bench.runners.resources import Placement, cpu_has_bf16
 
+MANY_TRUNCATED = 0.05
+
 
 def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
     jobs = scheduler.survey.jobs
     resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
     if placement.cluster:
         check_nodes(placement.cluster, resources, planner.store)
-    check_backbone(jobs[0].context.backbone, jobs[0].context.recipe.max_length)
+    check_backbone(jobs[0].context.backbone, max(job.context.recipe.max_length for job in jobs))
     _check_precision_and_path(jobs[0].context, placement)
     if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
@@ -34,6 +37,7 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
     for inputs in planner.tasks:
         if own := [job for job in jobs if job.context.task == inputs.task.name]:
             inputs.write(own)
+            _warn_of_truncation(inputs)
     where = "in this process" if placement.spec.local else f"with Ray Tune on {resources.workers} worker(s)"
     say(f"Running at most {count_stages(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
     if placement.spec.local:
@@ -47,6 +51,15 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
         from bench.runners.tune import run_on_tune
 
         run_on_tune(scheduler, resources)
+
+
+def _warn_of_truncation(inputs: TaskInputs) -> None:
+    cut = [f"{share:.0%} of {split}" for split, share in inputs.truncated_shares().items() if share >= MANY_TRUNCATED]
+    if cut:
+        warn(
+            f"{inputs.task.name}: max_length={inputs.context.recipe.max_length} truncates {', '.join(cut)}, so the "
+            "model never reads the end of those rows. Raise it with --set, or under [recipe] in the task file."
+        )
 
 
 def _check_precision_and_path(context: Context, placement: Placement) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bench import plugins
-from bench.api.names import find_name, find_task
+from bench.api.names import find_name, find_task, require_empty_folder
 from bench.atomic import replacing
 from bench.console import say
 from bench.errors import UsageError
@@ -31,8 +31,7 @@ def export_model(
     plugin_files: Sequence[Path],
 ) -> None:
     """With no `seed`, the best on ID dev is taken. `backbone` says where the run's backbone folder has moved to."""
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UsageError(f"--output {output} exists and is not an empty folder. Choose another, or delete it.")
+    require_empty_folder(output)
     results = sources.from_folder(root)
     task = find_task((record.task for record in results.trained), task)
     trained = [record for record in results.trained if record.task == task]

@@ -2,26 +2,54 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.console import warn
 from bench.errors import UsageError, unknown
 from bench.results.sources import fold_name
-from bench.tasks import Task, builtin_tasks
+from bench.spec.values import as_number, split_task_word
+from bench.tasks import Task, builtin_tasks, load_task
+from bench.tasks.taskfile import LEAST_SKEW
 
 
-def find_task_files(names: Sequence[str]) -> dict[Path, str]:
-    """Each task file, with the name that it was asked for by."""
+@dataclass(frozen=True)
+class TaskName:
+    """What one word of `--tasks` stands for."""
+
+    path: Path
+    skew: float | None = None
+
+    def load(self, data: Path | None) -> Task:
+        return load_task(self.path, data, self.skew)
+
+
+def find_tasks(words: Sequence[str]) -> dict[TaskName, str]:
+    """Each task, with the word that it was asked for by."""
     builtin = builtin_tasks()
-    files = {}
-    for name in names:
-        if name.casefold() in builtin:
-            files[builtin[name.casefold()]] = name
-        elif name.casefold().endswith(".toml"):
-            files[Path(name).expanduser()] = name
-        else:
+    found = {}
+    for word in words:
+        name, setting = split_task_word(word)
+        if name.casefold() not in builtin and not name.casefold().endswith(".toml"):
             raise UsageError(f"{unknown('task', name, builtin)} A task of your own is named by its .toml file.")
-    return files
+        found[TaskName(builtin.get(name.casefold(), Path(name).expanduser()), _skew(word, setting))] = word
+    return found
+
+
+def _skew(word: str, setting: str) -> float | None:
+    if not setting:
+        return None
+    key, _, text = setting.removeprefix(":").partition("=")
+    if key.strip().casefold() != "skew":
+        raise UsageError(f"--tasks {word}: a task takes only a skew, as in cebab:skew=0.9.")
+    if not LEAST_SKEW <= (skew := as_number(f"--tasks {word}", text)) <= 1:
+        raise UsageError(f"--tasks {word}: a skew is a share of the rows. Give one from {LEAST_SKEW} to 1.")
+    return skew
+
+
+def require_empty_folder(output: Path) -> None:
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise UsageError(f"--output {output} exists and is not an empty folder. Choose another, or delete it.")
 
 
 def warn_about(task: Task) -> None:

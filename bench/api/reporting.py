@@ -9,7 +9,7 @@ from bench.errors import UsageError
 from bench.results import sources
 from bench.results.completing import completed
 from bench.results.data_formats import TABLES, as_typed
-from bench.results.metrics import ACCURACY, METRICS, RANK_BY
+from bench.results.metrics import METRICS, RANK_BY
 from bench.results.pooling import merge
 from bench.results.render.markdown import render_markdown
 from bench.results.report import Report
@@ -45,7 +45,7 @@ def read_report(
     """`places` are run folders and tables of scores. None stands for an option's default."""
     if not places:
         raise UsageError("name a run folder or a table of scores to report on.")
-    metric = values.one_of("metric", METRICS)("--metric", metric or ACCURACY)
+    metric = values.one_of("metric", METRICS)("--metric", metric) if metric else None
     rank_by = values.one_of("ranking", RANK_BY)("--rank-by", rank_by or RANK_BY[0])
     shown = values.optional_names("--methods", methods), values.optional_names("--tasks", tasks)
     results = merge([_read(values.as_path("a source", place)) for place in places])
@@ -69,7 +69,7 @@ def select(
     baseline: str | None = None,
     methods: Sequence[str] | None = None,
     tasks: Sequence[str] | None = None,
-    metric: str = ACCURACY,
+    metric: str | None = None,
     rank_by: str = RANK_BY[0],
 ) -> Report:
     """The report on the named methods and tasks. The baseline's row is always shown."""

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from bench import plugins
-from bench.api.names import find_task_files
+from bench.api.names import find_tasks
 from bench.api.reporting import save_leaderboard
 from bench.code.plugin_versions import PluginCode, assign_versions, save_versions
 from bench.console import say, warn
@@ -23,16 +23,17 @@ from bench.planning.request import LoadedSpec
 from bench.planning.scheduler import Scheduler
 from bench.recording.bookkeeper import Bookkeeper
 from bench.recording.example_tables import describe_examples
-from bench.results.provenance import describe_protocol
+from bench.results.provenance import describe_protocol, describe_settings
 from bench.results.report import Report
 from bench.results.searches import TUNING_FILE, write_searches
+from bench.results.sections.cautions import collapses
 from bench.runners.cluster import joined, submitted_address
 from bench.runners.resources import Placement
 from bench.spec.config_file import FOLDER_CONFIG, save_config
 from bench.spec.run import RunSpec
 from bench.spec.values import as_path
 from bench.store import Store
-from bench.tasks import Task, load_task
+from bench.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def carry_out(spec: RunSpec) -> Outcome:
 
 def _load_tasks(spec: RunSpec) -> dict[str, Task]:
     data = as_path("--data", spec.data) if spec.data else None
-    tasks = {word: load_task(path, data) for path, word in find_task_files(spec.task_names).items()}
+    tasks = {word: name.load(data) for name, word in find_tasks(spec.task_names).items()}
     if len({task.name.casefold() for task in tasks.values()}) < len(tasks):
         raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
     return tasks
@@ -76,6 +77,9 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
     if placement.cluster:
         backbone = backbone.copied_to(store.inputs(backbone.revision))
     planner = Planner(loaded, [TaskInputs(task, backbone, spec, store) for task in loaded.tasks.values()], store)
+    for inputs in planner.tasks:
+        if inputs.task_recipe:
+            say(f"The task {inputs.task.name} sets {describe_settings(inputs.task_recipe)}.")
     for reason in planner.left_out:
         warn(f"{reason} It is left out.")
     if spec.dry_run:
@@ -102,6 +106,8 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
         report, markdown = save_leaderboard(store.root) or (None, "")
         if report and report.results.trained and not spec.configs:  # a run from a configs file must not replace it
             write_searches(store.root / TUNING_FILE, report.results.trained)
+    for caution in collapses(report, {(run.task, run.method) for run in planner.runs}) if report else ():
+        warn(caution)
     status, failed = shlex.join(["bench", "status", str(store.root)]), len(bookkeeper.failed)
     problem = f"{failed} of {len(planner.runs)} runs failed. See `{status}`, or repeat the command to retry."
     return Outcome(store.root, problem if failed else None, report=report, markdown=markdown)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.api.names import find_name, find_task, find_task_files, warn_about
+from bench.api.names import find_name, find_task, find_tasks, warn_about
 from bench.api.reporting import save_leaderboard
 from bench.console import warn
 from bench.errors import UsageError
@@ -19,7 +19,8 @@ from bench.results.external import OutsideSplit, add_external
 from bench.results.folder import MANIFEST
 from bench.results.sources import Results, fold_name
 from bench.store import Store
-from bench.tasks import Task, load_task, read_task_file
+from bench.tasks import Task, read_task_file
+from bench.tasks.loading import name_under_skew
 from bench.tasks.tables import Table
 
 GIVE_TASKS = "To start with these predictions, name their task with --tasks, and its data with --data."
@@ -45,8 +46,8 @@ class Checked:
 
 
 def load_named_task(names: Sequence[str], chosen: str | None, data: Path | None) -> Task:
-    files = {read_task_file(path).name: path for path in find_task_files(names)}
-    warn_about(task := load_task(files[find_task(files, chosen)], data))
+    tasks = {name_under_skew(read_task_file(own.path).name, own.skew): own for own in find_tasks(names)}
+    warn_about(task := tasks[find_task(tasks, chosen)].load(data))
     return task
 
 

@@ -32,8 +32,9 @@ def command(arguments: Namespace) -> int:
         show(_aligned(table, FILES))
     if len(table) and count:
         counted = f"those of {arguments.model}" if arguments.model else "words and punctuation; --model counts its own"
+        limit = arguments.max_length or "the task's max_length, by default 128,"
         show(f"\n{_aligned(table[table['rows'].notna()], CONTENTS)}\n")
-        show(f"Tokens are {counted}. Rows over {arguments.max_length} are truncated.")
+        show(f"Tokens are {counted}. Rows over {limit} are truncated.")
         show("Duplicates repeat an earlier row's texts, apart from case, spacing and punctuation.")
     return 2 if errors else 0
 

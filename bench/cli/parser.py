@@ -20,6 +20,7 @@ def build_parser() -> ArgumentParser:
 
     _add_run_options(verb("run", "Tune on ID dev, train every seed, and print the leaderboard."))
     _add_report_options(verb("report", "Say which methods help, from run folders or a table of scores."))
+    _add_diagnose_options(verb("diagnose", "Find the shortcuts in a task's train and dev data."))
     _add_analyze_options(verb("analyze", "Show what the experts of a mixture do, from a run folder's stored outputs."))
     _add_score_options(
         verb("score", "Add an outside model's predictions to a run folder, or start a folder with them.")
@@ -53,12 +54,12 @@ def _add_report_options(report: ArgumentParser) -> None:
         "--sections",
         metavar="A,B",
         help="some of verdicts, plots, leaderboard, flags, published, placebos, tests, parents, pairs, crossed, "
-        "measures, leakage, slices, seeds",
+        "measures, groups, leakage, slices, seeds",
     )
     report.add_argument(
         "--metric",
         metavar="|".join(METRICS),
-        help="what the tables, tests and verdicts use; default: accuracy",
+        help="what the tables, tests and verdicts use; default: the task's own, or else accuracy",
     )
     report.add_argument(
         "--rank-by",
@@ -69,6 +70,24 @@ def _add_report_options(report: ArgumentParser) -> None:
     report.add_argument("--all-pairs", action="store_true", help="also test every method against every other")
     report.add_argument("--published", action="store_true", help="also show Table 2 of Honda et al. (2024)")
     _add_output(report, "markdown", "json", "csv", "latex", "html")
+
+
+def _add_diagnose_options(diagnose: ArgumentParser) -> None:
+    diagnose.add_argument("--tasks", required=True, metavar="NAME|FILE.toml", help="one task")
+    _add_data(diagnose)
+    formats = "markdown", "html", "json"
+    diagnose.add_argument(
+        "--format",
+        type=_one_of("format", *formats),
+        metavar="|".join(formats),
+        help="html and json give every finding, with examples; default: a summary",
+    )
+    diagnose.add_argument(
+        "--output", type=_path, metavar="DIR", help="write a task here whose OOD split contradicts a shortcut"
+    )
+    diagnose.add_argument(
+        "--shortcut", metavar="A,B", help="for --output: findings by number, word or kind; default: the strongest"
+    )
 
 
 def _add_analyze_options(analyze: ArgumentParser) -> None:
@@ -140,7 +159,7 @@ def _add_data_options(data: ArgumentParser) -> None:
     data.add_argument(
         "--model", metavar="NAME|DIR", help="count this backbone's tokens; default: words and punctuation"
     )
-    data.add_argument("--max-length", default=128, metavar="N", help="default: 128")
+    data.add_argument("--max-length", metavar="N", help="default: the task's, or else 128")
     _add_data(data)
 
 

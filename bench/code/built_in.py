@@ -22,6 +22,7 @@ SCORING = (
     "bench.planning.tuning",
     "bench.recording.runs",
     "bench.results.auroc",
+    "bench.results.groups",
     "bench.results.metrics",
     "bench.results.scoring",
 )

@@ -16,7 +16,7 @@ from bench.engine.classifier import Classifier, Diverged, Progress, Source, in_f
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Fitted, Savepoint
 from bench.engine.tokens import Rows
-from bench.methods.core.objective import Batch, Examples, Objective, percent
+from bench.methods.core.objective import Batch, Examples, Learner, Objective, percent
 from bench.methods.core.stages import Conventions, Fit
 from bench.spec.recipe import Recipe
 
@@ -33,6 +33,9 @@ class TrainingData:
     dev_labels: Tensor
     select_by: str = "accuracy"
     """The measurement on dev that chooses the epoch."""
+    dev_groups: Tensor | None = None
+    """[example | group, membership]. Given only where the worst group chooses the epoch."""
+    draw_by: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -62,7 +65,10 @@ def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed:
     fitted = Fitted(state=objective.initial_state(data.examples))
     fitted = (hooks.savepoint and hooks.savepoint.restore(model, optimiser)) or fitted
     fitted.state = state = {name: value.to(device) for name, value in fitted.state.items()}
-    batches = _batches(data.rows, recipe.batch_size, seed, device, steps_by[len(fitted.epochs)])
+    batches = _batches(data, recipe.batch_size, seed, device, steps_by[len(fitted.epochs)])
+
+    def encode(rows: Tensor) -> Tensor:
+        return _encode(model, data.train, rows.numpy(), hooks.micro_batch)
 
     for check in range(len(fitted.epochs) + 1, checks + 1):
         steps = range(steps_by[check - 1], steps_by[check])
@@ -71,7 +77,8 @@ def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed:
         for step, (rows, rows_on_device) in zip(steps, batches, strict=False):
             extras = {column: values[rows_on_device] for column, values in columns.items()}
             batch = Batch(labels[rows_on_device], extras, class_counts, step, total_steps, state, rows_on_device)
-            loss = objective.loss(model.head(_encode(model, data.train, rows, hooks.micro_batch)), batch)
+            learner = Learner(encode, model.head, torch.from_numpy(rows), data.examples)
+            loss = objective.loss(objective.training_outputs(learner, batch), batch)
             loss.backward()
             if objective.resets_optimiser(step, total_steps):
                 optimiser.reset()
@@ -100,15 +107,21 @@ def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed:
     return fitted
 
 
-def epoch_order(rows: Rows, seed: int, epoch: int) -> Rows:
-    return np.random.RandomState(stream(seed, "order", epoch)).permutation(rows)
+def epoch_order(rows: Rows, seed: int, epoch: int, draw_by: Tensor | None = None) -> Rows:
+    random = np.random.RandomState(stream(seed, "order", epoch))
+    if draw_by is None:
+        return random.permutation(rows)
+    weights = draw_by[rows].double()
+    return random.choice(rows, len(rows), p=(weights / weights.sum()).numpy())
 
 
-def _batches(rows: Rows, size: int, seed: int, device: torch.device, first_step: int) -> Iterator[tuple[Rows, Tensor]]:
+def _batches(
+    data: TrainingData, size: int, seed: int, device: torch.device, first_step: int
+) -> Iterator[tuple[Rows, Tensor]]:
     """Shuffled epochs without end. Each epoch also seeds torch, for dropout and the objective's own draws."""
-    done, skipped = divmod(first_step, math.ceil(len(rows) / size))
+    done, skipped = divmod(first_step, math.ceil(len(data.rows) / size))
     for epoch in itertools.count(done + 1):
-        order = epoch_order(rows, seed, epoch)
+        order = epoch_order(data.rows, seed, epoch, data.draw_by)
         on_device = torch.from_numpy(order).to(device)
         if not skipped:  # in mid-epoch, the savepoint has restored the generator
             torch.manual_seed(stream(seed, "dropout", epoch))
@@ -136,7 +149,13 @@ def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dic
     labels = data.dev_labels
     right = objective.scores(outputs).argmax(-1) == labels
     worst = min(percent(right[labels == label]) for label in labels.unique())
-    return {"accuracy": percent(right), "worst_class_accuracy": worst, **objective.diagnose(outputs, labels)}
+    measured = {"accuracy": percent(right), "worst_class_accuracy": worst}
+    if data.dev_groups is not None:
+        rows, groups = data.dev_groups
+        measured["worst_group_accuracy"] = float(
+            (100 * groups.bincount(right[rows].double()) / groups.bincount()).min()
+        )
+    return {**measured, **objective.diagnose(outputs, labels)}
 
 
 def snapshot(model: Classifier, state: dict[str, Tensor]) -> dict[str, Tensor]:

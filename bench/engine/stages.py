@@ -14,7 +14,7 @@ from bench.engine.loop import Hooks, TrainingData, evaluate, fit, snapshot, stre
 from bench.engine.models import Models
 from bench.engine.savepoint import Fitted
 from bench.engine.tokens import Rows, Tokens
-from bench.jobs import TEXTS_FILE, Job, Texts
+from bench.jobs import GROUPS_FILE, TEXTS_FILE, Job, Texts
 from bench.methods.core.heads import FeatureHead, Outputs
 from bench.methods.core.objective import Diagnostics, Examples, Objective
 from bench.methods.core.stages import (
@@ -27,6 +27,7 @@ from bench.methods.core.stages import (
     Refit,
     SolveLastLayer,
     Train,
+    TrainGroups,
     references,
 )
 from bench.store import Store
@@ -78,6 +79,12 @@ class StageRunner:
             case FromText():
                 rows = json.loads((self.store.inputs(self.job.context.words_key) / TEXTS_FILE).read_bytes())
                 return Product({stage.values.name: torch.tensor([stage.measure(texts) for texts in rows])})
+            case TrainGroups():
+                if (groups := self._groups(self.job.context.train_groups)) is None:
+                    raise TypeError("only a method that sets reads_train_groups = True may read the groups")
+                sizes = groups.bincount().tolist()
+                arrays = {stage.values.name: groups, stage.count.name: torch.full_like(groups, len(sizes))}
+                return Product(arrays, diagnostics={"group_sizes": sizes})
         raise TypeError(f"no way to run a {stage.kind} stage")
 
     @property
@@ -98,9 +105,8 @@ class StageRunner:
             logits[logged] = infer(model, train, rows=logged)["logits"]
             return logits
 
-        data = TrainingData(
-            train, self._examples(stage.objective), rows, self._tokens(context.dev), self._labels("dev")
-        )
+        data = self._data(train, self._examples(stage.objective), rows, self._tokens(context.dev))
+        data = replace(data, draw_by=self._column(stage.draw_by) if stage.draw_by else None)
         fitted = self._fit(model, stage, data, replace(self.hooks, log=log if stage.log_train else None))
         arrays = {stage.seen.name: torch.from_numpy(np.isin(np.arange(size), rows))}
         if stage.log_train:
@@ -116,9 +122,7 @@ class StageRunner:
         examples = self._examples(stage.objective).take(torch.from_numpy(self._rows_of(stage.features)))
         head = self._models.to_refit(stage, train.shape[1])
         model = Classifier(nn.Identity(), head)
-        data = TrainingData(
-            CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev), self._labels("dev")
-        )
+        data = self._data(CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev))
         if not isinstance(stage, SolveLastLayer):
             return Product(fitted=self._fit(model.to(self.device), stage, data, replace(self.hooks, micro_batch=None)))
         # Solvers stay on the CPU: they are small, and some are SciPy's.
@@ -148,8 +152,15 @@ class StageRunner:
             return np.arange(self.job.context.train.rows)
         return np.flatnonzero(~self._column(features.without).numpy())
 
+    def _data(self, train: Source, examples: Examples, rows: Rows, dev: Source) -> TrainingData:
+        context = self.job.context
+        dev_groups = self._groups(context.dev_groups)
+        return TrainingData(train, examples, rows, dev, self._labels("dev"), context.select_by, dev_groups)
+
+    def _groups(self, key: str | None) -> Tensor | None:
+        return torch.from_numpy(np.load(self.store.inputs(key) / GROUPS_FILE)) if key else None
+
     def _fit(self, model: Classifier, stage: Fit, data: TrainingData, hooks: Hooks) -> Fitted:
-        data = replace(data, select_by=self.job.context.select_by)
         return fit(model, stage, self.job.recipe, data, self.job.seed, hooks)
 
     def _examples(self, reader: Objective | Derive) -> Examples:

@@ -84,3 +84,11 @@ def write_tokens(folder: Path, tokenizer: Any, columns: Sequence[list[str]], max
     np.save(folder / "ids.npy", np.concatenate(ids))
     np.save(folder / "segments.npy", np.concatenate(segments))
     np.save(folder / "offsets.npy", np.cumsum(lengths, dtype=np.int64))
+
+
+def count_truncated(tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> int:
+    count = 0
+    for start in range(0, len(columns[0]), TOKENISE_CHUNK):
+        chunk = (column[start : start + TOKENISE_CHUNK] for column in columns)
+        count += sum(len(ids) > max_length for ids in tokenizer(*chunk, verbose=False)["input_ids"])
+    return count

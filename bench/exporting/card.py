@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from bench.exporting.folder import DESCRIPTION, HEAD, Exported
 from bench.results.provenance import describe_settings, provenance
-from bench.results.records import Record
+from bench.results.records import ID_SPLIT, Record
 from bench.results.render.document import Block, Document, Facts, Heading, Paragraph, Table
 from bench.results.render.markdown import render_markdown
-from bench.results.sections.wording import spread, title
+from bench.results.sections.wording import spread
 from bench.results.sources import Results
 from bench.results.statistics import Sample
 
@@ -18,7 +18,7 @@ def model_card(exported: Exported, record: Record, results: Results, chosen_by: 
     """`results` holds every seed of the method on the task."""
     rows = [
         [
-            title((record.task, split)),
+            f"{record.task} {split}" + " (ID)" * (split == ID_SPLIT or record.data[split].is_id_test),
             f"{score.n:,}",
             f"{score.accuracy:.2f}",
             spread(Sample.of([own.accuracy for own in results.scores if own.split == split])),
@@ -30,6 +30,7 @@ def model_card(exported: Exported, record: Record, results: Results, chosen_by: 
         ("Labels", ", ".join(exported.description.setup.classes) + "."),
         ("Seed", f"{record.seed}, {chosen_by}."),
         *provenance(replace(results, superseded=0)),
+        ("Annotated groups that it was told", f"{record.supervision}."),
         ("Flags", f"{', '.join(record.flags) or 'none'}."),
     ]
     use = [

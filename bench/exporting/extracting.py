@@ -54,7 +54,7 @@ def extract(store: Store, record: Record, model: str | None, plugins: Sequence[P
 
 def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any, Any]]) -> Description:
     protocol, classes = record.protocol, tuple(splits[0]["classes"])
-    recipe: dict[str, Any] = protocol.recipe | record.recipe_changes
+    recipe: dict[str, Any] = protocol.recipe | record.task_recipe | record.recipe_changes
     setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
     setup = replace(setup, class_counts=tuple(record.class_counts), extends=record.extends)
     hypothesis = about["hypothesis"] if "second" in about["column_names"] else None

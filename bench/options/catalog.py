@@ -1,6 +1,7 @@
 """The registry as users meet it: the names of methods and groups, and their descriptions."""
 
 import inspect
+from dataclasses import Field
 from typing import Any, get_args
 
 from bench.methods import REGISTRY, Method
@@ -28,15 +29,21 @@ def describe_method(method: type[Method]) -> dict[str, Any]:
         "citation": method.citation,
         "groups": [name for name, members in groups().items() if method in members and name != "all"],
         "known_shortcut": method().knows_shortcut,
+        "supervision": "train groups" if method.reads_train_groups else "nothing",
         "parent": method.parent.name if method.parent else None,
         "selection": method.selection,
         "settings": {
             public_name(item.name): {
                 "default": item.default,
                 "by_task": item.metadata["by_task"],
-                "search": item.metadata["search"],
+                "search": _searched(item),
                 "description": item.metadata["doc"],
             }
             for item in own
         },
     }
+
+
+def _searched(item: Field[Any]) -> tuple[Any, ...]:
+    values, gentle = item.metadata["search"], item.metadata["gentle"]
+    return tuple(values) if gentle is None or gentle in values else (*values, gentle)

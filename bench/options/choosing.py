@@ -6,11 +6,14 @@ from typing import Any
 from bench.errors import UsageError, unknown
 from bench.methods import Method
 from bench.options.catalog import groups, method_names
+from bench.options.selection import RULES
 from bench.options.settings import changeable
-from bench.spec.values import convert, match_name
+from bench.spec.values import convert, match_name, one_of
 
 Pins = tuple[tuple[str, Any], ...]
 """The values that a variant fixes, by their names in a search space."""
+
+SELECT = "select"
 
 _VARIANTS: dict[tuple[type[Method], str], type[Method]] = {}
 
@@ -28,7 +31,7 @@ def find_methods(names: Sequence[str]) -> dict[type[Method], bool]:
             )
         if (name := name.casefold()) not in meanings:
             raise unknown("method", name, meanings)
-        for method in (_variant(method, _pins(method, assignments, typed)) for method in meanings[name]):
+        for method in (_named(method, assignments, typed) for method in meanings[name]):
             methods[method] = methods.get(method) or name in single
     return methods
 
@@ -36,6 +39,17 @@ def find_methods(names: Sequence[str]) -> dict[type[Method], bool]:
 def find_method(name: str) -> type[Method]:
     """The method that a record names."""
     return next(iter(find_methods([name])))
+
+
+def _named(method: type[Method], assignments: Sequence[str], typed: str) -> type[Method]:
+    """`select` names a selection rule, unless the method has a setting of that name."""
+    rules = [own for own in assignments if own.partition("=")[0].strip().casefold() == SELECT]
+    if not rules or match_name(SELECT, changeable(method)):
+        return _variant(method, _pins(method, assignments, typed), None)
+    if len(rules) > 1:
+        raise UsageError(f"--methods {typed}: give {SELECT} one value, as in {method.name}:{SELECT}=worst_group.")
+    rule = one_of("selection rule", RULES)(f"--methods {typed}", rules[0].partition("=")[2].strip())
+    return _variant(method, _pins(method, [own for own in assignments if own not in rules], typed), rule)
 
 
 def _pins(method: type[Method], assignments: Sequence[str], typed: str) -> Pins:
@@ -46,7 +60,7 @@ def _pins(method: type[Method], assignments: Sequence[str], typed: str) -> Pins:
     for assignment in assignments:
         written, _, text = (part.strip() for part in assignment.partition("="))
         if (key := match_name(written, keys)) is None:
-            raise unknown(f"setting of {method.name},", written, keys)
+            raise unknown(f"setting of {method.name},", written, [*keys, SELECT])
         name, (owner, item) = keys[key]
         if not text or name in pins:
             raise UsageError(f"--methods {typed}: give {key} one value, as in {method.name}:{key}=VALUE.")
@@ -54,15 +68,22 @@ def _pins(method: type[Method], assignments: Sequence[str], typed: str) -> Pins:
     return tuple(sorted(pins.items()))
 
 
-def _variant(method: type[Method], pins: Pins) -> type[Method]:
+def _variant(method: type[Method], pins: Pins, rule: str | None) -> type[Method]:
     """The method under a name of its own, with some values fixed. Equal pins are one variant."""
-    if not pins:
+    if not (pins or rule):
         return method
     written = {
         method.public_key(name): str(value) if isinstance(value, str) else str(value).removesuffix(".0")
         for name, value in pins
-    }
+    } | ({SELECT: rule} if rule else {})
     name = ":".join([method.name, *(f"{key}={text}" for key, text in written.items())])
-    parent = method.parent and _variant(method.parent, pins)
-    own = {"name": name, "aliases": (), "parent": parent, "variant_of": method, "pins": dict(pins)}
+    parent = method.parent and _variant(method.parent, pins, rule)
+    own = {
+        "name": name,
+        "aliases": (),
+        "parent": parent,
+        "variant_of": method,
+        "pins": dict(pins),
+        "variant_rule": rule,
+    }
     return _VARIANTS.setdefault((method, name), type(method.__name__, (method,), own))

@@ -56,7 +56,7 @@ def train_examples(job: Job) -> int:
 
 def worker_bytes(jobs: Sequence[Job], micro_batch: int | None) -> float:
     """The peak of one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
-    size, length = Size.of(jobs[0].context), jobs[0].context.recipe.max_length
+    size, length = Size.of(jobs[0].context), max(job.context.recipe.max_length for job in jobs)
     trained = [job for job in jobs if isinstance(job.stage, Train)]
     examples = max((min(job.recipe.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
     activations = examples * length * size.layers * (22 * size.width + 3 * (size.width // 64) * length)

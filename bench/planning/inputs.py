@@ -7,26 +7,32 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.backbones import model_files, scratch_key
-from bench.code.built_in import training_edits
+from bench.code.built_in import scoring_edits, training_edits
 from bench.hashing import key_of
-from bench.jobs import TEXTS_FILE, Backbone, Context, Job, Texts
-from bench.methods import Setup
+from bench.jobs import GROUPS_FILE, TEXTS_FILE, Backbone, Context, Job, Texts
+from bench.methods import Method, Setup, Unsuitable
 from bench.methods.core.stages import FromText, View
-from bench.options.selection import RULES
+from bench.options.selection import RULES, Rule
 from bench.profiles import PROFILES
+from bench.results.groups import groups_of
 from bench.spec.run import RunSpec
 from bench.store import Store
 from bench.tasks import Split, Task
+from bench.tasks.attributes import train_groups, why_groups_are_unusable
 
 TOKENS_VERSION = 1
 
 
 class TaskInputs:
     def __init__(self, task: Task, backbone: Backbone, spec: RunSpec, store: Store) -> None:
-        self._rule, self._published = RULES[spec.select], spec.preset == "published"
-        self._recipe, self._offline, self._store = spec.recipe, PROFILES[spec.profile or ""].offline, store
+        self._select, self._published = spec.select, spec.preset == "published"
+        self._offline, self._store = PROFILES[spec.profile or ""].offline, store
+        self.task_recipe = spec.task_recipe(task.recipe, task.name)
+        """What the task's file puts in the place of the protocol's recipe."""
+        self._recipe = replace(spec.recipe, **self.task_recipe)
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         self._tokenizer_key = (
             key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
@@ -46,8 +52,26 @@ class TaskInputs:
             labels_key=key_of(self.task.train.digest, self.task.dev.digest),
             backbone=self._backbone,
             recipe=self._recipe,
-            select_by=self._rule.measure if self._rule else "accuracy",
         )
+
+    def rule_of(self, method: type[Method]) -> Rule | None:
+        return RULES[method.variant_rule or self._select]
+
+    def context_for(self, method: type[Method]) -> Context:
+        """With the groups that the method is told, and no others. Raises Unsuitable if the task lacks them."""
+        rule, task = self.rule_of(method), self.task
+        context = replace(self.context, select_by=rule.measure) if rule else self.context
+        if rule and rule.reads_groups:
+            if groups_of(task.dev.details, task.dev.labels) is None:
+                raise Unsuitable("selecting by the worst group needs groups on dev, and so an `attribute` in the task")
+            context = replace(
+                context, dev_groups=key_of("dev groups", task.dev.groups_digest, task.dev.digest, *scoring_edits())
+            )
+        if method.reads_train_groups:
+            if problem := why_groups_are_unusable(task.train):
+                raise Unsuitable(f"it trains on annotated groups, and {problem}")
+            context = replace(context, train_groups=key_of("train groups", task.train.groups_digest, task.train.digest))
+        return context
 
     @cached_property
     def setup(self) -> Setup:
@@ -87,6 +111,31 @@ class TaskInputs:
                 (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
         for view in {None, *(job.view for job in jobs)}:
             self._write_tokens(view)
+        for key in {job.context.train_groups for job in jobs if job.context.train_groups}:
+            self._write_groups(key, train_groups(task.train))
+        for key in {job.context.dev_groups for job in jobs if job.context.dev_groups}:
+            if dev_groups := groups_of(task.dev.details, task.dev.labels):
+                self._write_groups(key, dev_groups.members)
+
+    def truncated_shares(self) -> dict[str, float]:
+        """The share of each split's rows that `max_length` cuts. Call it after `write`."""
+        from bench.engine.pretrained import load_tokenizer
+        from bench.engine.tokens import Tokens, count_truncated
+
+        tokenizer, shares = load_tokenizer(self._backbone), {}
+        for split in (self.task.train, *self.task.scored):
+            full = (
+                np.diff(Tokens.open(self._store.inputs(self.texts[split.name].key)).offsets) == self._recipe.max_length
+            )
+            shares[split.name] = count_truncated(
+                tokenizer, split.texts[full].to_numpy().T.tolist(), self._recipe.max_length
+            ) / len(split)
+        return shares
+
+    def _write_groups(self, key: str, groups: NDArray[np.integer]) -> None:
+        if not self._store.holds_inputs(self._store.inputs(key)):
+            with self._store.writing_inputs(self._store.inputs(key)) as draft:
+                np.save(draft / GROUPS_FILE, groups.astype(np.int64))
 
     def _write_tokens(self, view: View | None) -> None:
         from bench.engine.pretrained import load_tokenizer

@@ -12,6 +12,7 @@ from bench.jobs import Backbone
 from bench.methods import Method
 from bench.options.choosing import find_methods
 from bench.options.configs import Configs
+from bench.options.selection import RULES
 from bench.options.settings import Settings
 from bench.profiles import PROFILES
 from bench.results.provenance import describe_protocol
@@ -40,7 +41,17 @@ class LoadedSpec:
         methods, settings = find_methods(spec.methods), Settings.of_spec(spec)
         configs = Configs.read(Path(spec.configs)) if spec.configs else None
         backbone = resolve_backbone(str(spec.model)) if spec.model else None
-        return cls(spec, methods, settings, load_tasks(), configs, backbone, Path.cwd())
+        tasks, rule = load_tasks(), RULES[spec.select]
+        if (
+            rule
+            and rule.reads_groups
+            and (bare := [task.name for task in tasks.values() if not task.dev.groups_digest])
+        ):
+            raise UsageError(
+                f"--select {spec.select} needs groups, and {bare[0]} has none. Name an `attribute` in its task file, "
+                "or choose another rule."
+            )
+        return cls(spec, methods, settings, tasks, configs, backbone, Path.cwd())
 
     def resolved(self, *, has_gpu: bool) -> Self:
         return replace(self, spec=self.spec.resolved(has_gpu=has_gpu))

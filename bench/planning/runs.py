@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from bench.code.built_in import class_edits, describe, scoring_edits
 from bench.hashing import key_of
@@ -61,8 +62,14 @@ class PlannedRun:
                 split.name: [self.predictions[split.name].key, split.digest, split.details_digest]
                 for split in task.scored
             },
+            *filter(None, [self.inputs.task_recipe, self._traits]),
             *scoring_edits(),
         )
+
+    @property
+    def _traits(self) -> dict[str, Any]:
+        task = self.inputs.task
+        return {split.name: own for split in (task.train, *task.scored) if (own := task.traits_of(split))}
 
     @property
     def entry(self) -> RunEntry:

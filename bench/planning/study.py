@@ -8,7 +8,6 @@ from dataclasses import replace
 from bench.failures import Failure
 from bench.methods import ConfigError, Method
 from bench.methods.core.method import RECIPE_PREFIX
-from bench.options.selection import RULES
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.planning.request import LoadedSpec
@@ -25,7 +24,7 @@ class Study:
     ) -> None:
         """`source` is the study of the method that this one inherits settings from."""
         self.inputs, self._loaded, self._folder, self._source = inputs, loaded, folder, source
-        self._setup = inputs.setup
+        self._setup, self._context = inputs.setup, inputs.context_for(method)
         self._start, self._brief = self._prepare(method)
         self._tunings: dict[Method, tuple[Tuning, Selection | None]] = {}
         self._runs: dict[tuple[type[Method], int, str], PlannedRun] = {}
@@ -95,11 +94,11 @@ class Study:
                 start = start.changed(
                     {prefix + name: getattr(owner, name) if getattr(owner, name) in values else values[0]}
                 )
-        brief = Brief(pinned, space, loaded.spec.trials or 0, RULES[loaded.spec.select])
+        brief = Brief(pinned, space, loaded.spec.trials or 0, self.inputs.rule_of(method))
         return start.changed(pinned | dict.fromkeys(unused)), brief
 
     def _use(self, start: Method) -> None:
         if start not in self._tunings:
-            tuning = Tuning(start, self._brief, self.inputs.context, self._setup)
+            tuning = Tuning(start, self._brief, self._context, self._setup)
             self._tunings[start] = tuning, self._folder.selection(self.inputs.task.name, start.name, tuning.key)
         self.tuning, self._stored = self._tunings[start]

@@ -12,7 +12,7 @@ from bench.hashing import key_of
 from bench.jobs import Context, Job
 from bench.methods import Method, Setup
 from bench.methods.core.method import number
-from bench.methods.core.search import Space, winner_of
+from bench.methods.core.search import GENTLE_TRIAL, Space, winner_of
 from bench.methods.core.stages import Checkpoint, Model
 from bench.options.selection import Rule
 from bench.planning.graph import Graph, Need
@@ -54,6 +54,7 @@ class Tuning:
             [start.short_config, self._pinned, brief.space, self._budget],
             describe(self.model(start).checkpoint),
             context.key,
+            *filter(None, [context.train_groups, brief.trials >= GENTLE_TRIAL and start.gentle_values(brief.space)]),
             *class_edits(type(start)),
             *scoring_edits(),
         )

@@ -27,6 +27,7 @@ def describe_data(task: Task) -> dict[str, SplitData]:
             official_rows=split.origin.official_rows,
             unlabelled=split.origin.unlabelled,
             notes=list(split.origin.notes),
+            **task.traits_of(split),
         )
         for split in (task.train, *task.scored)
     }

@@ -14,6 +14,7 @@ from bench.results import scoring
 from bench.results.auroc import Floats, Labels, merged
 from bench.results.data_formats import as_typed
 from bench.results.external import OutsideSplit
+from bench.results.groups import groups_of
 from bench.tasks import read_table
 from bench.tasks.loading import label_indices
 from bench.tasks.tables import Table
@@ -47,7 +48,8 @@ def aligned(table: Table, key: AnswerKey, split: str, warn: Warn) -> OutsideSpli
         predicted = scoring.decide(scores, own.space.of_class)
     else:
         predicted = _label_as_prediction(table, own, split, key.task.classes)
-    return OutsideSplit(own.ids, own.space.names, own.space.of_class, scoring.Answers(own.gold, predicted, scores))
+    answers = scoring.Answers(own.gold, predicted, scores, groups_of(own.annotations, own.gold))
+    return OutsideSplit(own.ids, own.space.names, own.space.of_class, answers, own.annotations)
 
 
 def _usable_scores(table: Table, classes: Sequence[str], warn: Warn) -> Floats | None:

@@ -5,14 +5,15 @@ import pandas as pd
 from safetensors.torch import load_file
 
 from bench.code.built_in import scoring_edits, training_edits
-from bench.jobs import Job
+from bench.jobs import Context, Job
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import ARRAYS
 from bench.planning.runs import PlannedRun
 from bench.recording.example_tables import describe_data
 from bench.results import scoring
+from bench.results.groups import groups_of
 from bench.results.predictions import score_columns
-from bench.results.records import Record, SplitScore, StageSummary
+from bench.results.records import Record, SplitScore, StageSummary, Supervision
 from bench.spec.run import RunSpec
 from bench.store import Store
 from bench.tasks import Split
@@ -48,6 +49,9 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         lineage=[StageSummary(**stage) for key, stage in receipt.lineage.items() if key != receipt.key],
         environment=environment,
         command=spec.command(run.method.name, task_word, environment),
+        supervision=_supervision(run.context),
+        select=run.method.variant_rule,
+        task_recipe=run.inputs.task_recipe,
         known_shortcut=run.method.knows_shortcut,
         recipe_changes=dict(run.method.recipe),
         own_recipe=checkpoint.stage.conventions is not None,
@@ -59,6 +63,11 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
     return record, pd.concat([rows for _, rows in scored.values()], ignore_index=True)
 
 
+def _supervision(context: Context) -> Supervision:
+    """Read from what the run's jobs could reach, and not from what its method says."""
+    return "train groups" if context.train_groups else "dev groups" if context.dev_groups else "nothing"
+
+
 def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) -> tuple[SplitScore, pd.DataFrame]:
     by_class, control = run.model.scores(outputs, dev)
     scores = by_class.numpy()
@@ -66,7 +75,9 @@ def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) 
     names = np.array(split.space.names)
     rows = split.details.assign(split=split.name, gold=names[split.labels], predicted=names[predicted])
     # AUROC is that of the scores as they are stored, so that anyone can work it out again.
-    answers = scoring.Answers(split.labels, predicted, scores.astype(np.float32))
+    answers = scoring.Answers(
+        split.labels, predicted, scores.astype(np.float32), groups_of(split.details, split.labels)
+    )
     rows = pd.concat([rows, score_columns(answers, run.inputs.task.classes).set_axis(rows.index)], axis="columns")
     stage = run.predictions[split.name].key
     return scoring.split_score(answers, split.space.names, split.space.of_class, stage, control), rows

@@ -85,9 +85,11 @@ def _with_paths(options: Mapping[str, Any], base: Path, rewrite: Callable[[Path]
     def moved(name: str, value: Any) -> Any:
         if isinstance(value, tuple):
             return [moved(name, each) for each in value]
+        if name == "tasks":
+            task, setting = values.split_task_word(value)
+            return rewrite(base / Path(task).expanduser()) + setting if task.casefold().endswith(".toml") else value
         place = base / Path(value).expanduser() if isinstance(value, str | Path) else None
-        is_path = isinstance(value, Path) or (name == "tasks" and value.casefold().endswith(".toml"))
-        return rewrite(place) if place and (is_path or (name == "model" and place.is_dir())) else value
+        return rewrite(place) if place and (isinstance(value, Path) or (name == "model" and place.is_dir())) else value
 
     return {name: moved(name, value) for name, value in options.items()}
 

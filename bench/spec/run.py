@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from bench.errors import UsageError
+from bench.errors import UsageError, unknown
 from bench.options.selection import RULES
 from bench.profiles import PROFILES
 from bench.spec import values
@@ -53,7 +53,9 @@ class RunSpec:
     methods: Sequence[str] = option(
         ("all",), values.as_names, "all|A,B", "methods, groups, or variants such as erm:epochs=1; default: all"
     )
-    tasks: Names = option(("toy",), values.as_names, "A,B,FILE.toml", "default: toy")
+    tasks: Names = option(
+        ("toy",), values.as_names, "A,B,FILE.toml", "tasks, or variants such as cebab:skew=0.8; default: toy"
+    )
     profile: str | None = choice(
         None, "profile", list(PROFILES), "default: smoke for toy, else paper with a GPU and cpu without"
     )
@@ -84,7 +86,7 @@ class RunSpec:
         "declared",
         "selection rule",
         list(RULES),
-        "what ranks trials on ID dev; default: accuracy, unless the method declares a rule",
+        "what chooses epochs and trials on ID dev; default: accuracy, unless the method declares a rule",
         "protocol",
     )
     configs: Place | None = option(None, values.as_path, "FILE", "take the winners from a tuning.json; no search")
@@ -135,6 +137,23 @@ class RunSpec:
         """The profile's, with the changes of `set`. Only a `resolved` spec is sure to have a profile."""
         return replace(PROFILES[self.profile or ""].recipe, **self._pinned_of(Recipe))
 
+    def task_recipe(self, stated: Mapping[str, Any], task: str) -> dict[str, Any]:
+        """The values of a task file's `[recipe]` that change this spec's. What `set` fixes stays."""
+        place, by_profile = f"the [recipe] of {task}", {}
+        shared = {name: value for name, value in stated.items() if not isinstance(value, Mapping)}
+        for profile, table in {"": shared, **{name: own for name, own in stated.items() if name not in shared}}.items():
+            if profile and profile.casefold() not in PROFILES:
+                raise UsageError(f"{place}: {unknown('profile', profile, PROFILES)}")
+            by_profile[profile.casefold()] = {
+                name.casefold(): _recipe_value(place, name, own) for name, own in table.items()
+            }
+        pinned = self._pinned_of(Recipe)
+        return {
+            name: value
+            for name, value in (by_profile[""] | by_profile.get(self.profile or "", {})).items()
+            if name not in pinned and value != getattr(self.recipe, name)
+        }
+
     @property
     def protocol_options(self) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in self.given("protocol")}
@@ -172,6 +191,13 @@ class RunSpec:
         keys = {item.name: item for item in fields(owner)}
         own = {key.casefold(): text for key, text in self.pinned.items() if key.casefold() in keys}
         return {key: values.convert(f"--set {key}", text, owner, keys[key]) for key, text in own.items()}
+
+
+def _recipe_value(place: str, name: str, value: object) -> Any:
+    keys = [key for key in RECIPE_KEYS if key != "precision"]  # the precision is the user's choice alone
+    if name.casefold() not in keys:
+        raise UsageError(f"{place}: {unknown('key', name, keys)}")
+    return values.convert(f"{place}: {name}", str(value), Recipe, RECIPE_KEYS[name.casefold()])
 
 
 def is_repeatable(item: Field[Any]) -> bool:

@@ -42,6 +42,13 @@ def as_names(name: str, value: Names) -> tuple[str, ...]:
     return names
 
 
+def split_task_word(word: str) -> tuple[str, str]:
+    """A task's name or file, and any setting that follows it: `cebab:skew=0.9` gives `cebab` and `:skew=0.9`."""
+    name, colon, setting = word.rpartition(":")
+    has_setting = colon and "=" in setting and not word.casefold().endswith(".toml")
+    return (name.strip(), colon + setting) if has_setting else (word, "")
+
+
 def optional_names(name: str, value: Names | None) -> tuple[str, ...] | None:
     return None if value is None else as_names(name, value)
 

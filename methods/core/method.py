@@ -18,14 +18,31 @@ F = TypeVar("F", bound=Fit)
 M = TypeVar("M", bound="type[Method]")
 
 Family = Literal[
-    "baseline", "controls", "softmax_mixture", "bias_model", "no_bias_model", "frozen_features", "classical_mixture"
+    "baseline",
+    "controls",
+    "softmax_mixture",
+    "bias_model",
+    "no_bias_model",
+    "frozen_features",
+    "classical_mixture",
+    "with_groups",
 ]
 
 RECIPE_PREFIX = "recipe."
 """Marks a key of the shared recipe in a search space."""
 
 REGISTRY: dict[str, type[Method]] = {}
-LATER_NAMES = {"controls", "erm_balanced", "logit_adjusted"}
+LATER_NAMES = {
+    "controls",
+    "erm_balanced",
+    "logit_adjusted",
+    "with_groups",
+    "groupdro_true",
+    "subg",
+    "rwg",
+    "dfr_true",
+    "lisa",
+}
 """Built in since plugins first could use them. A plugin that has such a name keeps it, in place of ours."""
 
 
@@ -42,6 +59,7 @@ def setting(
     doc: str,
     *,
     search: Sequence[T] = (),
+    gentle: T | None = None,
     by_task: Mapping[str, T] | None = None,
     common: bool = False,
     implied: bool = False,
@@ -51,15 +69,16 @@ def setting(
 
     A `common` setting means the same in every method that has it, so its bare name sets it in all of them. An
     `implied` one is left out of keys while at its default, so that adding it to a method leaves earlier records valid.
+    A `gentle` value trains on a small backbone, where the default may not. A search tries it by its fifth trial.
     """
-    metadata = {"doc": doc, "search": search, "by_task": by_task or {}, "limits": limits}
+    metadata = {"doc": doc, "search": search, "gentle": gentle, "by_task": by_task or {}, "limits": limits}
     return field(default=default, metadata=metadata | {"common": common, "implied": implied})
 
 
 def inherited(source: type[Method], name: str) -> Any:
     """A field that takes the value which `source` is set or tuned to."""
     (original,) = (item for item in fields(source) if item.name == name)
-    changes = {"search": (), "common": False, "inherits": (source, name)}
+    changes = {"search": (), "gentle": None, "common": False, "inherits": (source, name)}
     return field(default=original.default, metadata={**original.metadata, **changes})
 
 
@@ -90,6 +109,10 @@ class Method:
     """What `merit` measures, in words for reports."""
     merit_terms: ClassVar[tuple[str, ...]] = ()
     """The diagnostics that `merit` combines, which are kept with each trial."""
+    reads_train_groups: ClassVar[bool] = False
+    """Without this, no stage of the method can reach the attributes of the training examples."""
+    variant_rule: ClassVar[str | None] = None
+    """The selection rule that a variant such as `erm:select=worst_group` has in place of the run's."""
     variant_of: ClassVar[type[Method] | None] = None
     pins: ClassVar[Mapping[str, Any]] = {}
     """The values that a variant fixes, by their names in a search space."""
@@ -110,7 +133,13 @@ class Method:
 
     def search(self, space: Space, budget: int) -> Search[Self]:
         """Try at most `budget` configurations, starting from this one."""
-        return best_of(candidates(self, space, budget))
+        return best_of(candidates(self, space, budget, self.gentle_values(space)))
+
+    @classmethod
+    def gentle_values(cls, space: Space) -> dict[str, Any]:
+        """The gentle values of the settings that the user has neither pinned nor given other values to search."""
+        declared = {item.name: item.metadata for item in cls.settings() if item.metadata["gentle"] is not None}
+        return {name: own["gentle"] for name, own in declared.items() if space.get(name) == own["search"]}
 
     @property
     def knows_shortcut(self) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
@@ -56,12 +56,27 @@ class Batch(Examples):
     """Each example's place in the training set."""
 
 
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """The model in training, for an objective that feeds it more than the batch."""
+
+    encode: Callable[[Tensor], Tensor]
+    """From places in the training set, on the CPU, to the vectors that the head reads."""
+    head: nn.Module
+    rows: Tensor
+    """The batch's places, on the CPU."""
+    examples: Examples
+    """The whole training set, on the CPU."""
+
+
 @dataclass(frozen=True)
 class Objective:
     version: ClassVar[int] = 1
     """Raise it when a release changes the objective's numbers; `make pin` says when that is needed."""
     twins: ClassVar[bool] = False
     """Whether two encoders train side by side, on the same batches."""
+    passes: ClassVar[int] = 1
+    """How many examples a step encodes for each example of the batch. It multiplies the stage's cost."""
 
     def head(self, width: int, classes: int) -> nn.Module:
         return Head(width, classes, self.last_layer)
@@ -75,6 +90,11 @@ class Objective:
 
     def initial_state(self, examples: Examples) -> dict[str, Tensor]:
         return {}
+
+    def training_outputs(self, learner: Learner, batch: Batch) -> Outputs:
+        """What `loss` receives."""
+        outputs: Outputs = learner.head(learner.encode(learner.rows))
+        return outputs
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
         raise NotImplementedError

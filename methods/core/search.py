@@ -15,20 +15,33 @@ Space = Mapping[str, Sequence[Any]]
 """The values to try, by field. A field that the user pinned is absent."""
 Search = Generator[list[M], list[float], M]
 
+GENTLE_TRIAL = 5
+"""A shorter search spends all its trials on the values that were published."""
 
-def candidates(start: M, space: Space, budget: int) -> list[M]:
-    """`start`, then the rest of the grid if that fits the budget, and otherwise a fixed random sample of it."""
+
+def candidates(start: M, space: Space, budget: int, gentle: Mapping[str, Any] | None = None) -> list[M]:
+    """`start`, then the rest of the grid if that fits the budget, and otherwise a fixed random sample of it.
+
+    `start` with the `gentle` values is among the first `GENTLE_TRIAL`.
+    """
     grid = (start.changed(dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
+    safe = start.changed(gentle or {})
     others = [candidate for candidate in grid if candidate != start]
     # Ranking by random() makes a larger budget extend a smaller one, and is stable across Python releases.
     generator = random.Random(0)
     ranked = sorted(range(len(others)), key=lambda _: generator.random())
+    if safe not in [start, *(others[index] for index in ranked[: GENTLE_TRIAL - 1])]:
+        ranked = [index for index in ranked if others[index] != safe]
+        ranked.insert(GENTLE_TRIAL - 2, len(others))
+        others.append(safe)
     return [start, *(others[index] for index in sorted(ranked[: budget - 1]))]
 
 
 def at_most(space: Space, name: str, limit: int) -> Space:
     """`space` without the values of one field that the run is too short for."""
-    return {key: [value for value in values if key != name or value <= limit] for key, values in space.items()}
+    return {
+        key: [value for value in values if value <= limit] if key == name else values for key, values in space.items()
+    }
 
 
 def winner_of(search: Search[M], judge: Callable[[list[M]], list[float]]) -> M:

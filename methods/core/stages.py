@@ -125,7 +125,7 @@ class Fit(Stage):
 
     @property
     def encoders(self) -> int:
-        """How many encoders see each example. It multiplies the stage's cost."""
+        """How many times an encoder runs for each example. It multiplies the stage's cost."""
         return 1
 
     @property
@@ -147,10 +147,12 @@ class Train(Fit):
     start: Checkpoint | None = None
     """Go on from these weights, and not from the backbone and a new head."""
     view: View | None = None
+    draw_by: Column | None = None
+    """Draw each epoch's examples with replacement, in proportion to this, and not by shuffling."""
 
     @property
     def encoders(self) -> int:
-        return 2 if self.objective.twins else 1
+        return (2 if self.objective.twins else 1) * self.objective.passes
 
     @property
     def base(self) -> Checkpoint | None:
@@ -241,6 +243,20 @@ class FromText(Stage):
     @property
     def values(self) -> Column:
         return Column(self, "values")
+
+
+@dataclass(frozen=True)
+class TrainGroups(Stage):
+    """Each training example's group, as label * attributes + attribute. Classes with no example are not counted."""
+
+    @property
+    def values(self) -> Column:
+        return Column(self, "values")
+
+    @property
+    def count(self) -> Column:
+        """The number of groups, in every row, for a stage that sees only some of the examples."""
+        return Column(self, "count")
 
 
 @dataclass(frozen=True)

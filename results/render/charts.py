@@ -149,6 +149,34 @@ def curves(panels: Mapping[str, Sequence[Curve]], reference: float | None, y_lab
     return figure
 
 
+def trends(panels: Mapping[str, Mapping[float, Estimate]], x_label: str, y_label: str) -> Figure:
+    """A panel for each name, all on one scale: the estimates with their intervals, and each less its placebo's part."""
+    columns, rows = min(len(panels), CURVES_PER_ROW), -(-len(panels) // CURVES_PER_ROW)
+    width = 0.9 + columns * max(4 / columns, 1.9, 1.1 * _width(list(panels)))
+    height = 0.9 + 1.9 * rows
+    figure = Figure((width, height))
+    margins = {"left": 0.7 / width, "right": 1 - 0.2 / width, "bottom": 0.6 / height, "top": 1 - 0.3 / height}
+    grid = figure.subplots(rows, columns, sharey=True, squeeze=False, gridspec_kw={**margins, "hspace": 0.45})
+    for axes in grid.flat[len(panels) :]:
+        axes.remove()
+    ticks = sorted({x for estimates in panels.values() for x in estimates})
+    for axes, (title, estimates) in zip(grid.flat, panels.items(), strict=False):
+        values = [own.value for own in estimates.values()]
+        net = [np.nan if own.placebo is None else own.value - own.placebo for own in estimates.values()]
+        bars = [[(x, end) for end in own.interval] for x, own in estimates.items() if own.interval]
+        axes.axhline(0, color=ORANGE, linewidth=0.8)
+        axes.add_collection(LineCollection(bars, colors=BLUE, linewidths=0.6))
+        axes.plot(list(estimates), net, "--", color=GREY, linewidth=1)
+        axes.plot(list(estimates), values, color=BLUE, linewidth=1)
+        fills = [BLUE if own.marked else "white" for own in estimates.values()]
+        axes.scatter(list(estimates), values, 18, fills, edgecolors=BLUE, zorder=3)
+        axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
+        axes.set_title(title, fontsize=8)
+    figure.supxlabel(x_label, fontsize=8)
+    figure.supylabel(y_label, fontsize=8, x=0.1 / width)
+    return figure
+
+
 def heat_map(values: NDArray[np.float64], rows: Sequence[str], columns: Sequence[str], x_label: str) -> Figure:
     """For shares from 0 to 1."""
     size = max(0.42, 0.1 + _width(columns)) * len(columns), 0.28 * len(rows)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from bench.results.render.document import Block, Document, Facts, Heading, Paragraph
 from bench.results.report import Report
-from bench.results.sections import answer, details, figures, leaderboard, significance
+from bench.results.sections import answer, by_group, details, figures, leaderboard, significance
+from bench.results.sections.cautions import cautions, mined_splits
 
 TITLE = "Leaderboard"
 SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
@@ -20,6 +21,7 @@ SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "pairs": significance.all_pairs,
     "crossed": significance.crossed,
     "measures": details.measures,
+    "groups": by_group.groups,
     "leakage": details.leakage,
     "slices": details.slices,
     "seeds": details.seeds,
@@ -32,7 +34,9 @@ def document(report: Report, sections: Collection[str] = USUAL) -> Document:
     """Whichever sections are chosen, a line of protocol stands above them, and the whole protocol below."""
     opening: list[Block] = [Paragraph([answer.protocol_line(report)])]
     if not {"verdicts", "leaderboard"}.isdisjoint(sections):
-        opening.append(Facts(list(answer.answers(report).items())))
+        opening.append(Facts([*answer.answers(report).items(), *(("Caution", own) for own in cautions(report))]))
+    elif mined := list(mined_splits(report)):
+        opening.append(Facts([("Caution", own) for own in mined]))
     blocks = [block for name, section in SECTIONS.items() if name in sections for block in section(report)]
     blocks += [Heading("Protocol"), leaderboard.protocol(report)]
     if "verdicts" in sections:

@@ -11,11 +11,11 @@ from bench.results.sections.wording import (
     apart,
     grouped,
     joined,
+    meaning_of_told_and_id_change,
     metric_name,
     order_of_rows,
     seeds_needed,
     signed,
-    title,
 )
 from bench.results.sources import Column
 from bench.results.statistics import ALPHA
@@ -61,7 +61,9 @@ def verdicts(report: Report) -> Iterator[Block]:
 def verdict_table(report: Report, methods: Sequence[str], *, brief: bool = False) -> Table:
     """Splits without signal are left to the table of scores. `brief` leaves the two gains out of each cell."""
     columns = [column for column in report.ood_columns if not report.lacks_signal(column)]
-    cells = {title(column): {method: _cell(report, column, method, brief) for method in methods} for column in columns}
+    cells = {
+        report.title(column): {method: _cell(report, column, method, brief) for method in methods} for column in columns
+    }
     rows = {method: report.overall[method] for method in methods}
     compared = {method: row for method, row in rows.items() if method != report.baseline}
     cells["ID change"] = {method: signed(row.id_change) for method, row in compared.items()}
@@ -69,8 +71,8 @@ def verdict_table(report: Report, methods: Sequence[str], *, brief: bool = False
         cells["Rank score"] = {method: signed(row.rank_score) for method, row in compared.items()}
     cells["Rank"] = {method: str(row.rank or "") for method, row in rows.items()}
     for column in columns:
-        constant = report.splits[column].constant(report.metric)
-        cells[title(column)][CONSTANT] = "" if constant is None else f"{constant:.1f}"
+        constant = report.splits[column].constant(report.metric_of(column))
+        cells[report.title(column)][CONSTANT] = "" if constant is None else f"{constant:.1f}"
     return grouped(report, methods, cells)
 
 
@@ -83,10 +85,10 @@ def missing(report: Report) -> Iterator[str]:
     for column, by_method in report.verdicts.items():
         for method, verdict in by_method.items():
             if verdict.placebo_seeds < len(report.scores[column][method]) and not report.lacks_signal(column):
-                by_cause[_cause(report, column, method)][title(column)] = None
+                by_cause[_cause(report, column, method)][report.title(column)] = None
     for cause, places in by_cause.items():
         yield f"On {joined(list(places))}, {cause}"
-    if unjudged := [title(column) for column in report.ood_columns if not report.splits[column].judged]:
+    if unjudged := [report.title(column) for column in report.ood_columns if not report.splits[column].judged]:
         yield (
             f"Whether any model has signal on {joined(unjudged)} is not known. That takes class scores or balanced "
             "accuracy, on a split with at least two labels."
@@ -131,6 +133,7 @@ def _legend(report: Report) -> Iterator[str]:
     elif any(report.verdicts.values()):
         yield f"A cell holds the mean score, the verdict and the gain over {report.baseline}."
     yield order_of_rows(report)
+    yield from meaning_of_told_and_id_change(report)
 
 
 def _answer(report: Report, task: str) -> str:
@@ -198,8 +201,10 @@ def _promise(finding: Finding) -> float:
 
 
 def _id_change(report: Report, task: str, method: str) -> str:
-    own, base = report.on_dev(task, method), report.on_dev(task, report.baseline)
-    return f", {signed(compare(own, base).diff)} on ID dev" if own and base else ""
+    own, base = (report.on_id[task].get(name or "") for name in (method, report.baseline))
+    column = report.id_column(task)
+    measure = " in accuracy" * (report.id_metric(task) != report.metric_of(column))
+    return f", {signed(compare(own, base).diff)}{measure} on ID {column[1]}" if own and base else ""
 
 
 def _named(report: Report, method: str) -> str:

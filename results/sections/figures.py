@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bench.results.metrics import METRICS
 from bench.results.placebo import threshold_curve
 from bench.results.ranking import ood_by_seed
 from bench.results.records import ID_SPLIT, Record
 from bench.results.render.document import Block, Figure, Heading
 from bench.results.report import Report
-from bench.results.sections.wording import apart, joined, metric_name, name, title
+from bench.results.sections.skews import skew_plots
+from bench.results.sections.wording import apart, joined, metric_name, name
 from bench.results.sources import Cells
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ Means = dict[str, tuple[float, float]]
 
 def plots(report: Report) -> Iterator[Block]:
     if any(found for column, found in report.verdicts.items() if not report.lacks_signal(column)):
-        silent = joined([title(column) for column in filter(report.lacks_signal, report.ood_columns)])
+        silent = joined([report.title(column) for column in filter(report.lacks_signal, report.ood_columns)])
         parts = " The grey bar is the placebo's part of it, and the blue or red bar the net gain or loss."
         caption = (
             f"Each point is a gain over {report.baseline}, with its unadjusted 95% interval."
@@ -35,6 +37,7 @@ def plots(report: Report) -> Iterator[Block]:
             + (f" Left out for having no signal: {silent}." if silent else "")
         )
         yield Figure("gains", caption, partial(_gains, report))
+    yield from skew_plots(report)
     if by_task := [figure for task in report.results.tasks for figure in _task_plots(report, task)]:
         yield Heading("Plots for each task", needs_figures=True)
         yield from by_task
@@ -45,7 +48,8 @@ def _task_plots(report: Report, task: str) -> Iterator[Figure]:
     means = _means(report, task, scores)
     if means and not any(map(report.lacks_signal, scores)):
         caption = (
-            f"ID against OOD {metric_name(report)} on {task}. The Pareto front is blue and the baseline orange. "
+            f"ID against OOD {metric_name(report, scores)} on {task}. "
+            "The Pareto front is blue and the baseline orange. "
             "Crosses are at chance on this task's dev set or ranked apart, and cannot be on the front."
         )
         yield Figure(f"pareto {task}", caption, partial(_pareto, report, task, scores))
@@ -82,8 +86,8 @@ def _plotted(report: Report, task: str) -> Cells:
 
 def _means(report: Report, task: str, scores: Cells) -> Means:
     return {
-        method: (summary.mean, fmean(score.value for score in seeds.values()))
-        for method, summary in report.summary.get((task, ID_SPLIT), {}).items()
+        method: (fmean(score.value for score in on_id.values()), fmean(score.value for score in seeds.values()))
+        for method, on_id in report.on_id[task].items()
         if (seeds := ood_by_seed(scores, method, task))
     }
 
@@ -91,7 +95,7 @@ def _means(report: Report, task: str, scores: Cells) -> Means:
 def _seeds_with_a_threshold(report: Report, task: str, scores: Cells) -> list[int]:
     """The baseline's seeds, if dev has two labels and every seed has class scores."""
     baseline, seeds = report.baseline_scores[task], list(report.on_dev(task, report.baseline))
-    whole = all(split in baseline.get(seed, {}) for seed in seeds for _, split in scores)
+    whole = all(split in baseline.get(seed, {}) for seed in seeds for _, split in (*scores, report.id_column(task)))
     return seeds if whole and np.count_nonzero(report.splits[task, ID_SPLIT].gold or []) == 2 else []
 
 
@@ -110,8 +114,10 @@ def _pareto(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figu
 
 def _threshold(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
     baseline, seeds = report.baseline_scores[task], _seeds_with_a_threshold(report, task, scores)
-    curve = threshold_curve([baseline[seed] for seed in seeds], report.metric, THRESHOLDS)
-    on_dev, on_ood = curve[ID_SPLIT], np.mean([curve[split] for _, split in scores], axis=0)
+    _, id_split = report.id_column(task)
+    metrics = {id_split: report.id_metric(task), **{column[1]: report.metric_of(column) for column in scores}}
+    curve = threshold_curve([baseline[seed] for seed in seeds], metrics, THRESHOLDS)
+    on_dev, on_ood = curve[id_split], np.mean([curve[split] for _, split in scores], axis=0)
     return _scatter(report, task, scores, list(zip(on_dev, on_ood, strict=True)))
 
 
@@ -121,7 +127,7 @@ def _scatter(
     """With the Pareto front, or with `curve` in its place."""
     from bench.results.render import charts
 
-    means, metric = _means(report, task, scores), metric_name(report)
+    means, metric = _means(report, task, scores), metric_name(report, scores)
     eligible = {m: own for m, own in means.items() if not (task in report.overall[m].at_chance_on or apart(report, m))}
     front = set() if curve else pareto_front(eligible)
     points = [
@@ -129,7 +135,8 @@ def _scatter(
         for method, own in means.items()
     ]
     splits = ", ".join(split for _, split in scores)
-    return charts.scatter(points, f"ID {metric} on {task} dev, %", f"OOD {metric}, %\n({splits})", curve)
+    on_id = f"ID {METRICS[report.id_metric(task)].words} on {' '.join(report.id_column(task))}, %"
+    return charts.scatter(points, on_id, f"OOD {metric}, %\n({splits})", curve)
 
 
 def _gains(report: Report) -> "matplotlib.figure.Figure":
@@ -141,7 +148,7 @@ def _gains(report: Report) -> "matplotlib.figure.Figure":
         if method != report.baseline
     }
     panels = {
-        title(column): {
+        report.title(column): {
             labels[method]: charts.Estimate(
                 own.gain, test.comparison.interval, own.verdict == "helps", own.placebo_gain
             )

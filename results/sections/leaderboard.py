@@ -12,12 +12,12 @@ from bench.results.sections.wording import (
     CONSTANT,
     grouped,
     interval,
+    meaning_of_told_and_id_change,
     metric_name,
     name,
     order_of_rows,
     signed,
     spread,
-    title,
 )
 from bench.results.sources import Column
 from bench.results.statistics import ALPHA
@@ -36,11 +36,18 @@ def leaderboard(report: Report) -> Iterator[Block]:
     cells = {header(report, column): own for column, own in score_runs(report).items()}
     table = grouped(report, report.methods, cells | _overall_cells(report), always=cells)
     yield from (Heading("Scores"), table)
-    yield Paragraph([*meaning_of_cells(report, table), order_of_rows(report), *_meaning_of_columns(report, table)])
+    yield Paragraph(
+        [
+            *meaning_of_cells(report, table),
+            order_of_rows(report),
+            *meaning_of_told_and_id_change(report),
+            *_meaning_of_columns(report, table),
+        ]
+    )
 
 
 def header(report: Report, column: Column) -> str:
-    return title(column) + " (no signal)" * report.lacks_signal(column)
+    return report.title(column) + " (no signal)" * report.lacks_signal(column)
 
 
 def score_runs(report: Report) -> dict[Column, dict[str, str]]:
@@ -49,7 +56,7 @@ def score_runs(report: Report) -> dict[Column, dict[str, str]]:
     cells = {}
     for column in report.columns:
         cells[column] = {method: _cell(report, column, method, seeds, flagged) for method in report.summary[column]}
-        if (constant := report.splits[column].constant(report.metric)) is not None:
+        if (constant := report.splits[column].constant(report.metric_of(column))) is not None:
             cells[column][CONSTANT] = f"{constant:.1f}"
     return cells
 
@@ -58,7 +65,12 @@ def meaning_of_cells(report: Report, table: Table) -> Iterator[str]:
     seeds, baseline = _usual_seeds(report), report.baseline
     over = f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed, so there are no tests"
     yield f"{metric_name(report, capital=True)} in percent; {over}."
-    yield "ID dev is the selection set; every other split is out of distribution (OOD)."
+    others = (
+        "every other split"
+        if all(report.is_ood(own) or own[1] == ID_SPLIT for own in report.columns)
+        else "a split not marked ID"
+    )
+    yield f"ID dev is the selection set; {others} is out of distribution (OOD)."
     if any(map(report.lacks_signal, report.ood_columns)):
         yield "No model tells apart the labels of a split marked no signal, so no difference is marked there."
     also = ", and on an OOD split also above its placebo, where it has one" * report.has_placebos

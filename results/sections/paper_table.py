@@ -4,6 +4,7 @@ from bench.results.files import slug
 from bench.results.render.document import Captioned
 from bench.results.report import Report
 from bench.results.sections import leaderboard
+from bench.results.sections.cautions import mined_splits
 from bench.results.sections.wording import apart, grouped, joined, name, signed
 from bench.results.sources import Column
 
@@ -20,13 +21,16 @@ def paper_table(report: Report) -> Captioned:
         "Bold is the highest mean, leaving out placebos, methods that are not ranked with the rest, and splits "
         "without signal.",
     ]
+    caption += mined_splits(report)
+    if report.has_groups:
+        caption.append("Told says which annotated groups a method saw.")
     if report.ranked_by_placebo:
         caption.append(
             f"A method's placebo is {report.baseline} given that method's label preference and its loss on ID dev. "
             "The rank score is the smaller of the gains over the two, averaged over the OOD splits with signal."
         )
     bold = {(name(report, method), header) for column, header in headers.items() for method in _winners(report, column)}
-    label = "tab:" + slug("-".join([*report.results.tasks, report.metric])).replace("_", "-")
+    label = "tab:" + slug("-".join([*report.results.tasks, report.metric or "scores"])).replace("_", "-")
     return Captioned(table, [f"Results on {joined(report.results.tasks)}.", *caption], label, bold)
 
 

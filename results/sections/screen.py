@@ -3,6 +3,7 @@
 from bench.results.render.document import Block, Document, Facts, Paragraph
 from bench.results.report import Report
 from bench.results.sections import TITLE, answer
+from bench.results.sections.cautions import cautions
 
 MOST_ROWS = 10
 FULL_CELL, OTHER_COLUMNS = 36, 28
@@ -11,7 +12,7 @@ FULL_CELL, OTHER_COLUMNS = 36, 28
 
 def first_screen(report: Report, width: int) -> Document:
     methods, splits = report.methods[:MOST_ROWS], sum(not report.lacks_signal(own) for own in report.ood_columns)
-    brief = FULL_CELL * splits + OTHER_COLUMNS + max(20, *map(len, methods)) > width
+    brief = FULL_CELL * splits + OTHER_COLUMNS + 13 * report.has_groups + max(20, *map(len, methods)) > width
     notes = []
     if len(methods) < len(report.methods):
         notes.append(f"The table shows {len(methods)} of {len(report.methods)} methods.")
@@ -26,7 +27,13 @@ def first_screen(report: Report, width: int) -> Document:
     notes.append("For everything else, use `bench report` with --format html or --format markdown.")
     blocks: list[Block] = [
         Paragraph([answer.protocol_line(report)]),
-        Facts([*answer.answers(report).items(), *(("Missing", sentence) for sentence in answer.missing(report))]),
+        Facts(
+            [
+                *answer.answers(report).items(),
+                *(("Missing", sentence) for sentence in answer.missing(report)),
+                *(("Caution", own) for own in cautions(report)),
+            ]
+        ),
         answer.verdict_table(report, methods, brief=brief),
         Paragraph(notes),
     ]

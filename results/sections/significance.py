@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping
 from bench.results.comparisons import Family, Test
 from bench.results.metrics import ACCURACY
 from bench.results.published import CITATION
-from bench.results.records import ID_SPLIT
 from bench.results.render.document import Block, Facts, Heading, Paragraph, Table
 from bench.results.report import Report
-from bench.results.sections.wording import interval, name, seeds_needed, signed, spread, title
+from bench.results.sections.wording import interval, name, seeds_needed, signed, spread
 from bench.results.sources import Column
 from bench.results.statistics import POWER, TOO_FEW_SEEDS
 
@@ -23,7 +22,7 @@ UNDESCRIBED = "its predictions or its table of examples are missing; repeating t
 def against_placebos(report: Report) -> Iterator[Block]:
     rows = [
         [
-            title(column),
+            report.title(column),
             name(report, method),
             *(signed(gain, 2) for gain in (own.gain, own.placebo_gain, own.net_gain)),
             interval(own.net_gain_interval, 2),
@@ -61,17 +60,19 @@ def all_pairs(report: Report) -> Iterator[Block]:
 
 
 def crossed(report: Report) -> Iterator[Block]:
-    columns = [column for column, family in report.tests.items() if column[1] != ID_SPLIT and _has_tests(family)]
+    columns = [column for column, family in report.tests.items() if report.is_ood(column) and _has_tests(family)]
     if not (columns and report.results.records):
         return
-    cause = UNDESCRIBED if report.metric == ACCURACY else "this test is for accuracy only"
-    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {cause}")) for column in columns}
+    causes = {
+        own: UNDESCRIBED if report.metric_of(own) == ACCURACY else "this test is for accuracy only" for own in columns
+    }
+    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {causes[column]}")) for column in columns}
     yield Heading(f"Against {report.baseline}, on new examples as well")
     yield Paragraph(["The crossed t-test also counts the choice of examples, in clusters that are not independent."])
     facts = []
     for column, (family, note) in found.items():
         lacking = [method for method, base in report.tests[column] if family and (method, base) not in family]
-        facts.append((title(column), note + (f"; no predictions for {', '.join(lacking)}." if lacking else ".")))
+        facts.append((report.title(column), note + (f"; no predictions for {', '.join(lacking)}." if lacking else ".")))
     yield Facts(facts)
     yield from _tables(report, {column: family for column, (family, _) in found.items()}, name_both=False)
 
@@ -95,7 +96,7 @@ def published(report: Report) -> Iterator[Block]:
             rows.append(
                 [method, spread(gap.ours), spread(gap.published), *(_cells(gap.test) if gap.test else untested)]
             )
-        yield Heading(title(column) + (f": Holm family of {tested[0].family_size}" if tested else ""), 3)
+        yield Heading(report.title(column) + (f": Holm family of {tested[0].family_size}" if tested else ""), 3)
         yield Table(["Method", "Ours", "Published", *(HEADERS if tested else HEADERS[-1:])], rows)
 
 
@@ -117,7 +118,7 @@ def _tables(report: Report, families: Mapping[Column, Family], *, name_both: boo
     places = {method: place for place, method in enumerate(report.methods)}
     rows = [
         [
-            title(column),
+            report.title(column),
             *(name(report, each) for each in pair[: len(names)]),
             *_cells(family[pair], report.lacks_signal(column)),
         ]
@@ -126,7 +127,8 @@ def _tables(report: Report, families: Mapping[Column, Family], *, name_both: boo
     ]
     if rows:
         sizes = (
-            f"{title(column)}: Holm family of {next(iter(own.values())).family_size}." for column, own in tested.items()
+            f"{report.title(column)}: Holm family of {next(iter(own.values())).family_size}."
+            for column, own in tested.items()
         )
         yield from (Table(["Split", *names, *HEADERS], rows), Paragraph(list(sizes)))
 

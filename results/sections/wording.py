@@ -1,7 +1,7 @@
 """How names, numbers and groups of rows are written, the same in every section."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from bench.results.metrics import ACCURACY, METRICS
 from bench.results.records import ID_SPLIT
@@ -11,26 +11,26 @@ from bench.results.sources import Column
 from bench.results.statistics import Sample
 from bench.results.verdicts import MOST_SEEDS, Verdict
 
-RANKED_APART = ("known shortcut", "reads test inputs", "external")
+TOLD_GROUPS = ("dev groups", "train groups")
+RANKED_APART = (*TOLD_GROUPS, "known shortcut", "reads test inputs", "external")
 CONSTANT = "(constant answer)"
 """The name of the row that holds the score of each split's best constant answer."""
 CAPTIONS = {
     "incomplete": "Not ranked: a task, a split or a placebo is missing",
     "flagged": "Not ranked: a seed is at chance on dev",
+    "dev groups": "Ranked apart: told the groups of dev",
+    "train groups": "Ranked apart: told the groups of train",
     "known shortcut": "Ranked apart: designed around the known shortcut",
     "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
     "external": "Ranked apart: predictions from outside this protocol",
 }
 
 
-def title(column: Column) -> str:
-    task, split = column
-    return f"{task} {split}" + (" (ID)" if split == ID_SPLIT else "")
-
-
 def apart(report: Report, method: str) -> str | None:
     """Why the method is ranked apart from the others. Where all come from outside, none is."""
     group = report.overall[method].group
+    if group in TOLD_GROUPS:
+        return None if group == report.least_supervision else group
     return group if group in RANKED_APART and not (group == "external" and report.all_external) else None
 
 
@@ -39,9 +39,37 @@ def name(report: Report, method: str) -> str:
     return f"{method} ({kind})" if kind else method
 
 
-def metric_name(report: Report, *, capital: bool = False) -> str:
-    words = METRICS[report.metric].words
+def metric_name(report: Report, columns: Iterable[Column] | None = None, *, capital: bool = False) -> str:
+    """Where the splits differ in their metric, each but accuracy is followed by its tasks."""
+    tasks: dict[str, dict[str, None]] = defaultdict(dict)
+    for column in report.columns if columns is None else columns:
+        if report.scores[column]:
+            tasks[report.metric_of(column)][column[0]] = None
+    placed = [f"{METRICS[own].words} on {joined(list(tasks[own]))}" for own in tasks if own != ACCURACY]
+    words = (
+        METRICS[next(iter(tasks))].words
+        if len(tasks) == 1
+        else joined([*placed, *["accuracy elsewhere"] * (ACCURACY in tasks)])
+    )
     return words[0].upper() + words[1:] if capital else words
+
+
+def told(report: Report) -> dict[str, str]:
+    """Each method's cell in the column that says which groups it was told. Empty where no task has groups."""
+    return {method: row.supervision or "unknown" for method, row in report.overall.items() if report.has_groups}
+
+
+def meaning_of_told_and_id_change(report: Report) -> Iterator[str]:
+    if report.has_groups:
+        yield (
+            "Told says which annotated groups a method saw: nothing, dev groups to choose its epoch and settings, or "
+            "train groups. Each kind is ranked apart."
+        )
+    tasks = report.results.tasks
+    if any(report.id_metric(task) != report.metric_of(report.id_column(task)) for task in tasks):
+        yield "The ID change is in accuracy over all rows, also where the scores are of the worst group."
+    if tested := [task for task in tasks if report.id_column(task)[1] != ID_SPLIT]:
+        yield f"On {joined(tested)} the ID change is that of the ID test split, which chose nothing."
 
 
 def order_of_rows(report: Report) -> str:
@@ -59,6 +87,7 @@ def grouped(
 
     `cells` is by header and then by method or `CONSTANT`. An empty column is left out, unless `always` names it.
     """
+    cells = {"Told": told(report), **cells}
     columns = {header: own for header, own in cells.items() if any(own.values()) or header in always}
     none_ranked = all(row.rank_score is None for row in report.overall.values())
     one_label = ", or gives one label to a whole split" * (report.rank_by == ACCURACY)
@@ -68,7 +97,10 @@ def grouped(
         group = report.overall[method].group
         on_top = method == report.baseline or (group == "incomplete" and none_ranked)
         on_top |= group in RANKED_APART and not apart(report, method)
-        row = [name(report, method), *(own.get(method, "") for own in columns.values())]
+        row = [
+            method if group in TOLD_GROUPS else name(report, method),
+            *(own.get(method, "") for own in columns.values()),
+        ]
         groups[None if on_top else captions.get(group)].append(row)
     if any(constants := [own.get(CONSTANT, "") for own in columns.values()]):
         groups[None].append([CONSTANT, *constants])
