@@ -99,6 +99,7 @@ def describe_stage(stage: Stage) -> str:
         view = stage.view
         details += [view and ("tiny encoder" if view.tiny else "one text"), stage.objective.twins and "two encoders"]
         details += [stage.subset and f"{stage.subset:,} examples", stage.only and "chosen examples"]
+        details += [stage.draw_by and "drawn by weight"]
         details += [stage.start and "from the earlier weights"]
     if isinstance(stage, Fit):
         details += [stage.epochs and f"{stage.epochs} epochs", stage.lr and f"rate {stage.lr:g}"]
