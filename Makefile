@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis pin docs leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -29,7 +29,7 @@ test-install: $(INSTALLED)
 speed: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis: benchmark-%: $(INSTALLED)
+benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 pin: $(INSTALLED)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bench.code.built_in import describe
 from bench.hashing import key_of
-from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, TrainGroups, View
+from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, TrainGroups, Untouched, Vectors, View
 from bench.spec.recipe import RECIPE_KEYS, Recipe
 
 TEXTS_FILE, GROUPS_FILE = "texts.json", "groups.npy"
@@ -22,6 +22,8 @@ class Backbone:
     from_hub: bool = False
     origin: Path | None = None
     """Where its files are, if `folder` is only where they will be copied."""
+    fixes: tuple[str, ...] = ()
+    """What release 0.2 got wrong about it. They enter keys, so that those results are not found again."""
 
     def copied_to(self, folder: Path) -> "Backbone":
         """For workers that cannot see this machine's files."""
@@ -57,12 +59,14 @@ class Context:
     """Names dev's groups in the store, if they choose the epoch."""
     train_groups: str | None = None
     """Names train's groups in the store, if the method declares that it reads them."""
+    output_of_class: tuple[int, ...] | None = None
+    """Under `head=pretrained`: the classifier's output for each class."""
 
     @cached_property
     def key(self) -> str:
         recipe = self.recipe.always_keyed + [self.select_by] * (self.select_by != "accuracy")
         recipe += sorted(self.recipe.changed.items())
-        recipe += [self.dev_groups] * bool(self.dev_groups)
+        recipe += filter(None, [self.dev_groups, self.output_of_class])
         return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
 
     @property
@@ -82,6 +86,12 @@ class Job:
     target: Texts | None = None
     """What a final prediction reads in place of the training set."""
 
+    def __post_init__(self) -> None:
+        """Work that is the same for every seed is one job."""
+        stage = self.stage.checkpoint.stage if isinstance(self.stage, Predict | Features | Vectors) else self.stage
+        if isinstance(stage, Untouched) and not (isinstance(self.stage, Features) and self.stage.without):
+            object.__setattr__(self, "seed", 0)
+
     @cached_property
     def key(self) -> str:
         # Stages that never meet the groups keep the key that they have in other methods, and so are shared.
@@ -98,6 +108,10 @@ class Job:
         return [(self.upstream(reference.stage), reference.part) for reference in self.stage.reads()]
 
     def upstream(self, stage: Stage) -> "Job":
+        if isinstance(stage, Vectors):
+            return Job(
+                Vectors(stage.checkpoint), self.context, self.seed, self.context.dev if stage.on_dev else self.target
+            )
         return Job(stage, self.context, self.seed)
 
     @property
@@ -105,6 +119,10 @@ class Job:
         """How the model that this job trains or runs is handicapped, if it is."""
         stage = self.stage.checkpoint.origin if isinstance(self.stage, Predict | Features) else self.stage
         return stage.view if isinstance(stage, Train) else None
+
+    @property
+    def trains(self) -> bool:
+        return isinstance(self.stage, Fit) and not isinstance(self.stage, Untouched)
 
     @property
     def label(self) -> str:
@@ -120,4 +138,4 @@ class Job:
 
 
 def count_stages(jobs: list[Job]) -> str:
-    return f"{len(jobs)} stages ({sum(isinstance(job.stage, Fit) for job in jobs)} to train)"
+    return f"{len(jobs)} stages ({sum(job.trains for job in jobs)} to train)"

@@ -99,7 +99,7 @@ class Store:
         """A stage's large files: weights, cached features and any savepoint."""
         receipt = self.receipt(key)
         parts = (
-            [name for name in receipt.sizes if name in WEIGHTS or receipt.summary["kind"] == "Features"]
+            [name for name in receipt.sizes if name in WEIGHTS or receipt.summary["kind"] in ("Features", "Vectors")]
             if receipt
             else []
         )

@@ -12,12 +12,14 @@ from tabulate import tabulate
 
 from bench.runners.resources import cpu_has_bf16, machine_size
 from benchmarks.contenders import GRAPHS, MOS, OURS, PADDED, TRAINER
+from benchmarks.evaluation import on_mnli_lengths
 from benchmarks.turns import Measured, race
 from benchmarks.workload import BATCH, SHAPES, Workload
 
 GPU_STEPS = 100
 MATMUL_SECONDS = 3
 LOOPS = {"padded": PADDED, "trainer": TRAINER, "ours": OURS, "mos": MOS, "graphs": GRAPHS}
+EVALUATE = "evaluate"
 EMULATION_SLOWDOWN = 10
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 RATES = ["Backbone", "Precision", "Loop", "Training", "Prediction", "Peak GB", "Share of matmul"]
@@ -74,7 +76,9 @@ def parse_arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
     )
-    parser.add_argument("--loops", nargs="+", choices=LOOPS, default=list(LOOPS), help="measure only these")
+    parser.add_argument(
+        "--loops", nargs="+", choices=[*LOOPS, EVALUATE], default=[*LOOPS, EVALUATE], help="measure only these"
+    )
     return parser.parse_args()
 
 
@@ -92,7 +96,7 @@ def measure(name: str, precision: str, options: argparse.Namespace) -> tuple[Wor
     work = Workload(shape, options.device, options.threads, options.random_init, steps, options.turns)
     extra = [MOS] if precision == "fp32" else [GRAPHS] if on_gpu else []
     print(f"Measuring {name} in {precision}.", file=sys.stderr)
-    wanted = [LOOPS[loop] for loop in options.loops]
+    wanted = [LOOPS[loop] for loop in options.loops if loop in LOOPS]
     return work, race(work, [(loop, precision) for loop in (PADDED, TRAINER, OURS, *extra) if loop in wanted])
 
 
@@ -102,6 +106,14 @@ def emulates_bf16(options: argparse.Namespace) -> bool:
 
 def main() -> None:
     options = parse_arguments()
+    if set(options.loops) & set(LOOPS):
+        compare_loops(options)
+    if EVALUATE in options.loops:
+        print("\nbench evaluate against pipeline:\n")
+        print(on_mnli_lengths(options.turns, options.threads, random_init=options.random_init))
+
+
+def compare_loops(options: argparse.Namespace) -> None:
     torch.set_num_threads(options.threads)
     results, peaks = {}, dict.fromkeys(PRECISIONS, 0.0)
     for name in options.backbones:

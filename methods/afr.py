@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.held_out import held_out_features
+from bench.methods.core.held_out import features_to_refit
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Diagnostics, Examples, Solver, at_gold, example_losses
 from bench.methods.core.setup import Setup
@@ -58,5 +58,5 @@ class AFR(Method):
     lambda_: float = setting(10.0, "Pull towards the original layer", search=(1.0, 10.0, 50.0), ge=0)
 
     def plan(self, setup: Setup) -> Model:
-        refit = SolveLastLayer(StressErrors(self.gamma, self.lambda_), features=held_out_features(setup))
+        refit = SolveLastLayer(StressErrors(self.gamma, self.lambda_), features=features_to_refit(setup))
         return Model(Checkpoint(refit, "last"))

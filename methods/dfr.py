@@ -3,7 +3,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from bench.methods.core.held_out import held_out_features
+from bench.methods.core.held_out import features_to_refit
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Diagnostics, Examples, Solver, balanced_sample, percent
 from bench.methods.core.setup import Setup
@@ -57,5 +57,5 @@ class DFR(Method):
     draws: int = setting(10, "Balanced samples whose fits are averaged", ge=1)
 
     def plan(self, setup: Setup) -> Model:
-        refit = SolveLastLayer(BalancedLasso(self.lambda_, self.draws), features=held_out_features(setup))
+        refit = SolveLastLayer(BalancedLasso(self.lambda_, self.draws), features=features_to_refit(setup))
         return Model(Checkpoint(refit, "last"))

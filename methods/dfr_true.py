@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.methods.core.groups import GROUPS, WithGroups
-from bench.methods.core.held_out import held_out_features
+from bench.methods.core.held_out import features_to_refit
 from bench.methods.core.method import number, register, setting
 from bench.methods.core.objective import Diagnostics, Examples, MethodFailed, Solver, balanced_sample, percent
 from bench.methods.core.setup import Setup
@@ -65,7 +65,7 @@ class DFRTrue(WithGroups):
     draws: int = setting(10, "Balanced samples whose fits are averaged", ge=1)
 
     def plan(self, setup: Setup) -> Model:
-        refit = SolveLastLayer(GroupBalancedLasso(self.c, self.draws), features=held_out_features(setup, "last"))
+        refit = SolveLastLayer(GroupBalancedLasso(self.c, self.draws), features=features_to_refit(setup, "last"))
         return Model(Checkpoint(refit, "last"))
 
     def merit(self, diagnostics: Diagnostics) -> float:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from bench.methods.core import mixture
 from bench.methods.core.expert_tree import Algorithm, ExpertTree, TreeFitter
 from bench.methods.core.heads import Outputs
-from bench.methods.core.held_out import held_out_features
+from bench.methods.core.held_out import features_to_refit
 from bench.methods.core.method import Method, number, register, setting
 from bench.methods.core.objective import Diagnostics, Examples, Solver
 from bench.methods.core.setup import Setup
@@ -94,7 +94,7 @@ class ClassicalMixture(Method):
 
     def model(self, depth: int, branching: int, setup: Setup) -> Model:
         objective = MixtureLikelihood(depth, branching, self.rho, self.algorithm)
-        return Model(Checkpoint(SolveLastLayer(objective, features=held_out_features(setup, layer="encoder")), "last"))
+        return Model(Checkpoint(SolveLastLayer(objective, features=features_to_refit(setup, layer="encoder")), "last"))
 
     def merit(self, diagnostics: Diagnostics) -> float:
         return number(diagnostics, "log_likelihood")

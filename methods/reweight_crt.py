@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
+from bench.methods.core.held_out import UNTOUCHED
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, CrossEntropy, Objective, example_losses
 from bench.methods.core.published import SUBPOPBENCH
@@ -46,5 +47,6 @@ class ReWeightCRT(Method):
 
     def plan(self, setup: Setup) -> Model:
         frozen = self.under_recipe(Train(CrossEntropy()), setup) if setup.published else erm()
-        refit = FitLastLayer(BalanceClasses(), epochs=self.epochs, lr=self.lr, features=Features(Checkpoint(frozen)))
+        features = Features(UNTOUCHED if setup.pretrained_head else Checkpoint(frozen))
+        refit = FitLastLayer(BalanceClasses(), epochs=self.epochs, lr=self.lr, features=features)
         return Model(Checkpoint(self.under_recipe(refit, setup)))

@@ -1,7 +1,7 @@
 """Views of one split beyond its score: classes, slices and groups, leakage, and the crossed test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,7 @@ from bench.results import comparisons, statistics
 from bench.results.comparisons import Family, Pair
 from bench.results.examples import SEEN_IN, SLICE
 from bench.results.outcomes import Outcomes
-from bench.results.sources import Seeds
+from bench.results.sources import Score, Seeds
 from bench.results.statistics import Matrix, Sample
 
 Rows = NDArray[np.intp]
@@ -45,6 +45,17 @@ class GroupResults:
     @cached_property
     def accuracy(self) -> dict[str, Sample]:
         return {method: Sample.of(list(scores.values())) for method, scores in self.by_seed.items()}
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A single model's accuracy, with intervals over the examples."""
+
+    accuracy: float
+    interval: tuple[float, float]
+    against: str | None = None
+    diff: float | None = None
+    diff_interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -86,6 +97,19 @@ def by_group(by_method: Mapping[str, Seeds]) -> list[GroupResults]:
             group = found.setdefault((own.label, own.attribute), GroupResults(own.label, own.attribute, own.n, {}))
             group.by_seed.setdefault(score.method, {})[score.seed] = own.accuracy
     return list(found.values())
+
+
+def checkpoints(scores: Mapping[str, Score], outcomes: Outcomes | None) -> dict[str, Checkpoint]:
+    """`scores` holds the one seed of each model. The others are compared with the first."""
+    found, right, first = {}, outcomes.right if outcomes else {}, next(iter(scores))
+    for method, score in scores.items():
+        assert score.record is not None
+        own = Checkpoint(score.accuracy, statistics.share_interval(score.accuracy, score.record.scores[score.split].n))
+        if method != first and {method, first} <= set(right):
+            comparison = statistics.paired_over_examples(right[method][0], right[first][0])
+            own = replace(own, against=first, diff=comparison.diff, diff_interval=comparison.interval)
+        found[method] = own
+    return found
 
 
 def leakage(outcomes: Outcomes, *, is_dev: bool) -> Leakage:

@@ -232,6 +232,11 @@ def _groups(report: Report) -> Iterator[Entry]:
                 yield {"method": method, **_place(column), **group, **vars(own), "by_seed": each.by_seed[method]}
 
 
+def _intervals(report: Report) -> Iterator[Entry]:
+    for column, found in report.checkpoints.items():
+        yield from ({"method": method, **_place(column), **vars(own)} for method, own in found.items())
+
+
 def _runs(report: Report) -> list[Entry]:
     names = ("method", "task", "seed", "config", "model_key", "train_examples", "train_seconds")
     return [
@@ -262,6 +267,7 @@ def _flags(report: Report) -> Iterator[Entry]:
 TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
     "verdicts": _verdicts,
     "leaderboard": _leaderboard,
+    "intervals": _intervals,
     "flags": _flags,
     "published": _published,
     "placebos": _verdicts,
@@ -278,5 +284,5 @@ TABLES: dict[str, Callable[[Report], Iterable[Entry]]] = {
 OPTIONAL_KEYS = {
     "pairs": "pair_tests",
     "crossed": "crossed_tests",
-    **{section: section for section in ("published", "groups", "leakage", "slices")},
+    **{section: section for section in ("intervals", "published", "groups", "leakage", "slices")},
 }

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,13 +40,22 @@ class OutsideSplit:
 
 
 def add_external(
-    root: Path, task: TaskData, method: str, seed: int, splits: Mapping[str, OutsideSplit], file: str
+    root: Path,
+    task: TaskData,
+    method: str,
+    seed: int,
+    splits: Mapping[str, OutsideSplit],
+    file: str,
+    about: Mapping[str, Any] | None = None,
 ) -> Record:
-    """Splits that an earlier call gave for this method and seed are kept."""
+    """Splits that an earlier call gave for this method and seed are kept.
+
+    `about` describes a classifier that made all the predictions here. Nothing of an earlier call is then kept.
+    """
     folder, place = RunFolder(root), (task.name, method, seed)
     cells = {cell.place: cell for cell in folder.manifest().cells} if (root / MANIFEST).exists() else {}
     scores, rows, data = {}, {}, dict(task.data)
-    if place in cells and (name := cells[place].record):
+    if about is None and place in cells and (name := cells[place].record):
         earlier = folder.record(name)
         scores, rows = dict(earlier.scores), _rows_by_split(folder.predictions_path(name))
         data |= {split: earlier.data[split] for split in scores if split not in splits}
@@ -55,7 +65,7 @@ def add_external(
         columns = pd.DataFrame({"id": own.ids, "split": split, "gold": gold, "predicted": predicted})
         rows[split] = columns.join(own.annotations).join(score_columns(own.answers, task.classes))
     predictions = pd.concat([rows[split] for split in scores], ignore_index=True)
-    content = f"{place} {[own.digest for own in data.values()]}".encode()
+    content = f"{place} {[own.digest for own in data.values()]}{about or ''}".encode()
     content += pd.util.hash_pandas_object(predictions, index=False).to_numpy().tobytes()
     record = Record(
         key=hashlib.sha256(content).hexdigest()[:20],
@@ -74,7 +84,7 @@ def add_external(
         model_key="",
         weights={},
         lineage=[],
-        environment={},
+        environment=dict(about or {}),
         command="",
         external=file,
     )

@@ -15,6 +15,8 @@ def provenance(results: Results) -> list[tuple[str, str]]:
         lines += [("Profile", describe_protocol(records[0].protocol)), ("Selection", _selection(records))]
     for task, values in {record.task: record.task_recipe for record in records if record.task_recipe}.items():
         lines.append((f"Recipe of {task}", f"{describe_settings(values)}, as its task file sets."))
+    if own_heads := sorted({record.method for record in records if _has_its_own_head(record)}):
+        lines.append(("Heads", f"{', '.join(own_heads)} train a new head of their own, and not the backbone's."))
     if own_recipes := sorted({record.method for record in records if record.own_recipe}):
         budgets = "follow the recipes of their released code, so their budgets differ from the others'."
         lines.append(("Preset", f"{', '.join(own_recipes)} {budgets}"))
@@ -32,7 +34,11 @@ def provenance(results: Results) -> list[tuple[str, str]]:
         lines.append(("Source", f"{which} come from a plain table, which records no profile, data, lineage or flags."))
     if external := sorted({record.method for record in results.records if record.external}):
         lines.append(
-            ("External", f"The predictions of {', '.join(external)} were made elsewhere, under no known protocol.")
+            (
+                "External",
+                f"The predictions of {', '.join(external)} come from models that were trained elsewhere, "
+                "under no known protocol. They may have seen any of the data.",
+            )
         )
     if results.superseded:
         lines.append(("Superseded", f"{results.superseded} earlier record(s) are kept on disk but not shown."))
@@ -115,6 +121,10 @@ def _selection(records: list[Record]) -> str:
     exceptions += [f"the last for {', '.join(last)}"] * bool(last)
     epoch = f"the epoch with the best ID dev {measure}" + (f" ({'; '.join(exceptions)})" if exceptions else "")
     return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."
+
+
+def _has_its_own_head(record: Record) -> bool:
+    return any(stage.diagnostics.get("own_head") for stage in record.lineage if stage.key in record.weights)
 
 
 def _measure(rule: str) -> str:

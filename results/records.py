@@ -37,6 +37,10 @@ class Protocol(Stored):
         return str((PROTOCOL_DEFAULTS | self.recipe)["preset"])
 
     @property
+    def head(self) -> str:
+        return str(self.recipe.get("head", "bench"))
+
+    @property
     def select(self) -> str:
         return str((PROTOCOL_DEFAULTS | self.recipe)["select"])
 
@@ -186,7 +190,7 @@ class Record(Stored):
     train_stage: str | None = None
     """The key of the stage that holds the head's raw outputs on the training set, if they are kept."""
     external: str | None = None
-    """The file of an outside model's predictions. Such a record has no lineage or real `protocol`, and may lack dev."""
+    """The outside model, or its file of predictions. Its record has no lineage or real `protocol`, and may lack dev."""
     class_counts: list[int] = []
     """The number of training examples in each class."""
     extends: str | None = None
@@ -196,6 +200,10 @@ class Record(Stored):
     supervision: Supervision = "nothing"
     select: str | None = None
     """The selection rule that a variant has in place of the protocol's."""
+    backbone_fixes: list[str] | None = None
+    """How the backbone is read otherwise than in release 0.2. None in a record of that release."""
+    output_of_class: tuple[int, ...] | None = None
+    """Under `head=pretrained`: the classifier's output for each class."""
     task_recipe: dict[str, int | float | str | None] = {}
     """Values that the task file put in the place of the protocol's recipe."""
 
@@ -265,6 +273,8 @@ class Record(Stored):
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             # A key that is at its default may be left out, and would then never be compared.
             "which keys of the recipe are set": sorted(self.protocol.recipe),
+            "how the backbone is read": self.backbone_fixes or [],
+            f"the labels of the classifier on {self.task}": self.output_of_class,
             f"the recipe that {self.task} sets": self.task_recipe,
             "the code that trains and scores": self.edits,
             **data,

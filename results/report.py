@@ -176,6 +176,16 @@ class Report:
         return {column: found for column, own in self.scores.items() if (found := breakdowns.by_group(own))}
 
     @cached_property
+    def checkpoints(self) -> dict[Column, dict[str, breakdowns.Checkpoint]]:
+        """Of the outside models that have one seed, in the order of the leaderboard."""
+        found = {}
+        for column, by_method in self.scores.items():
+            alone = [next(iter(own.values())) for name in self.methods if len(own := by_method.get(name, {})) == 1]
+            if outside := {score.method: score for score in alone if score.record and score.record.external}:
+                found[column] = breakdowns.checkpoints(outside, self.outcomes.get(column))
+        return found
+
+    @cached_property
     def leakage(self) -> dict[Column, Leakage]:
         return {
             column: breakdowns.leakage(outcomes, is_dev=column[1] == ID_SPLIT)

@@ -120,6 +120,21 @@ def seeds_needed(effect: float, spreads: Sequence[float], alpha: float) -> int |
     return SEED_COUNTS[place] if place < len(SEED_COUNTS) else None
 
 
+def share_interval(percent: float, examples: int) -> tuple[float, float]:
+    """Wilson's 95% interval for an accuracy on independent examples, in percent."""
+    share, weight = percent / 100, float(special.ndtri(1 - ALPHA / 2)) ** 2 / examples
+    margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    low, high = (100 * (share + weight / 2 + sign * margin) / (1 + weight) for sign in (-1, 1))
+    return max(low, 0), min(high, 100)
+
+
+def paired_over_examples(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> Comparison:
+    """From which examples each of two models gets right. In points."""
+    differences = 100 * (ours.astype(float) - theirs)
+    variance = float(differences.var(ddof=1)) / len(ours) if len(ours) > 1 else 0.0
+    return _t_test("paired", float(differences.mean()), [(variance, len(ours) - 1)])
+
+
 def holm(p_values: Sequence[float]) -> list[float]:
     """Holm's adjusted p-values, in the order given."""
     order = np.argsort(p_values, kind="stable")

@@ -16,13 +16,14 @@ from bench.console import show
 from bench.errors import UsageError
 from bench.spec import values
 from bench.spec.run import RunSpec
-from bench.spec.values import Names, Place
+from bench.spec.values import Assignments, Names, Place
 
 __all__ = [
     "analyze",
     "check_data",
     "clean",
     "diagnose",
+    "evaluate",
     "export",
     "fetch_data",
     "listing",
@@ -122,6 +123,26 @@ def score(
 
 
 @public
+def evaluate(
+    *models: Place,
+    tasks: Names,
+    data: Place | None = None,
+    out: Place | None = None,
+    method: str | None = None,
+    seed: int | None = 0,
+    labels: Names | None = None,
+    set: Assignments | None = None,
+) -> pd.DataFrame:
+    """Scores fine-tuned classifiers. A row for each model and split, with an interval over the examples."""
+    from bench.api.evaluating import DEFAULT_FOLDER, Request, evaluate_models
+
+    names = [values.as_word("a model", own) for each in models for own in (each if isinstance(each, list) else [each])]
+    where = values.as_names("--tasks", tasks), values.data_folder(data), _path(out or DEFAULT_FOLDER)
+    rows = _word(method), _whole("--seed", seed) or 0
+    return evaluate_models(Request(names, *where, *rows, values.optional_names("--labels", labels), set or ()))
+
+
+@public
 def export(
     folder: Place,
     *,
@@ -131,12 +152,16 @@ def export(
     seed: int | None = None,
     model: Place | None = None,
     plugin: Names | None = None,
+    format: str | None = None,
 ) -> Path:
     """Writes one trained model as a folder of its own, and returns that folder."""
-    from bench.api.models import export_model
+    from bench.api.models import FORMATS, export_model
 
     plugins = values.as_paths("--plugin", plugin or ())
-    export_model(_path(folder), _path(output), str(method), _word(task), _whole("--seed", seed), _word(model), plugins)
+    form = values.one_of("format", FORMATS)("--format", format or FORMATS[0])
+    export_model(
+        _path(folder), _path(output), str(method), _word(task), _whole("--seed", seed), _word(model), plugins, form
+    )
     return _path(output)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bench.api.names import find_tasks, warn_about
+from bench.console import warn
 from bench.profiles import SCRATCH
 from bench.results.provenance import describe_standing
 from bench.spec import values
@@ -79,9 +80,10 @@ def token_counter(model: str | None) -> Counter:
     if model in (None, SCRATCH):
         return lambda split: [1 + sum(len(PIECE.findall(text)) + 1 for text in row) for row in split.texts.to_numpy()]
     from bench.backbones import resolve_backbone
-    from bench.engine.pretrained import check_backbone, load_tokenizer
+    from bench.engine.checking import check_backbone
+    from bench.engine.pretrained import load_tokenizer
 
-    check_backbone(backbone := resolve_backbone(model or ""), max_length=0)
+    check_backbone(backbone := resolve_backbone(model or ""), max_length=0, warn=warn)
     tokenizer = load_tokenizer(backbone)
 
     def count(split: Split) -> list[int]:

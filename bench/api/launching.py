@@ -1,16 +1,18 @@
 """Prepares what the remaining jobs read, and hands them to a runner."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
 
 from bench.console import say, warn
+from bench.engine.checking import check_backbone
+from bench.engine.lora import require_peft
 from bench.engine.packed import is_packable
-from bench.engine.pretrained import check_backbone, load_config
+from bench.engine.pretrained import load_config
 from bench.errors import UsageError
-from bench.jobs import Context, count_stages
-from bench.methods.core.stages import Fit
+from bench.jobs import Context, Job, count_stages
 from bench.planning.costs import worker_bytes
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
@@ -28,9 +30,8 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
     resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
     if placement.cluster:
         check_nodes(placement.cluster, resources, planner.store)
-    check_backbone(jobs[0].context.backbone, max(job.context.recipe.max_length for job in jobs))
-    _check_precision_and_path(jobs[0].context, placement)
-    if again := [job for job in jobs if isinstance(job.stage, Fit) and planner.graph.receipt(job)]:
+    check_model(jobs, placement)
+    if again := [job for job in jobs if job.trains and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
     if begun := [job for job in jobs if planner.store.savepoint(job.key).exists()]:
         say(f"Going on with {len(begun)} stage(s) from their last finished epoch.")
@@ -51,6 +52,18 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
         from bench.runners.tune import run_on_tune
 
         run_on_tune(scheduler, resources)
+
+
+def check_model(jobs: Sequence[Job], placement: Placement) -> None:
+    context, has_lora = jobs[0].context, any(job.context.recipe.lora for job in jobs)
+    if has_lora:
+        require_peft()
+    machine = placement.spec.machine
+    if machine.cuda_graphs and (has_lora or machine.gradient_checkpointing):
+        raise UsageError("cuda_graphs does not go with lora or gradient_checkpointing. Leave one out.")
+    max_length = max(job.context.recipe.max_length for job in jobs)
+    check_backbone(context.backbone, max_length, warn, context.recipe.head, recomputes=machine.gradient_checkpointing)
+    _check_precision_and_path(context, placement)
 
 
 def _warn_of_truncation(inputs: TaskInputs) -> None:

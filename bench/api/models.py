@@ -9,16 +9,20 @@ from bench import plugins
 from bench.api.names import find_name, find_task, require_empty_folder
 from bench.atomic import replacing
 from bench.console import say
+from bench.engine.files import give_usual_permissions
 from bench.errors import UsageError
-from bench.exporting.card import model_card
-from bench.exporting.extracting import extract
+from bench.exporting.card import how_to_load, model_card
+from bench.exporting.extracting import extract, some_dev_texts
 from bench.exporting.folder import Exported
+from bench.exporting.for_transformers import save_for_transformers
 from bench.exporting.predicting import RULES, label_file
 from bench.results import sources
 from bench.results.records import ID_SPLIT
 from bench.results.sources import fold_name
 from bench.spec.values import one_of
 from bench.store import Store
+
+FORMATS = ("bench", "transformers")
 
 
 def export_model(
@@ -29,6 +33,7 @@ def export_model(
     seed: int | None,
     backbone: str | None,
     plugin_files: Sequence[Path],
+    form: str,
 ) -> None:
     """With no `seed`, the best on ID dev is taken. `backbone` says where the run's backbone folder has moved to."""
     require_empty_folder(output)
@@ -43,11 +48,17 @@ def export_model(
     chosen_by = "the best on ID dev" if seed is None else "as asked for"
     with plugins.loaded(plugin_files) as code:
         exported = extract(Store(root), record, backbone, code)
-    with replacing(output.resolve()) as draft:
-        draft.mkdir()
-        exported.save(draft)
-        (draft / "README.md").write_text(model_card(exported, record, results, chosen_by), encoding="utf-8")
+        with replacing(output.resolve()) as draft:
+            draft.mkdir()
+            if form == "transformers":
+                save_for_transformers(exported, draft, some_dev_texts(root, record))
+            else:
+                exported.save(draft)
+            card = model_card(exported, record, results, chosen_by, form)
+            (draft / "README.md").write_text(card, encoding="utf-8")
+            give_usual_permissions(list(draft.glob("*.safetensors")))
     say(f"Wrote {output}: {record.method} on {task}, seed {record.seed}, {chosen_by}.")
+    say(" ".join(how_to_load(exported, form, str(output))))
 
 
 def predict_file(

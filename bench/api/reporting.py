@@ -19,7 +19,7 @@ from bench.spec import values
 from bench.spec.values import Names, Place
 from bench.tasks import read_table
 
-DEFAULT_BASELINE = "erm"
+DEFAULT_BASELINES = ("erm", "untouched")
 LEADERBOARD = "leaderboard.md"
 
 
@@ -76,7 +76,8 @@ def select(
     aliases = {alias: record.method for record in results.records for alias in record.aliases}
     method_names = aliases | {fold_name(name): name for name in results.methods}
     task_names = {fold_name(name): name for name in results.tasks}
-    baseline = find_name("baseline", baseline, method_names) if baseline else method_names.get(DEFAULT_BASELINE)
+    usual = next((method_names[name] for name in DEFAULT_BASELINES if name in method_names), None)
+    baseline = find_name("baseline", baseline, method_names) if baseline else usual
     if methods in (None, ("all",)):
         methods = results.methods
     shown = {found for name in methods or [] for found in _methods(name, method_names)}

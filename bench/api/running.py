@@ -115,5 +115,9 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
 
 def _dry_run(planner: Planner, placement: Placement) -> Outcome:
     survey = planner.survey({})
+    if survey.jobs:
+        from bench.api.launching import check_model  # loads transformers
+
+        check_model(survey.jobs, placement)
     problems = dict.fromkeys(f"{run.method} on {run.task}: {fault.message}" for run, fault in survey.faults)
     return Outcome(planner.store.root, "\n".join(problems) or None, "\n".join(forecast(planner, survey, placement)))

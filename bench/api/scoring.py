@@ -24,6 +24,7 @@ from bench.tasks.loading import name_under_skew
 from bench.tasks.tables import Table
 
 GIVE_TASKS = "To start with these predictions, name their task with --tasks, and its data with --data."
+USE_THE_FOLDERS = "Leave both out to use the folder's examples, or name a new folder."
 
 
 @dataclass(frozen=True)
@@ -78,15 +79,15 @@ def _check(root: Path, submission: Submission, task: Task | None, warn: Warn) ->
     name = task.name if task else find_task((own.task for own in results.records), submission.task, GIVE_TASKS)
     records = [record for record in results.records if record.task == name]
     if task:
-        key = AnswerKey.of_task(task := as_in_the_folder(task, records))
+        key = AnswerKey.of_task(task := as_in_the_folder(task, records, USE_THE_FOLDERS))
     else:
         key = AnswerKey.of_record(root, max(records, key=lambda record: (not record.external, len(record.data))))
-    method = _name(results, submission.method)
+    method = free_name(results, submission.method)
     tables = _by_split(read_predictions(submission.file, key), key.splits, submission.split)
     return Checked(key, task, method, {split: aligned(table, key, split, warn) for split, table in tables.items()})
 
 
-def _name(results: Results, typed: str) -> str:
+def free_name(results: Results, typed: str) -> str:
     taken = {fold_name(name) for record in results.trained for name in (record.method, *record.aliases)}
     if (
         not typed.strip()

@@ -25,6 +25,7 @@ def build_parser() -> ArgumentParser:
     _add_score_options(
         verb("score", "Add an outside model's predictions to a run folder, or start a folder with them.")
     )
+    _add_evaluate_options(verb("evaluate", "Score fine-tuned classifiers on a task's ID and OOD splits."))
     _add_export_options(verb("export", "Write a trained model as a folder of its own."))
     _add_predict_options(verb("predict", "Label a file with an exported model."))
     _add_status_options(verb("status", "Show which runs are done, and why any failed."))
@@ -53,8 +54,8 @@ def _add_report_options(report: ArgumentParser) -> None:
     report.add_argument(
         "--sections",
         metavar="A,B",
-        help="some of verdicts, plots, leaderboard, flags, published, placebos, tests, parents, pairs, crossed, "
-        "measures, groups, leakage, slices, seeds",
+        help="some of verdicts, plots, leaderboard, intervals, flags, published, placebos, tests, parents, pairs, "
+        "crossed, measures, groups, leakage, slices, seeds",
     )
     report.add_argument(
         "--metric",
@@ -119,6 +120,19 @@ def _add_score_options(score: ArgumentParser) -> None:
     score.add_argument("--seed", default=0, metavar="N", help="default: 0")
 
 
+def _add_evaluate_options(evaluate: ArgumentParser) -> None:
+    evaluate.add_argument("models", nargs="+", metavar="MODEL", help="a folder, or a name on the Hugging Face hub")
+    evaluate.add_argument("--tasks", required=True, metavar="A,B,FILE.toml")
+    _add_data(evaluate)
+    evaluate.add_argument("--out", type=_path, metavar="DIR", help="the run folder; default: runs/evaluated")
+    evaluate.add_argument("--method", metavar="NAME", help="make the models the seeds of one row of this name")
+    evaluate.add_argument("--seed", default=0, metavar="N", help="the first model's; default: 0")
+    evaluate.add_argument("--labels", metavar="A,B", help="the class of each output, for a model that names none")
+    evaluate.add_argument(
+        "--set", action="append", metavar="KEY=VALUE", help="max_eval, threads, or max_length (default: the model's)"
+    )
+
+
 def _add_export_options(export: ArgumentParser) -> None:
     export.add_argument("folder", type=_path, metavar="RUN_DIR")
     export.add_argument("--method", required=True)
@@ -126,6 +140,11 @@ def _add_export_options(export: ArgumentParser) -> None:
     export.add_argument("--seed", metavar="N", help="default: the best on ID dev")
     export.add_argument("--output", type=_path, required=True, metavar="DIR")
     export.add_argument("--model", metavar="DIR", help="where the run's own backbone is now, if it has moved")
+    export.add_argument(
+        "--format",
+        metavar="bench|transformers",
+        help="default: bench, for `bench predict`; transformers needs a run with --set head=standard",
+    )
     _add_plugin(export)
 
 

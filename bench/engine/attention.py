@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.engine.dropout import dropout
+from bench.engine.lora import weight_of
 from bench.engine.tokens import PackedBatch, Rows
 
 BUCKET_COST = 1_000_000
@@ -75,9 +76,9 @@ def attend_from_first(attention: Any, grid: Tensor, real: Tensor, rate: float) -
     by_head = attention.num_attention_heads, -1
     queries = attention.query(grid[:, 0]).unflatten(1, by_head)
     probes = torch.einsum(
-        "ehs,hsw->ehw", queries * queries.shape[-1] ** -0.5, attention.key.weight.unflatten(0, by_head)
+        "ehs,hsw->ehw", queries * queries.shape[-1] ** -0.5, weight_of(attention.key).unflatten(0, by_head)
     )
     weights = dropout((grid @ probes.mT).mT.masked_fill(~real[:, None], -math.inf).softmax(-1), rate)
-    mixed = torch.einsum("ehw,hsw->ehs", weights @ grid, attention.value.weight.unflatten(0, by_head))
+    mixed = torch.einsum("ehw,hsw->ehs", weights @ grid, weight_of(attention.value).unflatten(0, by_head))
     # After dropout the weights no longer sum to 1.
     return torch.addcmul(mixed, weights.sum(-1, keepdim=True), attention.value.bias.view(by_head)).flatten(1)

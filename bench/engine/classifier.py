@@ -54,6 +54,7 @@ def infer(
     progress: Progress = lambda share: None,
     forward: Callable[[Any], Outputs] | None = None,
     rows: Rows | None = None,
+    batch_size: int = INFERENCE_BATCH,
 ) -> Outputs:
     """Outputs in eval mode, on the CPU and in the split's order, for `rows` or for every example."""
     model.eval()
@@ -62,8 +63,8 @@ def infer(
         order = order[np.isin(order, rows)]
     places = torch.from_numpy(np.argsort(np.argsort(order))).to(model.device)
     outputs: Outputs = {}
-    for start in range(0, len(order), INFERENCE_BATCH):
-        batch = slice(start, start + INFERENCE_BATCH)
+    for start in range(0, len(order), batch_size):
+        batch = slice(start, start + batch_size)
         for name, values in (forward or model)(source.take(order[batch], model.device)).items():
             # Made once: thousands of small results would pin the heap between the batches' large, growing tensors.
             if name not in outputs:

@@ -1,20 +1,26 @@
-"""Encoders turn a packed batch into each example's last-layer [CLS] vector."""
+"""Encoders turn a packed batch into each example's pooled vector: that of [CLS], or of a decoder's last token."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.engine.families import is_decoder, needs_global_attention
 from bench.engine.tokens import PackedBatch
+
+DECODER_BUCKETS, LEAST_BUCKET = 4, 4
 
 
 class Encoder(nn.Module):
     width: int
+    is_frozen = False
+    """Whether the backbone's own weights stay as they were loaded."""
 
 
 class PaddedEncoder(Encoder):
-    """Any `transformers` encoder, padded to the longest example of the batch."""
+    """Any `transformers` encoder or decoder, padded to the longest example of the batch."""
 
     pad_to = 0
 
@@ -24,15 +30,50 @@ class PaddedEncoder(Encoder):
             model.pooler = None
         self.model = model
         self.width = model.config.hidden_size
-        self.reads_segments = getattr(model.config, "type_vocab_size", 0) > 1
+        self.reads_segments = reads_segments(model.config)
+        self.pools_last = is_decoder(config := model.config.to_dict())
+        self.attends_globally = needs_global_attention(config)
 
     def forward(self, batch: PackedBatch) -> Tensor:
-        config, (places, real) = self.model.config, batch.grid(width=self.pad_to)
-        inputs = {"input_ids": np.where(real, batch.ids[places], config.pad_token_id or 0), "attention_mask": real}
-        if self.reads_segments:
-            inputs["token_type_ids"] = batch.segments[places]
-        hidden: Tensor = self.model(**{name: batch.send(values) for name, values in inputs.items()}).last_hidden_state
-        return hidden[:, 0]
+        if not self.pools_last:
+            return self._tokens(batch)[:, 0]
+        # On a GPU, launching more kernels would cost more than the padding does.
+        count = min(DECODER_BUCKETS, len(batch.lengths) // LEAST_BUCKET) if batch.device.type == "cpu" else 1
+        order = np.argsort(batch.lengths, kind="stable")
+        pooled = [self._last_token(batch.of_examples(bucket)) for bucket in np.array_split(order, max(count, 1))]
+        return torch.cat(pooled)[batch.send(np.argsort(order))]
+
+    def recompute_layers(self) -> None:
+        """Keep no layer's activations, and compute them again in the backward pass."""
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):  # its new name is not in all of 5.x
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def _tokens(self, batch: PackedBatch) -> Tensor:
+        inputs = inputs_of(self.model.config, batch, self.pad_to)
+        if self.attends_globally:
+            inputs["global_attention_mask"] = torch.zeros_like(inputs["input_ids"])
+            inputs["global_attention_mask"][:, 0] = 1
+        hidden: Tensor = self.model(**inputs, **({"use_cache": False} if self.pools_last else {})).last_hidden_state
+        return hidden
+
+    def _last_token(self, batch: PackedBatch) -> Tensor:
+        """The last that is not the pad token, as in the classifiers of `transformers`."""
+        places, real = batch.grid()
+        last = (np.arange(real.shape[1]) * (real & (batch.ids[places] != self.model.config.pad_token_id))).max(1)
+        return self._tokens(batch)[batch.send(np.arange(len(last))), batch.send(last)]
+
+
+def reads_segments(config: Any) -> bool:
+    return bool(getattr(config, "type_vocab_size", 0) > 1)
+
+
+def inputs_of(config: Any, batch: PackedBatch, pad_to: int = 0) -> dict[str, Tensor]:
+    """Padded on the right, so that an example's positions do not depend on the others."""
+    places, real = batch.grid(width=pad_to)
+    inputs = {"input_ids": np.where(real, batch.ids[places], config.pad_token_id or 0), "attention_mask": real}
+    if reads_segments(config):
+        inputs["token_type_ids"] = batch.segments[places]
+    return {name: batch.send(values) for name, values in inputs.items()}
 
 
 class Pooled(Encoder):
@@ -41,6 +82,7 @@ class Pooled(Encoder):
     def __init__(self, inner: Encoder, pooler: Any) -> None:
         super().__init__()
         self.inner, self.width = inner, inner.width
+        self.is_frozen = inner.is_frozen
         self.dense = pooler.dense if hasattr(pooler, "dense") else nn.Linear(self.width, self.width)
 
     def forward(self, batch: PackedBatch) -> Tensor:
@@ -53,6 +95,7 @@ class Twins(Encoder):
     def __init__(self, first: Encoder, second: Encoder) -> None:
         super().__init__()
         self.first, self.second, self.width = first, second, first.width
+        self.is_frozen = first.is_frozen
 
     def forward(self, batch: PackedBatch) -> Tensor:
         return torch.stack([self.first(batch), self.second(batch)], dim=1)

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from bench.engine.classifier import Classifier, Diverged, Progress, Source, in_float64, infer
+from bench.engine.lora import learned_weights
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Fitted, Savepoint
 from bench.engine.tokens import Rows
@@ -159,5 +160,5 @@ def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dic
 
 
 def snapshot(model: Classifier, state: dict[str, Tensor]) -> dict[str, Tensor]:
-    tensors = model.state_dict() | {OBJECTIVE_STATE + name: value for name, value in state.items()}
+    tensors = learned_weights(model) | {OBJECTIVE_STATE + name: value for name, value in state.items()}
     return {name: value.detach().to("cpu", copy=True).contiguous() for name, value in tensors.items()}

@@ -1,8 +1,7 @@
 """Builds the model that a stage describes, and rebuilds one from its checkpoints."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,55 +12,80 @@ from bench.engine.classifier import Classifier
 from bench.engine.encoder import Encoder, PaddedEncoder, Pooled, Twins
 from bench.engine.graphed import GraphedEncoder
 from bench.engine.loop import stream
-from bench.engine.packed import PackedEncoder, is_packable
-from bench.engine.pretrained import load_model
+from bench.engine.lora import add_adapters, learned_weights, load_learned
+from bench.engine.packed import is_packable, plain_encoder
+from bench.engine.pretrained import load_classifier, load_model
+from bench.engine.standard_head import adopt
 from bench.engine.tiny import open_tiny
-from bench.jobs import Job
+from bench.jobs import Backbone, Job
 from bench.methods.core.heads import BareHead, FeatureHead, Head
-from bench.methods.core.stages import Checkpoint, Conventions, Refit, Train
+from bench.methods.core.stages import Checkpoint, Conventions, Refit, Train, Untouched
+from bench.spec.recipe import Machine
 from bench.store import Store
 
 
 def build_encoder(model: Any, *, cuda_graphs: bool = False) -> PaddedEncoder:
-    if not is_packable(model.config):
-        return PaddedEncoder(model)
-    return GraphedEncoder(model) if cuda_graphs else PackedEncoder(model)
+    return GraphedEncoder(model) if cuda_graphs and is_packable(model.config) else plain_encoder(model)
 
 
-def blank_model(checkpoint: Checkpoint, classes: int, new_backbone: Callable[[], Any], *, bf16: bool) -> Classifier:
-    """Of the checkpoint's shape, for weights that come from elsewhere than a run."""
-    encoder = _encoder(checkpoint.origin, 0, new_backbone, cuda_graphs=False)
-    return Classifier(encoder, _final_head(checkpoint, encoder.width, classes, 0), bf16=bf16)
+@dataclass(frozen=True)
+class Blueprint:
+    """What decides a model's shape and its first weights, beside its stage."""
 
+    backbone: Backbone
+    classes: int
+    seed: int
+    head: str = "bench"
+    output_of_class: Sequence[int] | None = None
+    """Where the head starts as the backbone's own: its output for each class."""
+    lora: int = 0
+    bf16: bool = False
+    machine: Machine = field(default_factory=Machine)
 
-def _encoder(stage: Train, seed: int, new_backbone: Callable[[], Any], *, cuda_graphs: bool) -> Encoder:
-    def one(purpose: str) -> Encoder:
-        torch.manual_seed(stream(seed, purpose))
-        model = new_backbone()
+    def model(self, checkpoint: Checkpoint) -> Classifier:
+        """Of the checkpoint's shape, without its trained weights."""
+        encoder = self.encoder(checkpoint.origin)
+        return Classifier(encoder, self.final_head(checkpoint, encoder.width), bf16=self.bf16)
+
+    def encoder(self, stage: Train) -> Encoder:
+        return (
+            Twins(self._one(stage, "encoder"), self._one(stage, "twin encoder"))
+            if stage.objective.twins
+            else self._one(stage, "encoder")
+        )
+
+    def first_head(self, stage: Train, width: int) -> nn.Module:
+        torch.manual_seed(stream(self.seed, "head"))
+        head = stage.objective.head(width, self.classes)
+        if stage.conventions and stage.conventions.pooler and isinstance(head, Head):
+            return BareHead(head.out, stage.conventions.dropout)
+        if self.head != "bench" and type(head) is Head and not stage.view:
+            return adopt(head, load_classifier(self.backbone), self.output_of_class)
+        return head
+
+    def final_head(self, checkpoint: Checkpoint, width: int) -> nn.Module:
+        """With the last layer that each refit in the chain gave it."""
+        head = self.first_head(checkpoint.origin, width)
+        for stage in (link.stage for link in checkpoint.chain):
+            if isinstance(stage, Refit):
+                layer = _layer_to_refit(stage, head, width, self.classes, self.seed)
+                head = BareHead(layer) if stage.features.layer == "encoder" else head
+                head.out = layer
+        return head
+
+    def _one(self, stage: Train, purpose: str) -> Encoder:
+        torch.manual_seed(stream(self.seed, purpose))
+        model = load_model(self.backbone)
         pooler = getattr(model, "pooler", None)
-        encoder = build_encoder(model, cuda_graphs=cuda_graphs)
+        encoder = build_encoder(model, cuda_graphs=self.machine.cuda_graphs)
+        if isinstance(stage, Untouched):
+            encoder.requires_grad_(False).is_frozen = True
+        elif self.lora:
+            add_adapters(model, self.lora)
+            encoder.is_frozen = True
+        if self.machine.gradient_checkpointing:
+            encoder.recompute_layers()
         return Pooled(encoder, pooler) if stage.conventions and stage.conventions.pooler else encoder
-
-    return Twins(one("encoder"), one("twin encoder")) if stage.objective.twins else one("encoder")
-
-
-def _head(stage: Train, width: int, classes: int, seed: int) -> nn.Module:
-    torch.manual_seed(stream(seed, "head"))
-    head = stage.objective.head(width, classes)
-    if stage.conventions and stage.conventions.pooler and isinstance(head, Head):
-        return BareHead(head.out, stage.conventions.dropout)
-    return head
-
-
-def _final_head(checkpoint: Checkpoint, width: int, classes: int, seed: int) -> nn.Module:
-    """With the last layer that each refit in the chain gave it."""
-    head = _head(checkpoint.origin, width, classes, seed)
-    for stage in (link.stage for link in checkpoint.chain):
-        if isinstance(stage, Refit):
-            layer = _layer_to_refit(stage, head, width, classes, seed)
-            head = BareHead(layer) if stage.features.layer == "encoder" else head
-            head.out = layer
-    return head
 
 
 def _layer_to_refit(stage: Refit, head: nn.Module, width: int, classes: int, seed: int) -> nn.Module:
@@ -76,45 +100,50 @@ class Models:
 
     job: Job
     store: Store
-    cuda_graphs: bool = False
+    machine: Machine = field(default_factory=Machine)
 
     def new(self, stage: Train) -> Classifier:
-        encoder = self._encoder(stage)
-        return Classifier(
-            encoder, _head(stage, encoder.width, self.job.context.classes, self.job.seed), bf16=self._bf16
-        )
+        blueprint = self._blueprint(stage)
+        encoder = blueprint.encoder(stage)
+        return Classifier(encoder, blueprint.first_head(stage, encoder.width), bf16=blueprint.bf16)
 
     def restored(self, checkpoint: Checkpoint) -> Classifier:
-        encoder = self._encoder(checkpoint.origin)
-        self._load(encoder, "encoder.", checkpoint)
-        return Classifier(encoder, self._restored_head(checkpoint, encoder.width), bf16=self._bf16)
+        return self._loaded(self._blueprint(checkpoint.origin).model(checkpoint), checkpoint)
+
+    def restored_head(self, checkpoint: Checkpoint, width: int) -> Classifier:
+        """A model that reads the pooled vectors."""
+        head = self._blueprint(checkpoint.origin).final_head(checkpoint, width)
+        return self._loaded(Classifier(nn.Identity(), head), checkpoint)
 
     def to_refit(self, stage: Refit, width: int) -> BareHead:
         """The layer that `stage` starts from, as a head on cached features."""
-        trained = self._restored_head(stage.base, width)
+        trained = self.restored_head(stage.base, width).head
         layer = _layer_to_refit(stage, trained, width, self.job.context.classes, self.job.seed)
         return BareHead(layer, (stage.conventions or Conventions()).dropout)
 
-    @property
-    def _bf16(self) -> bool:
-        return self.job.context.recipe.precision == "bf16"
+    def _blueprint(self, stage: Train) -> Blueprint:
+        context, recipe, seed = self.job.context, self.job.context.recipe, self.job.seed
+        bf16 = recipe.precision == "bf16"
+        if tiny := stage.view and stage.view.tiny:
+            return Blueprint(open_tiny(self.store.inputs(context.tiny_key(tiny))), context.classes, seed, bf16=bf16)
+        return Blueprint(
+            context.backbone,
+            context.classes,
+            seed,
+            recipe.head,
+            context.output_of_class,
+            recipe.lora,
+            bf16,
+            self.machine,
+        )
 
-    def _encoder(self, stage: Train) -> Encoder:
-        context, tiny = self.job.context, stage.view and stage.view.tiny
-        backbone = open_tiny(self.store.inputs(context.tiny_key(tiny))) if tiny else context.backbone
-        return _encoder(stage, self.job.seed, partial(load_model, backbone), cuda_graphs=self.cuda_graphs and not tiny)
-
-    def _restored_head(self, checkpoint: Checkpoint, width: int) -> nn.Module:
-        head = _final_head(checkpoint, width, self.job.context.classes, self.job.seed)
-        self._load(head, "head.", checkpoint)
-        return head
-
-    def _load(self, module: nn.Module, prefix: str, checkpoint: Checkpoint) -> None:
+    def _loaded(self, model: Classifier, checkpoint: Checkpoint) -> Classifier:
         """Each weight comes from the last checkpoint of the chain that has it."""
-        wanted = list(module.state_dict())
+        wanted = list(learned_weights(model))
         weights: dict[str, Tensor] = {}
         for link in checkpoint.chain:
             with safe_open(self.store.part(self.job.upstream(link.stage).key, link.part), "pt") as file:
                 stored = set(file.keys())
-                weights |= {name: file.get_tensor(prefix + name) for name in wanted if prefix + name in stored}
-        module.load_state_dict(weights)
+                weights |= {name: file.get_tensor(name) for name in wanted if name in stored}
+        load_learned(model, weights)
+        return model

@@ -53,7 +53,8 @@ def build_optimiser(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
     decayed: list[Tensor] = []
     exempt: list[Tensor] = []
     for name, parameter in model.named_parameters():
-        (exempt if name.endswith("bias") or "norm" in name.lower() else decayed).append(parameter)
+        is_norm = "norm" in name.lower() or ".ln_" in name  # the second is GPT-2's name
+        (exempt if name.endswith("bias") or is_norm else decayed).append(parameter)
     groups = [{"params": decayed, "weight_decay": weight_decay}, {"params": exempt, "weight_decay": 0.0}]
     return torch.optim.AdamW(groups, betas=BETAS, eps=EPS, fused=True)
 

@@ -6,10 +6,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from bench.engine.attention import Attention, Bucketed, attend_from_first
 from bench.engine.dropout import dropout
 from bench.engine.encoder import PaddedEncoder
+from bench.engine.lora import weight_of
 from bench.engine.tokens import PackedBatch
 
 PACKABLE = ("bert", "roberta", "xlm-roberta")
@@ -18,6 +20,11 @@ BF16_TOKEN_MULTIPLE = 64
 
 
 class PackedEncoder(PaddedEncoder):
+    recomputes = False
+
+    def recompute_layers(self) -> None:
+        self.recomputes = True
+
     def forward(self, batch: PackedBatch) -> Tensor:
         places, real = batch.grid()
         if torch.is_autocast_enabled("cpu"):
@@ -38,16 +45,25 @@ class PackedEncoder(PaddedEncoder):
         hidden = dropout(tables.LayerNorm(summed + tables.position_embeddings(positions)), _rate(tables.dropout))
         *inner, last = self.model.encoder.layer
         for layer in inner:
-            own = layer.attention.self
-            hidden = _finish_layer(layer, attention(_project(own, hidden), _rate(own.dropout)), hidden)
+            if self.recomputes and self.training:
+                hidden = checkpoint(_inner_layer, layer, attention, hidden, use_reentrant=False)
+            else:
+                hidden = _inner_layer(layer, attention, hidden)
         grid, own = hidden.index_select(0, places.flatten()).unflatten(0, places.shape), last.attention.self
         return _finish_layer(last, attend_from_first(own, grid, real, _rate(own.dropout)), grid[:, 0])
+
+
+def _inner_layer(layer: Any, attention: Attention, hidden: Tensor) -> Tensor:
+    own = layer.attention.self
+    return _finish_layer(layer, attention(_project(own, hidden), _rate(own.dropout)), hidden)
 
 
 def _project(attention: Any, hidden: Tensor) -> Tensor:
     """Queries, keys and values in one product."""
     parts = attention.query, attention.key, attention.value
-    projected = F.linear(hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
+    projected = F.linear(
+        hidden, torch.cat([weight_of(part) for part in parts]), torch.cat([part.bias for part in parts])
+    )
     return projected.view(len(hidden), 3, attention.num_attention_heads, -1)
 
 
@@ -67,3 +83,7 @@ def _rate(module: nn.Dropout) -> float:
 
 def is_packable(config: Any) -> bool:
     return config.model_type in PACKABLE and not config.is_decoder
+
+
+def plain_encoder(model: Any) -> PaddedEncoder:
+    return PackedEncoder(model) if is_packable(model.config) else PaddedEncoder(model)

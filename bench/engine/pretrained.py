@@ -1,15 +1,24 @@
-"""Tokenizers and encoder weights from `transformers`, with checks for the failures that it lets pass in silence."""
+"""Tokenizers and weights from `transformers`."""
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertTokenizer
+from tokenizers.processors import TemplateProcessing
+from transformers import (
+    AutoConfig,
+    AutoModel,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    BertConfig,
+    BertTokenizer,
+)
 
+from bench.engine.families import is_decoder
 from bench.errors import UsageError
 from bench.jobs import Backbone
 
@@ -38,57 +47,63 @@ def write_scratch_backbone(folder: Path, texts: Iterable[str]) -> None:
     ).save_pretrained(folder)
 
 
-def load_tokenizer(backbone: Backbone) -> Any:
+def load_tokenizer(backbone: Backbone, *, as_saved: bool = False) -> Any:
+    """`as_saved` is for a model that was fine-tuned with this tokenizer, and so must read texts as it did then."""
     # Without split_special_tokens, the characters "[SEP]" in someone's text would act as the separator.
-    return AutoTokenizer.from_pretrained(backbone.folder, split_special_tokens=True)
+    tokenizer = AutoTokenizer.from_pretrained(backbone.folder, split_special_tokens=True)
+    if tokenizer.pad_token is None:
+        if (mark := tokenizer.eos_token or tokenizer.unk_token) is None:
+            raise UsageError(f"the tokenizer of {backbone.name!r} has no pad token and no end token. Give it one.")
+        tokenizer.pad_token = mark
+    if not as_saved:
+        tokenizer.truncation_side = tokenizer.init_kwargs["truncation_side"] = "right"
+        if tokenizer.num_special_tokens_to_add(pair=True) == tokenizer.num_special_tokens_to_add():
+            _mark_the_boundary(tokenizer)
+    return tokenizer
+
+
+def _mark_the_boundary(tokenizer: Any) -> None:
+    """Most decoders' tokenizers run two texts together. This puts the end token between them."""
+    encoded, boundary = tokenizer("a", return_special_tokens_mask=True), tokenizer.eos_token or tokenizer.pad_token
+    added = encoded["special_tokens_mask"]
+    marks = tokenizer.convert_ids_to_tokens(encoded["input_ids"])
+    before, after = marks[: added.index(0)], marks[len(added) - added[::-1].index(0) :]
+    # The template's own syntax uses : and $, which a token may hold, so tokens get plain names in it.
+    names = {mark: f"mark{place}" for place, mark in enumerate(dict.fromkeys([*before, boundary, *after]))}
+    start, end = ([names[mark] for mark in side] for side in (before, after))
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        single=[*start, "$A", *end],
+        pair=[*start, "$A", names[boundary], "$B", *end],
+        special_tokens=[
+            {"id": name, "ids": [tokenizer.convert_tokens_to_ids(mark)], "tokens": [mark]}
+            for mark, name in names.items()
+        ],
+    )
 
 
 def load_config(backbone: Backbone) -> Any:
     return AutoConfig.from_pretrained(backbone.folder)
 
 
-def load_model(backbone: Backbone) -> Any:
+def load_model(backbone: Backbone, loader: Any = AutoModel) -> Any:
     """In float32, whatever the checkpoint holds. A scratch model draws its weights from torch's generator."""
     if backbone.pretrained:
-        return AutoModel.from_pretrained(backbone.folder, dtype=torch.float32)
-    return AutoModel.from_config(load_config(backbone))
+        return with_pad_token(loader.from_pretrained(backbone.folder, dtype=torch.float32), backbone)
+    return with_pad_token(loader.from_config(load_config(backbone), dtype=torch.float32), backbone)
 
 
-def check_backbone(backbone: Backbone, max_length: int) -> None:
-    """Download what is missing, once and before any worker starts, and refuse a model that would train wrongly."""
-    if not backbone.pretrained:
-        _check_length(backbone, max_length, BertConfig().max_position_embeddings)
-        return
-    source, revision = (
-        (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.origin or backbone.folder), "main")
-    )
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision, trust_remote_code=False)
-        model, loading = AutoModel.from_pretrained(
-            source, revision=revision, trust_remote_code=False, output_loading_info=True
-        )
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise UsageError(
-            f"cannot load the model {backbone.name!r}: {reason} Check its files or the network."
-        ) from error
-    if model.config.is_encoder_decoder or tokenizer("a")["input_ids"][0] != tokenizer.cls_token_id:
-        raise UsageError(f"{backbone.name!r} is not an encoder with a leading [CLS] token. Choose a BERT-like model.")
-    if absent := sorted(name for name in loading["missing_keys"] if not name.startswith("pooler.")):
-        raise UsageError(
-            f"{backbone.name!r} has no weights for {absent[0]} and {len(absent) - 1} more parameters. "
-            "Check that its weights match its config.json."
-        )
-    # A folder with no vocabulary loads without complaint, and turns every word into [UNK].
-    if not model.config.vocab_size / 2 < len(tokenizer) <= model.config.vocab_size:
-        raise UsageError(
-            f"the tokenizer of {backbone.name!r} has {len(tokenizer)} tokens, but its model has "
-            f"{model.config.vocab_size}. Put the model's own tokenizer files beside it."
-        )
-    positions = getattr(model.config, "max_position_embeddings", max_length)
-    _check_length(backbone, max_length, min(positions, tokenizer.model_max_length))
+def load_classifier(backbone: Backbone) -> Any:
+    """With a head of random weights, if the backbone has none."""
+    return load_model(backbone, AutoModelForSequenceClassification)
 
 
-def _check_length(backbone: Backbone, max_length: int, limit: int) -> None:
-    if max_length > limit:
-        raise UsageError(f"{backbone.name!r} reads at most {limit} tokens. Use --set max_length={limit} or less.")
+def with_pad_token(model: Any, backbone: Backbone) -> Any:
+    """A decoder finds its last real token by the pad token, and many name none."""
+    if getattr(model.config, "pad_token_id", None) is None and is_decoder(model.config.to_dict()):
+        model.config.pad_token_id = _pad_token_id(backbone)
+    return model
+
+
+@lru_cache(maxsize=4)
+def _pad_token_id(backbone: Backbone) -> int:
+    return int(load_tokenizer(backbone).pad_token_id)

@@ -13,6 +13,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
+from bench.engine.files import give_usual_permissions
+from bench.engine.lora import learned_weights, load_learned
 from bench.engine.optimiser import Optimiser
 
 SAVEPOINT_FORMAT = 1
@@ -43,7 +45,7 @@ class Savepoint:
 
     def save(self, model: nn.Module, optimiser: Optimiser, fitted: Fitted) -> None:
         groups: dict[str, Mapping[Any, Tensor]] = {
-            "model": model.state_dict(),
+            "model": learned_weights(model),
             "optimiser": optimiser.state(),
             "best": fitted.weights.get("best", {}),
             "state": fitted.state,
@@ -59,6 +61,7 @@ class Savepoint:
         numbers = json.dumps({name: getattr(fitted, name) for name in NUMBERS})
         with self.writing(self.path) as draft:
             save_file(tensors, draft, {"identity": self._identity, "numbers": numbers, "crc": _crc(tensors)})
+            give_usual_permissions([draft])
 
     def restore(self, model: nn.Module, optimiser: Optimiser) -> Fitted | None:
         """None, with nothing changed, if there is no whole savepoint of this very stage."""
@@ -76,7 +79,7 @@ class Savepoint:
         for key, value in tensors.items():
             group, _, name = key.partition("/")
             groups.setdefault(group, {})[name] = value
-        model.load_state_dict(groups["model"])
+        load_learned(model, groups["model"])
         optimiser.restore(groups["optimiser"])
         torch.set_rng_state(groups["random"]["cpu"])
         if _on_gpu(model) and "cuda" in groups["random"]:

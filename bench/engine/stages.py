@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,11 +14,13 @@ from bench.engine.classifier import Classifier, Source, infer
 from bench.engine.loop import Hooks, TrainingData, evaluate, fit, snapshot, stream
 from bench.engine.models import Models
 from bench.engine.savepoint import Fitted
+from bench.engine.standard_head import is_the_backbones_own
 from bench.engine.tokens import Rows, Tokens
 from bench.jobs import GROUPS_FILE, TEXTS_FILE, Job, Texts
 from bench.methods.core.heads import FeatureHead, Outputs
 from bench.methods.core.objective import Diagnostics, Examples, Objective
 from bench.methods.core.stages import (
+    Checkpoint,
     Column,
     Derive,
     Features,
@@ -28,8 +31,11 @@ from bench.methods.core.stages import (
     SolveLastLayer,
     Train,
     TrainGroups,
+    Untouched,
+    Vectors,
     references,
 )
+from bench.spec.recipe import Machine
 from bench.store import Store
 
 
@@ -57,19 +63,21 @@ class StageRunner:
     store: Store
     device: torch.device
     hooks: Hooks
-    cuda_graphs: bool = False
+    machine: Machine = field(default_factory=Machine)
 
     def run(self) -> Product:
         match stage := self.job.stage:
+            case Untouched():
+                return Product(fitted=Fitted({"last": snapshot(self._models.new(stage), {})}))
             case Train():
                 return self._train(stage)
             case Refit():
                 return self._refit(stage)
             case Predict():
-                model = self._models.restored(stage.checkpoint).to(self.device)
-                return Product(
-                    infer(model, self._tokens(self.job.target or self.job.context.train), self.hooks.progress)
-                )
+                model, (source,) = self._reading(stage.checkpoint, [stage.vectors], [self._target])
+                return Product(infer(model, source, self.hooks.progress))
+            case Vectors():
+                return self._vectors(stage)
             case Features():
                 return self._features(stage)
             case Derive():
@@ -89,7 +97,28 @@ class StageRunner:
 
     @property
     def _models(self) -> Models:
-        return Models(self.job, self.store, self.cuda_graphs)
+        return Models(self.job, self.store, self.machine)
+
+    @property
+    def _target(self) -> Texts:
+        return self.job.target or self.job.context.train
+
+    def _reading(
+        self, checkpoint: Checkpoint, vectors: Sequence[Column | None], splits: Sequence[Texts]
+    ) -> tuple[Classifier, list[Source]]:
+        """The model and its input for each split: the stored vectors if there are any, and otherwise the tokens."""
+        if stored := [self._column(column) for column in vectors if column]:
+            model = self._models.restored_head(checkpoint, stored[0].shape[1])
+            return model.to(self.device), [CachedFeatures(values) for values in stored]
+        return self._models.restored(checkpoint).to(self.device), [self._tokens(texts) for texts in splits]
+
+    def _vectors(self, stage: Vectors) -> Product:
+        model = self._models.restored(stage.checkpoint).to(self.device)
+
+        def forward(inputs: object) -> Outputs:
+            return {stage.values.name: model.encode(inputs)}
+
+        return Product(infer(model, self._tokens(self._target), self.hooks.progress, forward))
 
     def _train(self, stage: Train) -> Product:
         context = self.job.context
@@ -115,7 +144,10 @@ class StageRunner:
         diagnostics = stage.objective.diagnose_state(fitted.state, data.examples)
         if stage.view and stage.view.tiny:
             diagnostics["tiny_parameters"] = sum(parameter.numel() for parameter in model.encoder.parameters())
-        return Product(arrays, fitted, diagnostics)
+        return Product(arrays, fitted, diagnostics | self._about_head(model.head))
+
+    def _about_head(self, head: nn.Module) -> Diagnostics:
+        return {} if self.job.context.recipe.head == "bench" else {"own_head": float(not is_the_backbones_own(head))}
 
     def _refit(self, stage: Refit) -> Product:
         train, dev = (self._column(column) for column in (stage.features.of("train"), stage.features.of("dev")))
@@ -132,10 +164,12 @@ class StageRunner:
         seconds = time.perf_counter() - began
         epochs = [{"dev": evaluate(model, stage.objective, data)}]
         fitted = Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1, seconds=seconds, examples=len(train))
-        return Product(fitted=fitted, diagnostics=diagnostics)
+        replaces_head = stage.features.layer and self._about_head(head)
+        return Product(fitted=fitted, diagnostics=diagnostics | (replaces_head or {}))
 
     def _features(self, stage: Features) -> Product:
-        model = self._models.restored(stage.checkpoint).to(self.device)
+        context = self.job.context
+        model, (on_train, on_dev) = self._reading(stage.checkpoint, stage.vectors, [context.train, context.dev])
         head = model.head
         assert isinstance(head, FeatureHead), "only a head with one last layer has one set of features"
 
@@ -143,8 +177,8 @@ class StageRunner:
             hidden = model.encode(inputs)
             return {"features": hidden if stage.layer == "encoder" else head.features(hidden)}
 
-        train = infer(model, self._tokens(self.job.context.train), self.hooks.progress, forward, self._rows_of(stage))
-        dev = infer(model, self._tokens(self.job.context.dev), forward=forward)
+        train = infer(model, on_train, self.hooks.progress, forward, self._rows_of(stage))
+        dev = infer(model, on_dev, forward=forward)
         return Product({stage.of("train").name: train["features"], stage.of("dev").name: dev["features"]})
 
     def _rows_of(self, features: Features) -> Rows:

@@ -7,12 +7,15 @@ import torch
 from transformers import AutoModel, BertConfig
 
 from bench.backbones import resolve_backbone
-from bench.engine.pretrained import check_backbone, load_config, load_model, load_tokenizer
+from bench.engine.checking import check_backbone
+from bench.engine.pretrained import load_config, load_model, load_tokenizer
 from bench.errors import UsageError
 from bench.jobs import Backbone
 from bench.profiles import BERT_TINY
 
 BERT_TINY_PARAMETERS = 4_385_920
+BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window", "attention_layers", "no_rope_layers")
+"""Settings that may hold a value for each layer."""
 
 
 def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_download: bool) -> None:
@@ -22,13 +25,15 @@ def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_downloa
         backbone = _published(max_length)
         load_model(backbone).save_pretrained(folder)
     elif backbone.pretrained and config.num_hidden_layers > 1:
-        first_only = {"layer_types": config.layer_types[:1]} if hasattr(config, "layer_types") else {}
-        AutoModel.from_pretrained(backbone.folder, num_hidden_layers=1, **first_only).save_pretrained(folder)
+        by_layer = {name: own[:1] for name, own in vars(config).items() if name in BY_LAYER and isinstance(own, list)}
+        for name, value in {"num_hidden_layers": 1, **by_layer}.items():
+            setattr(config, name, value)
+        AutoModel.from_pretrained(backbone.folder, config=config).save_pretrained(folder)
     else:
         width = max(config.hidden_size // 4, 1)
         BertConfig(
             vocab_size=config.vocab_size,
-            pad_token_id=config.pad_token_id,
+            pad_token_id=getattr(config, "pad_token_id", None),
             max_position_embeddings=max_length,
             hidden_size=width,
             num_hidden_layers=1,

@@ -33,6 +33,9 @@ class PackedBatch:
         real = steps < lengths[:, None]
         return starts[:, None] + steps * real, real
 
+    def of_examples(self, examples: Rows) -> "PackedBatch":
+        return Tokens(self.ids, self.segments, np.append(0, np.cumsum(self.lengths))).take(examples, self.device)
+
     def filled_to(self, multiple: int) -> "PackedBatch":
         """With one more example, of no meaning, that rounds the token count up, so that few shapes occur."""
         extra = multiple - len(self.ids) % multiple
@@ -48,8 +51,8 @@ class PackedBatch:
 
 @dataclass(frozen=True, eq=False)
 class Tokens:
-    ids: NDArray[np.int32]
-    segments: NDArray[np.int8]
+    ids: NDArray[np.integer]
+    segments: NDArray[np.integer]
     offsets: NDArray[np.int64]
 
     @classmethod
@@ -67,9 +70,13 @@ class Tokens:
         return PackedBatch(self.ids[source], self.segments[source], positions, lengths, device)
 
 
-def write_tokens(folder: Path, tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> None:
-    """`columns` holds one list of texts, or two. An overlong pair loses the end of its longer text."""
+def tokenise(tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, as_saved: bool = False) -> Tokens:
+    """`columns` holds one list of texts, or two. An overlong pair loses the end of its longer text.
+
+    With `as_saved`, there are segments only if the tokenizer gives them unasked, as it did when its model was trained.
+    """
     ids, segments, lengths = [], [], [0]
+    has_segments = not as_saved or "token_type_ids" in tokenizer.model_input_names
     for start in range(0, len(columns[0]), TOKENISE_CHUNK):
         encoded = tokenizer(
             *(column[start : start + TOKENISE_CHUNK] for column in columns),
@@ -78,12 +85,19 @@ def write_tokens(folder: Path, tokenizer: Any, columns: Sequence[list[str]], max
             return_token_type_ids=True,
             return_attention_mask=False,
         )
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        segments.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
-        lengths += map(len, encoded["input_ids"])
-    np.save(folder / "ids.npy", np.concatenate(ids))
-    np.save(folder / "segments.npy", np.concatenate(segments))
-    np.save(folder / "offsets.npy", np.cumsum(lengths, dtype=np.int64))
+        # A decoder's tokenizer may add no mark, and an empty text still needs a token to pool.
+        rows = [own or [tokenizer.pad_token_id] for own in encoded["input_ids"]]
+        ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
+        segments.append(np.fromiter(chain.from_iterable(own or [0] for own in encoded["token_type_ids"]), np.int8))
+        lengths += map(len, rows)
+    return Tokens(np.concatenate(ids), np.concatenate(segments) * has_segments, np.cumsum(lengths, dtype=np.int64))
+
+
+def write_tokens(
+    folder: Path, tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, as_saved: bool = False
+) -> None:
+    for name, values in vars(tokenise(tokenizer, columns, max_length, as_saved=as_saved)).items():
+        np.save(folder / f"{name}.npy", values)
 
 
 def count_truncated(tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> int:

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 
 import bench
 from bench.engine.classifier import Diverged, Progress
+from bench.engine.files import give_usual_permissions
 from bench.engine.loop import Hooks
 from bench.engine.resources import Resources
 from bench.engine.savepoint import Savepoint
@@ -67,7 +68,7 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
     machine = replace(resources.machine, threads=resources.threads)
     machine = machine if device == "cuda" else replace(machine, cuda_graphs=False)
     hooks = Hooks(progress, savepoint=savepoint, micro_batch=machine.micro_batch)
-    product = StageRunner(job, store, torch.device(device), hooks, machine.cuda_graphs).run()
+    product = StageRunner(job, store, torch.device(device), hooks, machine).run()
     fitted = product.fitted
     summary = {
         "key": job.key,
@@ -86,6 +87,7 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         paths = {name: part_path(draft, name) for name in sorted(parts) if parts[name]}
         for name, path in paths.items():
             save_file(parts[name], path)
+        give_usual_permissions(paths.values())
         digests = {name: sha256_of(path) for name, path in paths.items()}
         receipt = Receipt(
             key=job.key,

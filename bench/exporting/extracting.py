@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 from bench.backbones import SCRATCH_REVISION, resolve_backbone, scratch_key
 from bench.code.built_in import scoring_edits, training_edits
 from bench.code.plugin_versions import PluginCode, assign_versions
-from bench.engine.models import blank_model
+from bench.engine.checking import explaining, fetch
+from bench.engine.encoder import PaddedEncoder
+from bench.engine.lora import load_learned, merge_adapters
 from bench.errors import UsageError
 from bench.exporting.folder import Description, Exported, code_of
+from bench.jobs import Backbone
 from bench.methods import Setup
 from bench.methods.core.stages import ARRAYS, Checkpoint
 from bench.planning.runs import plan_key
@@ -24,6 +26,8 @@ from bench.results import examples
 from bench.results.records import ID_SPLIT, Record
 from bench.store import Store
 from bench.tasks.labels import LabelSpace
+
+PROBES = 16
 
 
 def extract(store: Store, record: Record, model: str | None, plugins: Sequence[PluginCode]) -> Exported:
@@ -41,10 +45,12 @@ def extract(store: Store, record: Record, model: str | None, plugins: Sequence[P
             f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported."
         )
     weights = _weights(store, record, checkpoint)
-    config, tokenizer = _architecture(store, record, about["train_texts"], model)
-    new_encoder = partial(AutoModel.from_config, config, dtype="float32")
-    classifier = blank_model(checkpoint, len(description.setup.classes), new_encoder, bf16=False)
-    classifier.load_state_dict({name: weights[name] for name in classifier.state_dict()})
+    lora = int((record.protocol.recipe | record.recipe_changes).get("lora") or 0)
+    with explaining(backbone := _backbone(store, record, about["train_texts"], model)):
+        classifier, tokenizer = description.blank_model(backbone, lora), description.load_tokenizer(backbone)
+    load_learned(classifier, weights)
+    for encoder in [module for module in classifier.modules() if isinstance(module, PaddedEncoder)]:
+        merge_adapters(encoder.model)
     on_dev = store.part(record.scores[ID_SPLIT].stage, ARRAYS)
     if not ((receipt := store.receipt(record.scores[ID_SPLIT].stage)) and store.holds(receipt, ARRAYS)):
         raise UsageError(f"{on_dev} is missing or damaged. Delete the run's record, and repeat `{record.command}`.")
@@ -56,7 +62,12 @@ def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any
     protocol, classes = record.protocol, tuple(splits[0]["classes"])
     recipe: dict[str, Any] = protocol.recipe | record.task_recipe | record.recipe_changes
     setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
-    setup = replace(setup, class_counts=tuple(record.class_counts), extends=record.extends)
+    setup = replace(
+        setup,
+        class_counts=tuple(record.class_counts),
+        extends=record.extends,
+        pretrained_head=protocol.head == "pretrained",
+    )
     hypothesis = about["hypothesis"] if "second" in about["column_names"] else None
     offline, published = PROFILES[protocol.profile].offline, protocol.preset == "published"
     return Description(
@@ -69,6 +80,8 @@ def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any
         column_names=about["column_names"],
         label_spaces=[LabelSpace.stored(own).to_store() for own in splits],
         accuracy={split: score.accuracy for split, score in record.scores.items()},
+        head=recipe.get("head", "bench"),
+        backbone_fixes=record.backbone_fixes,
         is_mixture="mean_router_weights" in record.diagnostics,
     )
 
@@ -87,23 +100,23 @@ def _weights(store: Store, record: Record, checkpoint: Checkpoint) -> dict[str, 
     return weights
 
 
-def _architecture(store: Store, record: Record, train_texts: str, model: str | None) -> tuple[Any, Any]:
-    """The backbone's configuration and tokenizer, exactly as they were in training."""
+def some_dev_texts(root: Path, record: Record) -> list[list[str]]:
+    """As one list of texts, or two."""
+    texts = examples.require(examples.ExampleFiles.of(root, record.task, record.data, ID_SPLIT).texts)
+    columns: list[list[str]] = texts[(texts != "").all(axis="columns")].head(PROBES).to_numpy().T.tolist()
+    return columns
+
+
+def _backbone(store: Store, record: Record, train_texts: str, model: str | None) -> Backbone:
+    """Exactly as it was in training."""
     name, revision = model or record.protocol.backbone, record.protocol.backbone_revision
     kept = store.inputs(scratch_key(train_texts) if revision == SCRATCH_REVISION else revision)
     if store.holds_inputs(kept):
-        source, revision = str(kept), "main"
-    elif Path(name).expanduser().is_dir() and (backbone := resolve_backbone(name)).revision == revision:
-        source, revision = str(backbone.folder), "main"
-    elif len(revision) == 40:  # a hub commit
-        source = record.protocol.backbone
-    else:
+        return Backbone(name, revision, kept, pretrained=revision != SCRATCH_REVISION)
+    if Path(name).expanduser().is_dir() and (backbone := resolve_backbone(name)).revision == revision:
+        return backbone
+    if len(revision) != 40:  # that of a hub commit
         raise UsageError(f"the backbone that this run started from is not at {name!r}. Name its folder with --model.")
-    try:
-        return AutoConfig.from_pretrained(source, revision=revision), AutoTokenizer.from_pretrained(
-            source, revision=revision
-        )
-    except (OSError, ValueError) as error:
-        raise UsageError(
-            f"cannot load the tokenizer of {source!r} ({str(error).splitlines()[0]}). Check the network."
-        ) from error
+    with explaining(backbone := resolve_backbone(record.protocol.backbone, revision)):
+        fetch(backbone, AutoModel, as_saved=True, may_lack="pooler.")
+    return backbone

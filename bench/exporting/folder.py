@@ -16,8 +16,8 @@ from bench.code.plugin_versions import PluginCode
 from bench.console import warn
 from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder
-from bench.engine.models import blank_model
-from bench.engine.pretrained import load_model, load_tokenizer
+from bench.engine.models import Blueprint
+from bench.engine.pretrained import load_tokenizer
 from bench.errors import UsageError
 from bench.hashing import sha256_of
 from bench.jobs import Backbone
@@ -45,6 +45,9 @@ class Description(Stored):
     """The labels of each split that was scored, dev first."""
     accuracy: dict[str, float]
     is_mixture: bool = False
+    head: Literal["bench", "standard", "pretrained"] = "bench"
+    backbone_fixes: list[str] | None = None
+    """None for a model that release 0.2 trained, which must go on reading texts as it did."""
     code: list[str] | None = None
     """Hashes of the method's plugin, and of any edits to the built-in code. Release 0.2 stored none."""
     checksums: dict[str, str] = Field(default_factory=dict)
@@ -56,6 +59,18 @@ class Description(Stored):
             return find_method(self.method)
         except UsageError as error:
             raise UsageError(f"the method {self.method!r} is not built in. Name its file with --plugin.") from error
+
+    def load_tokenizer(self, backbone: Backbone) -> Any:
+        return load_tokenizer(backbone, as_saved=self.head == "pretrained" or self.backbone_fixes is None)
+
+    def blank_model(self, backbone: Backbone, lora: int = 0) -> Classifier:
+        """Of the right shape, with the backbone's weights."""
+        blueprint = Blueprint(backbone, len(self.setup.classes), self.seed, self.head, lora=lora)
+        model = blueprint.model(self.plan().checkpoint)
+        for module in model.modules():
+            if isinstance(module, PaddedEncoder) and self.backbone_fixes is None:
+                module.pools_last = module.attends_globally = False
+        return model
 
     def plan(self) -> Model:
         return self.method_class.configured(self.config).plan(self.setup)
@@ -87,17 +102,16 @@ class Exported:
     def open(cls, folder: Path, plugins: Sequence[PluginCode]) -> Self:
         description, backbone = _read_description(folder), Backbone(str(folder), "", folder)
         _check_code(description, plugins, folder)
-        checkpoint, classes = description.plan().checkpoint, len(description.setup.classes)
+        description.plan()  # so that a fault in the method is not taken for one in the folder
         try:
             if damaged := [name for name, own in description.checksums.items() if sha256_of(folder / name) != own]:
                 raise ValueError(f"{damaged[0]} is damaged")
-            classifier = blank_model(
-                checkpoint, classes, lambda: load_model(backbone), bf16=description.precision == "bf16"
-            )
+            classifier = description.blank_model(backbone)
+            classifier.bf16 = description.precision == "bf16"
             prefix, encoder = _backbone_of(classifier)
             weights: dict[str, Tensor] = {prefix + name: value for name, value in encoder.state_dict().items()}
             classifier.load_state_dict(weights | load_file(folder / HEAD))
-            tokenizer = load_tokenizer(backbone)
+            tokenizer = description.load_tokenizer(backbone)
             if len(tokenizer) <= encoder.config.vocab_size / 2:  # transformers would make every word [UNK]
                 raise ValueError("its tokenizer is missing")
             dev = load_file(folder / DEV_ROUTES) if description.is_mixture else {}
@@ -145,4 +159,7 @@ def _read_description(folder: Path) -> Description:
             raise UsageError(f"{folder} was exported by a newer release. Upgrade shortcut-bench.")
         return Description.model_validate(content)
     except (OSError, json.JSONDecodeError, ValidationError, KeyError, TypeError, RecursionError) as error:
-        raise UsageError(f"{folder} has no readable {DESCRIPTION}. Name the --output of `bench export`.") from error
+        raise UsageError(
+            f"{folder} has no readable {DESCRIPTION}. Name the --output of `bench export`. "
+            "A transformers classifier is scored with `bench evaluate`."
+        ) from error

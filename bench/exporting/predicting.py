@@ -1,6 +1,5 @@
 """Labels a file with an exported model."""
 
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 
 from bench.console import say, warn
 from bench.engine.classifier import in_float64, infer
-from bench.engine.tokens import Tokens, write_tokens
+from bench.engine.tokens import tokenise
 from bench.errors import UsageError
 from bench.exporting.folder import Description, Exported
 from bench.methods.core import mixture
@@ -21,8 +20,8 @@ from bench.methods.core.heads import Outputs
 from bench.methods.mos import MoS
 from bench.results import scoring
 from bench.tasks import TaskError, read_table
+from bench.tasks.cells import label_indices, read_texts
 from bench.tasks.labels import LabelSpace
-from bench.tasks.loading import label_indices, read_texts
 from bench.tasks.tables import Table
 
 RULES = {"mos": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.argmin}
@@ -58,10 +57,9 @@ def _read(file: Path, description: Description, given: Sequence[str] | None) -> 
 
 
 def _outputs(exported: Exported, texts: list[list[str]]) -> Outputs:
-    with tempfile.TemporaryDirectory() as folder:
-        write_tokens(Path(folder), exported.tokenizer, texts, exported.description.max_length)
-        model = exported.classifier.to("cuda" if torch.cuda.is_available() else "cpu")
-        return in_float64(infer(model, Tokens.open(Path(folder))))
+    description = exported.description
+    tokens = tokenise(exported.tokenizer, texts, description.max_length, as_saved=description.head == "pretrained")
+    return in_float64(infer(exported.classifier.to("cuda" if torch.cuda.is_available() else "cpu"), tokens))
 
 
 def _decide(

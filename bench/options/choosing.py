@@ -5,6 +5,7 @@ from typing import Any
 
 from bench.errors import UsageError, unknown
 from bench.methods import Method
+from bench.methods.untouched import UntouchedModel
 from bench.options.catalog import groups, method_names
 from bench.options.selection import RULES
 from bench.options.settings import changeable
@@ -20,7 +21,7 @@ _VARIANTS: dict[tuple[type[Method], str], type[Method]] = {}
 
 def find_methods(names: Sequence[str]) -> dict[type[Method], bool]:
     """Each method in the order given, with whether it was named singly and not only through a group."""
-    single = method_names()
+    single: dict[str, type[Method]] = {UntouchedModel.name: UntouchedModel, **method_names()}
     meanings = groups() | {name: [method] for name, method in single.items()}
     methods: dict[type[Method], bool] = {}
     for typed in names:

@@ -1,13 +1,12 @@
 """The one model of what jobs cost: examples, memory, disk and time. The last three are rough."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bench.errors import UsageError
+from bench.backbones import read_config
 from bench.jobs import Context, Job
-from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Train
+from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Train, Untouched, Vectors
 
 PROCESS_BYTES = 700e6
 TOKENS_PER_WORD = 1.25
@@ -28,17 +27,17 @@ class Size:
 
     @classmethod
     def of(cls, context: Context) -> Self:
-        """From config.json itself, as loading transformers would double the time of a dry run."""
-        if not (backbone := context.backbone).pretrained:
+        if not context.backbone.pretrained:
             return cls(min(8000, context.train.words), 32, 1)
-        try:
-            config = json.loads(((backbone.origin or backbone.folder) / "config.json").read_bytes())
-        except ValueError as error:
-            raise UsageError(
-                f"cannot load the model {backbone.name!r}: its config.json is damaged. Replace it."
-            ) from error
-        layers = config.get("num_hidden_layers") or config.get("n_layers") or 12
-        return cls(config.get("vocab_size", 30_522), config.get("hidden_size") or config.get("dim") or 768, layers)
+        config = read_config(context.backbone)
+        layers = config.get("num_hidden_layers") or config.get("n_layers") or config.get("n_layer") or 12
+        width = config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 768
+        return cls(config.get("vocab_size", 30_522), width, layers)
+
+    def trained(self, job: Job) -> int:
+        """The parameters that a job learns, and stores."""
+        rank = 0 if job.view and job.view.tiny else job.context.recipe.lora
+        return (18 * rank * self.layers * self.width if rank else self.parameters) * job.trains
 
     @property
     def layer_parameters(self) -> int:
@@ -60,8 +59,11 @@ def worker_bytes(jobs: Sequence[Job], micro_batch: int | None) -> float:
     trained = [job for job in jobs if isinstance(job.stage, Train)]
     examples = max((min(job.recipe.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
     activations = examples * length * size.layers * (22 * size.width + 3 * (size.width // 64) * length)
-    # Weights, gradients, two moments and two kept checkpoints, all in float32.
-    return PROCESS_BYTES + 4 * (6 * size.parameters * max(map(_encoders, trained), default=1) + activations)
+    # Weights, and for those that learn, gradients, two moments and two kept checkpoints, all in float32.
+    weights = max(
+        ((size.parameters + 5 * size.trained(job)) * _encoders(job) for job in trained), default=6 * size.parameters
+    )
+    return PROCESS_BYTES + 4 * (weights + activations)
 
 
 def disk_bytes(job: Job, size: Size) -> float:
@@ -69,9 +71,11 @@ def disk_bytes(job: Job, size: Size) -> float:
     match job.stage:
         case Train(keep=keep, log_train=log_train):
             logits = log_train * (job.recipe.epochs + 1) * context.train.rows * context.classes
-            return 4 * (len(keep) * _encoders(job) * _size(job, size).parameters + logits)
+            return 4 * (len(keep) * _encoders(job) * _size(job, size).trained(job) + logits)
         case Features():
             return 4 * size.width * (context.train.rows + context.dev.rows)
+        case Vectors():
+            return 4 * size.width * (job.target or context.train).rows
     return 4 * context.classes * (job.target or context.train).rows
 
 
@@ -82,15 +86,17 @@ def seconds(job: Job, size: Size, device: str, threads: int) -> float:
     steps = _examples(job) / job.recipe.batch_size if isinstance(job.stage, Fit) else 0
     updates, words = 0.0, 0.0
     match job.stage:
+        case Untouched():
+            return SECONDS_PER_STAGE
         case SolveLastLayer():
             return SECONDS_PER_STAGE + SECONDS_PER_SOLVED_EXAMPLE * _examples(job) / 5
         case Train(log_train=log_train):
             checked = (job.stage.checks or job.recipe.epochs) * (dev.words + log_train * train.words)
             words = 3 * _examples(job) * train.words / train.rows + checked
-            updates = steps * size.parameters * SECONDS_PER_UPDATED_PARAMETER[device]
-        case Features():
+            updates = steps * size.trained(job) * SECONDS_PER_UPDATED_PARAMETER[device]
+        case Features() if not any(job.stage.vectors):
             words = train.words + dev.words
-        case Predict():
+        case Vectors() | Predict(vectors=None):
             words = (job.target or train).words
     compute = _encoders(job) * (TOKENS_PER_WORD * words * per_token + updates)
     return SECONDS_PER_STAGE + SECONDS_PER_STEP * steps + compute / (threads**0.7 if device == "cpu" else 1)
@@ -102,7 +108,7 @@ def _encoders(job: Job) -> int:
 
 def _examples(job: Job) -> int:
     stage, rows = job.stage, job.context.train.rows
-    if not isinstance(stage, Fit):
+    if not (isinstance(stage, Fit) and job.trains):
         return 0
     if isinstance(stage, SolveLastLayer):
         return rows

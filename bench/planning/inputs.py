@@ -11,10 +11,12 @@ from numpy.typing import NDArray
 
 from bench.backbones import model_files, scratch_key
 from bench.code.built_in import scoring_edits, training_edits
+from bench.console import warn
 from bench.hashing import key_of
 from bench.jobs import GROUPS_FILE, TEXTS_FILE, Backbone, Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
 from bench.methods.core.stages import FromText, View
+from bench.options.outputs import outputs_of_classes
 from bench.options.selection import RULES, Rule
 from bench.profiles import PROFILES
 from bench.results.groups import groups_of
@@ -34,8 +36,11 @@ class TaskInputs:
         """What the task's file puts in the place of the protocol's recipe."""
         self._recipe = replace(spec.recipe, **self.task_recipe)
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
+        self._as_saved = self._recipe.head == "pretrained"
+        self._output_of_class = outputs_of_classes(backbone, task, spec.label_names, warn) if self._as_saved else None
+        reading = [*backbone.fixes, *["as saved"] * self._as_saved] or None
         self._tokenizer_key = (
-            key_of(backbone.revision, None) if backbone.pretrained else scratch_key(self.task.train.text_digest)
+            key_of(backbone.revision, reading) if backbone.pretrained else scratch_key(self.task.train.text_digest)
         )
         self._backbone = (
             backbone if backbone.pretrained else replace(backbone, folder=store.inputs(self._tokenizer_key))
@@ -52,6 +57,7 @@ class TaskInputs:
             labels_key=key_of(self.task.train.digest, self.task.dev.digest),
             backbone=self._backbone,
             recipe=self._recipe,
+            output_of_class=self._output_of_class,
         )
 
     def rule_of(self, method: type[Method]) -> Rule | None:
@@ -87,6 +93,7 @@ class TaskInputs:
             self._published,
             tuple(np.bincount(task.train.labels, minlength=len(task.classes)).tolist()),
             task.extends,
+            self._as_saved,
         )
 
     def write(self, jobs: Sequence[Job]) -> None:
@@ -122,14 +129,12 @@ class TaskInputs:
         from bench.engine.pretrained import load_tokenizer
         from bench.engine.tokens import Tokens, count_truncated
 
-        tokenizer, shares = load_tokenizer(self._backbone), {}
+        tokenizer, limit = load_tokenizer(self._backbone, as_saved=self._as_saved), self._recipe.max_length
+        shares = {}
         for split in (self.task.train, *self.task.scored):
-            full = (
-                np.diff(Tokens.open(self._store.inputs(self.texts[split.name].key)).offsets) == self._recipe.max_length
-            )
-            shares[split.name] = count_truncated(
-                tokenizer, split.texts[full].to_numpy().T.tolist(), self._recipe.max_length
-            ) / len(split)
+            lengths = np.diff(Tokens.open(self._store.inputs(self.texts[split.name].key)).offsets)
+            at_the_limit = split.texts[lengths == limit].to_numpy().T.tolist()
+            shares[split.name] = count_truncated(tokenizer, at_the_limit, limit) / len(split)
         return shares
 
     def _write_groups(self, key: str, groups: NDArray[np.integer]) -> None:
@@ -149,13 +154,14 @@ class TaskInputs:
                 with store.writing_inputs(folder) as draft:
                     write_tiny(draft, backbone, max_length, may_download=view.tiny == "published")
             backbone = open_tiny(folder)
-        tokenizer = load_tokenizer(backbone)
+        as_saved = self._as_saved and not (view and view.tiny)
+        tokenizer = load_tokenizer(backbone, as_saved=as_saved)
         for split in (self.task.train, *self.task.scored):
             folder = store.inputs(self.texts[split.name].key_under(view))
             if not store.holds_inputs(folder):
                 texts = split.texts.iloc[:, [view.text]] if view and view.text is not None else split.texts
                 with store.writing_inputs(folder) as draft:
-                    write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length)
+                    write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length, as_saved=as_saved)
 
     def _name(self, split: Split) -> Texts:
         # Every stage's key rests on the keys of its texts, so an edit to the shared training code enters here.

@@ -10,6 +10,7 @@ from bench.backbones import resolve_backbone
 from bench.errors import UsageError
 from bench.jobs import Backbone
 from bench.methods import Method
+from bench.methods.untouched import UntouchedModel
 from bench.options.choosing import find_methods
 from bench.options.configs import Configs
 from bench.options.selection import RULES
@@ -39,6 +40,14 @@ class LoadedSpec:
     def of(cls, spec: RunSpec, load_tasks: Callable[[], Mapping[str, Task]]) -> Self:
         """The tasks come last, as they take longest."""
         methods, settings = find_methods(spec.methods), Settings.of_spec(spec)
+        if spec.head == "pretrained":
+            methods = {UntouchedModel: True, **methods}
+        elif spec.labels:
+            raise UsageError(
+                "--labels names the outputs of a pretrained head. Add --set head=pretrained, or leave it out."
+            )
+        if spec.head != "bench" and spec.preset == "published":
+            raise UsageError("the published recipes have heads of their own. Leave out --preset or --set head.")
         configs = Configs.read(Path(spec.configs)) if spec.configs else None
         backbone = resolve_backbone(str(spec.model)) if spec.model else None
         tasks, rule = load_tasks(), RULES[spec.select]

@@ -8,6 +8,7 @@ from dataclasses import replace
 from bench.failures import Failure
 from bench.methods import ConfigError, Method
 from bench.methods.core.method import RECIPE_PREFIX
+from bench.methods.untouched import UntouchedModel
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.planning.request import LoadedSpec
@@ -82,7 +83,7 @@ class Study:
             start = start.changed(loaded.configs.of(setup.task, method))
             return start.changed(pinned | dict.fromkeys(unused)), Brief(pinned, {}, 0)
         # A method that builds on another's winner has that winner's recipe too.
-        recipe = {} if self._source else loaded.settings.searched_of(Recipe)
+        recipe = {} if self._source or issubclass(method, UntouchedModel) else loaded.settings.searched_of(Recipe)
         recipe = {name: values for name, values in recipe.items() if RECIPE_PREFIX + name not in pinned}
         epochs = recipe.get("epochs", [pinned.get(f"{RECIPE_PREFIX}epochs", setup.epochs)])
         shortest = replace(setup, epochs=min(epochs))

@@ -78,7 +78,7 @@ def _annotations(details: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({name: details[name].array for name in filter(is_group_column, details.columns)})
 
 
-def as_in_the_folder(task: Task, records: Sequence[Record]) -> Task:
+def as_in_the_folder(task: Task, records: Sequence[Record], remedy: str) -> Task:
     """The task with the caps on rows that the folder's records have. Other examples than theirs are refused."""
     used = {name: data for record in records for name, data in record.binding_data.items()}
     task = task.with_splits(
@@ -92,7 +92,6 @@ def as_in_the_folder(task: Task, records: Sequence[Record]) -> Task:
                 else f"other groups, or another metric, on {name}"
             )
             raise UsageError(
-                f"the folder's results on {task.name} come from {what} than --tasks and --data give. "
-                "Leave both out to use the folder's examples, or name a new folder."
+                f"the folder's results on {task.name} come from {what} than --tasks and --data give. {remedy}"
             )
     return task

@@ -16,7 +16,7 @@ from bench.results.data_formats import as_typed
 from bench.results.external import OutsideSplit
 from bench.results.groups import groups_of
 from bench.tasks import read_table
-from bench.tasks.loading import label_indices
+from bench.tasks.cells import label_indices
 from bench.tasks.tables import Table
 
 PREDICTED = ["predicted", "prediction", "pred"]

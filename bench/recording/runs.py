@@ -28,7 +28,8 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
     }
     receipt = store.receipt(run.predictions[task.dev.name].key)
     assert receipt is not None
-    model_key = Job(checkpoint.stage, run.context, run.seed).key
+    chain = [Job(link.stage, run.context, run.seed).key for link in checkpoint.chain]
+    model_key = chain[-1]
     environment = receipt.lineage[model_key]["environment"]
     record = Record(
         key=run.key,
@@ -45,12 +46,14 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         scores={name: score for name, (score, _) in scored.items()},
         plan_key=run.plan_key,
         model_key=model_key,
-        weights=receipt.inputs,
+        weights={key: receipt.inputs[key] for key in chain},
         lineage=[StageSummary(**stage) for key, stage in receipt.lineage.items() if key != receipt.key],
         environment=environment,
         command=spec.command(run.method.name, task_word, environment),
         supervision=_supervision(run.context),
         select=run.method.variant_rule,
+        backbone_fixes=list(run.context.backbone.fixes),
+        output_of_class=run.context.output_of_class,
         task_recipe=run.inputs.task_recipe,
         known_shortcut=run.method.knows_shortcut,
         recipe_changes=dict(run.method.recipe),

@@ -33,6 +33,12 @@ class Recipe:
     precision: Literal["fp32", "bf16"] = key("fp32 or bf16", "fp32", keyed="always")
     weight_decay: float = key("AdamW's, except on biases and LayerNorm", 0.01, varies=True, ge=0)
     warmup: float = key("the share of the steps over which the learning rate rises", 0.1, varies=True, ge=0, lt=1)
+    head: Literal["bench", "standard", "pretrained"] = key(
+        "bench, the backbone's standard one, or the pretrained one of a fine-tuned --model", "bench"
+    )
+    lora: int = key(
+        "the rank of LoRA adapters, which then train in place of the backbone", 0, varies=True, ge=0, le=4096
+    )
 
     @property
     def always_keyed(self) -> list[object]:
@@ -61,6 +67,7 @@ class Machine:
 
     threads: int | None = key("CPU threads for each worker", None, ge=1)
     micro_batch: int | None = key("examples encoded at once, to save memory", None, ge=1)
+    gradient_checkpointing: bool = key("compute each layer again in the backward pass, to save memory", False)
     cuda_graphs: bool = key("replay the encoder as CUDA graphs; needs a GPU and bf16", False)
 
 

@@ -67,6 +67,9 @@ class RunSpec:
         "protocol",
     )
     model: Place | None = option(None, values.as_word, "NAME|DIR", "a backbone in place of the profile's")
+    labels: Names | None = option(
+        None, values.as_names, "A,B", "for head=pretrained: the class of each of --model's outputs, if it names none"
+    )
     data: Place | None = option(None, values.as_path, "DIR", "holds TASK/SPLIT files; default: $BENCH_DATA")
     plugin: Names = option((), values.as_paths, "FILE.py", "registers a method of your own")
     out: Place | None = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
@@ -115,6 +118,15 @@ class RunSpec:
     @property
     def task_names(self) -> tuple[str, ...]:
         return values.as_names("--tasks", self.tasks)
+
+    @property
+    def label_names(self) -> tuple[str, ...] | None:
+        return values.optional_names("--labels", self.labels)
+
+    @property
+    def head(self) -> str:
+        """Known before the profile is."""
+        return str(self._pinned_of(Recipe).get("head", Recipe.head))
 
     @property
     def plugin_files(self) -> tuple[Path, ...]:
@@ -194,7 +206,7 @@ class RunSpec:
 
 
 def _recipe_value(place: str, name: str, value: object) -> Any:
-    keys = [key for key in RECIPE_KEYS if key != "precision"]  # the precision is the user's choice alone
+    keys = [key for key in RECIPE_KEYS if key not in ("precision", "head", "lora")]  # those belong to the model
     if name.casefold() not in keys:
         raise UsageError(f"{place}: {unknown('key', name, keys)}")
     return values.convert(f"{place}: {name}", str(value), Recipe, RECIPE_KEYS[name.casefold()])
@@ -207,5 +219,7 @@ def is_repeatable(item: Field[Any]) -> bool:
 def _words(item: Field[Any], value: Any) -> list[str]:
     if value is True:
         return [flag_of(item.name)]
+    if item.metadata["read"] is values.as_names:
+        return [flag_of(item.name), ",".join(value)]
     parts = [f"{key}={text}" for key, text in value.items()] if isinstance(value, dict) else value
     return [word for part in (parts if is_repeatable(item) else [value]) for word in (flag_of(item.name), str(part))]

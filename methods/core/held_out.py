@@ -8,9 +8,10 @@ from torch import Tensor
 
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, MethodFailed
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Derive, Epoch, Features, Train
+from bench.methods.core.stages import Checkpoint, Derive, Epoch, Features, Train, Untouched
 
 HELD_OUT_SHARE = 0.2
+UNTOUCHED = Checkpoint(Untouched(), "last")
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,8 @@ def held_out_erm(setup: Setup) -> Train:
 
 def held_out_features(setup: Setup, epoch: Epoch = "best", layer: Literal["encoder"] | None = None) -> Features:
     return Features(Checkpoint(held_out_erm(setup), epoch), without=HeldIn().values, layer=layer)
+
+
+def features_to_refit(setup: Setup, epoch: Epoch = "best", layer: Literal["encoder"] | None = None) -> Features:
+    """A fine-tuned classifier is refitted as it is. No example need be held out from it, as we train it on none."""
+    return Features(UNTOUCHED, layer=layer) if setup.pretrained_head else held_out_features(setup, epoch, layer)

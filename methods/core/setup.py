@@ -28,6 +28,8 @@ class Setup:
     """The number of training examples in each class."""
     extends: str | None = None
     """The built-in task that this one is made from, if it has another name."""
+    pretrained_head: bool = False
+    """Whether the run starts from a fine-tuned classifier, head and all."""
 
     @property
     def published_as(self) -> str:

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
-from bench.methods.core.objective import Diagnostics, Examples, Objective, Solver
+from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, Objective, Solver
 
 Epoch = Literal["best", "last"]
 Rule = Callable[[Outputs], Tensor]
@@ -169,6 +169,33 @@ class Train(Fit):
         return Column(self, "seen")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Untouched(Train):
+    """The classifier that a run with `head=pretrained` starts from, as it is. It is the same for every seed."""
+
+    objective: Objective = CrossEntropy()
+    keep: tuple[Epoch, ...] = ("last",)
+
+
+@dataclass(frozen=True)
+class Vectors(Stage):
+    """The untouched encoder's pooled vectors on one split, which every model that leaves it frozen shares."""
+
+    checkpoint: Checkpoint
+    on_dev: bool = False
+    """Otherwise on the split of the stage that reads it."""
+
+    @property
+    def values(self) -> Column:
+        return Column(self, "values")
+
+
+def _frozen_vectors(checkpoint: Checkpoint, *, on_dev: bool = False) -> Column | None:
+    first, *later = checkpoint.chain
+    is_frozen = isinstance(first.stage, Untouched) and all(isinstance(link.stage, Refit) for link in later)
+    return Vectors(first, on_dev).values if is_frozen else None
+
+
 @dataclass(frozen=True)
 class Predict(Stage):
     """A model's outputs. Methods get them on the training set; only the harness can aim this at a test set."""
@@ -178,6 +205,13 @@ class Predict(Stage):
     @property
     def logits(self) -> Column:
         return Column(self, "logits")
+
+    @property
+    def vectors(self) -> Column | None:
+        return _frozen_vectors(self.checkpoint)
+
+    def reads(self) -> list[Column | Checkpoint]:
+        return [*filter(None, [self.vectors]), *super().reads()]
 
 
 @dataclass(frozen=True)
@@ -192,6 +226,14 @@ class Features(Stage):
 
     def of(self, split: Literal["train", "dev"]) -> Column:
         return Column(self, split)
+
+    @property
+    def vectors(self) -> list[Column | None]:
+        """On train and on dev."""
+        return [_frozen_vectors(self.checkpoint, on_dev=on_dev) for on_dev in (False, True)]
+
+    def reads(self) -> list[Column | Checkpoint]:
+        return [*filter(None, self.vectors), *super().reads()]
 
 
 @dataclass(frozen=True, kw_only=True)

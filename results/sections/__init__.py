@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from bench.results.render.document import Block, Document, Facts, Heading, Paragraph
 from bench.results.report import Report
-from bench.results.sections import answer, by_group, details, figures, leaderboard, significance
+from bench.results.sections import answer, by_group, details, figures, intervals, leaderboard, significance
 from bench.results.sections.cautions import cautions, mined_splits
 
 TITLE = "Leaderboard"
@@ -13,6 +13,7 @@ SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "verdicts": answer.verdicts,
     "plots": figures.plots,
     "leaderboard": leaderboard.leaderboard,
+    "intervals": intervals.intervals,
     "flags": leaderboard.problems,
     "published": significance.published,
     "placebos": significance.against_placebos,

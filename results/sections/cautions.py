@@ -14,7 +14,16 @@ SEARCH = "--trials 5"
 
 
 def cautions(report: Report) -> list[str]:
-    return [*mined_splits(report), *small_groups(report), *collapses(report)]
+    return [*mined_splits(report), *small_groups(report), *collapses(report), *fine_tuned_elsewhere(report)]
+
+
+def fine_tuned_elsewhere(report: Report) -> Iterator[str]:
+    if (trained := report.results.trained) and trained[0].protocol.head == "pretrained":
+        yield (
+            f"Every method starts from {trained[0].protocol.backbone}, which was fine-tuned elsewhere. It may have "
+            "seen the training data, or even dev and the test sets. All seeds share that one checkpoint, so the tests "
+            "speak of it alone."
+        )
 
 
 def mined_splits(report: Report) -> Iterator[str]:
@@ -53,6 +62,8 @@ def collapses(report: Report, among: Collection[tuple[str, str]] | None = None) 
 
 
 def _remedy(record: Record) -> str:
+    if record.final_stage.kind.startswith("Untouched"):
+        return "Check that the classifier is for this task, and that its labels are named rightly."
     recipe = "--search lr=A,B or --search epochs=A,B"
     if record.selection.budget is None:
         return f"There is no setting to search, so search the recipe: add {SEARCH} with {recipe}."

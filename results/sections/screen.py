@@ -20,6 +20,8 @@ def first_screen(report: Report, width: int) -> Document:
         cell = "the score and verdict" if brief else "the score, verdict, gain and net gain over the placebo"
         placebo = f"{report.baseline} with the method's label preference and ID loss"
         notes.append(f"A cell gives {cell}. A placebo is {placebo}.")
+    if report.checkpoints:
+        notes.append("--sections intervals compares single checkpoints over the examples, ignoring seed noise.")
     if flagged := {record.method for record in report.results.records if record.flags}:
         notes.append(f"Methods with a flagged seed: {len(flagged)}.")
     if unfinished := report.results.unfinished:
