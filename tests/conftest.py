@@ -126,6 +126,7 @@ class NoisyTask(SmallTask):
 
     def arguments(self, *extra):
         quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2", "dfr_true.draws=2"]
+        quick += ["dfr.lambda=0.05"]  # 48 rows are separable, so under a weak penalty rounding decides the fit
         return super().arguments(*(word for value in quick for word in ("--set", value)), *extra)
 
 

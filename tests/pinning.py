@@ -18,7 +18,7 @@ PINNED_FILE = Path(__file__).parent / "fixtures" / "pinned_losses.json"
 TOLERANCE = 2e-4
 """Other processors round otherwise. The tests also have an edit of 1% in a loss, which this must not let through."""
 BY_LBFGS, LBFGS_TOLERANCE = ("dfr", "dfr_true", "poe_overlap"), 1e-2
-"""Rounding moves the step at which that solver stops: `dfr` differs by 0.002 between AVX2 and AVX-512."""
+"""Rounding moves the step at which that solver stops."""
 RUNS = {
     "defaults": (NoisyTask, ["--methods", "all"]),
     "tuned": (SmallTask, ["--methods", ",".join(TUNED), "--trials", 2]),
