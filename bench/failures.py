@@ -4,7 +4,11 @@ import errno
 import os
 import traceback
 from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Literal, Self
+
+from bench.code.user_files import is_users
 
 Cause = Literal["method", "fault", "died", "disk"]
 """
@@ -14,6 +18,8 @@ died: the worker or its node went away, so the job is tried again.
 disk: nothing more can be stored, so the run stops.
 """
 
+ENTRY_POINTS = "shortcut_bench.methods"
+IN_YOUR_CODE, WHOLE_TRACE = "In your code:\n", "\nWith the harness and the libraries:\n"
 LESS_MEMORY = "try --set micro_batch=8, or fewer --workers"
 
 
@@ -34,13 +40,40 @@ class Fault:
 
     @classmethod
     def of(cls, part: str, error: BaseException) -> Self:
-        return cls(f"{part} failed: {in_one_line(error)}", "".join(traceback.format_exception(error)))
+        return cls(f"{part} failed: {in_one_line(error)}{authors_place(error)}", trace_of(error))
 
 
 def in_one_line(error: BaseException) -> str:
     if isinstance(error, SystemExit):
         return f"its code called sys.exit({error.code!r}); raise an exception instead"
     return f"{type(error).__name__}: {error}".splitlines()[0]
+
+
+def authors_place(error: BaseException) -> str:
+    """Where a plugin's own code met the error, to follow a message. Empty if none of it was running."""
+    frames = _authors_frames(error)
+    return f" (in {Path(frames[-1].filename).name}, line {frames[-1].lineno}, {frames[-1].name})" if frames else ""
+
+
+def trace_of(error: BaseException) -> str:
+    """A plugin's own frames come first, as the whole trace is mostly the harness and torch."""
+    whole = "".join(traceback.format_exception(error))
+    if not (frames := _authors_frames(error)):
+        return whole
+    own = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
+    return f"{IN_YOUR_CODE}{own}{WHOLE_TRACE}{whole}"
+
+
+def _authors_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    installed = {entry.module.partition(".")[0] for entry in entry_points(group=ENTRY_POINTS)}
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+    def is_authors(module: str, file: str) -> bool:
+        top = module.partition(".")[0]
+        return top == "__main__" or is_users(module, Path(file), top if top in installed else None)
+
+    frames = zip(modules, traceback.extract_tb(error.__traceback__), strict=False)
+    return [frame for module, frame in frames if is_authors(module, frame.filename)]
 
 
 def is_disk_full(error: BaseException) -> bool:

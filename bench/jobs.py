@@ -6,7 +6,21 @@ from pathlib import Path
 
 from bench.code.built_in import describe
 from bench.hashing import key_of
-from bench.methods.core.stages import Features, Fit, Predict, Stage, Train, TrainGroups, Untouched, Vectors, View
+from bench.methods.core.objective import Objective
+from bench.methods.core.stages import (
+    Combine,
+    Features,
+    Fit,
+    FromText,
+    Predict,
+    Stage,
+    StoredOutputs,
+    Train,
+    TrainGroups,
+    Untouched,
+    Vectors,
+    View,
+)
 from bench.spec.recipe import RECIPE_KEYS, Recipe
 
 TEXTS_FILE, GROUPS_FILE = "texts.json", "groups.npy"
@@ -109,20 +123,31 @@ class Job:
 
     def upstream(self, stage: Stage) -> "Job":
         if isinstance(stage, Vectors):
+            kind = Predict if isinstance(stage, StoredOutputs) else Vectors
             return Job(
-                Vectors(stage.checkpoint), self.context, self.seed, self.context.dev if stage.on_dev else self.target
+                kind(stage.checkpoint), self.context, self.seed, self.context.dev if stage.on_dev else self.target
             )
         return Job(stage, self.context, self.seed)
 
     @property
     def view(self) -> View | None:
         """How the model that this job trains or runs is handicapped, if it is."""
-        stage = self.stage.checkpoint.origin if isinstance(self.stage, Predict | Features) else self.stage
+        if isinstance(stage := self.stage, Predict | Features):
+            return stage.checkpoint.origin.view
+        if isinstance(stage, Combine):
+            return stage.base.origin.view
         return stage.view if isinstance(stage, Train) else None
 
     @property
     def trains(self) -> bool:
-        return isinstance(self.stage, Fit) and not isinstance(self.stage, Untouched)
+        return isinstance(self.stage, Fit) and not isinstance(self.stage, Untouched | Combine)
+
+    @property
+    def may_read_texts(self) -> bool:
+        is_free = (
+            isinstance(self.stage, Train) and type(self.stage.objective).training_loss is not Objective.training_loss
+        )
+        return is_free or isinstance(self.stage, FromText)
 
     @property
     def label(self) -> str:

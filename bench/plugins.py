@@ -1,4 +1,4 @@
-"""Loads users' methods for the length of one command, from `--plugin` files and from entry points."""
+"""Loads users' methods, tasks and metrics for the length of one command, from files and from entry points."""
 
 import importlib
 import sys
@@ -11,18 +11,25 @@ from importlib.metadata import entry_points
 from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from bench.code.built_in import LIVE
+from bench.code.live import Fingerprint
 from bench.code.plugin_versions import PluginCode
 from bench.code.user_files import imported_files, source_of
 from bench.errors import UsageError
-from bench.failures import in_one_line
+from bench.failures import ENTRY_POINTS, in_one_line
 from bench.hashing import key_of, sha256_of
 from bench.methods import REGISTRY, Method
+from bench.methods.core.method import is_built_in
 from bench.methods.core.objective import Objective
-from bench.methods.core.stages import Stage
+from bench.methods.core.stages import FittedRule, Stage
+from bench.results.metrics import METRICS
+from bench.tasks.generated import GENERATED
 
-ENTRY_POINTS = "shortcut_bench.methods"
 FILE_MODULE = "bench_plugin_"
+BASES = (Method, Objective, Stage, FittedRule)
+REGISTRIES: tuple[dict[str, Any], ...] = (REGISTRY, GENERATED, METRICS)
 
 LOADED: dict[str, ModuleType] = {}
 """The plugins' modules by name. They travel to Ray's workers with each job, so no node needs the files."""
@@ -57,7 +64,7 @@ class Origin:
 @contextmanager
 def loaded(files: Sequence[Path]) -> Iterator[list[PluginCode]]:
     """Afterwards the plugins are forgotten, so that the next command in this process reads them afresh."""
-    built_in = dict(REGISTRY)
+    before = [dict(registry) for registry in REGISTRIES]
     set_aside: dict[str, ModuleType] = {}
     # The classes of an earlier command's plugin linger until they are collected, under the same module name.
     earlier = set(_kinds())
@@ -70,13 +77,36 @@ def loaded(files: Sequence[Path]) -> Iterator[list[PluginCode]]:
                 if name in sys.modules and name not in LOADED:
                     set_aside[name] = sys.modules.pop(name)
             own[origin] = _load(origin)
+        for method in REGISTRY.values():
+            if method in before[0].values() and not is_built_in(method):
+                _hash_live(method)
         yield [_code(origin, files, earlier) for origin, files in own.items()]
     finally:
-        REGISTRY.clear()
-        REGISTRY.update(built_in)
+        LIVE.clear()
+        for registry, content in zip(REGISTRIES, before, strict=True):
+            registry.clear()
+            registry.update(content)
         while LOADED:
             sys.modules.pop(LOADED.popitem()[0], None)
         sys.modules.update(set_aside)
+
+
+def _hash_live(method: type[Method]) -> None:
+    """A fault is kept until the method is used, so that it stops no other."""
+    try:
+        for kind in Fingerprint(method, method.__module__).classes:
+            if issubclass(kind, BASES):
+                _check(kind, method.name)
+            LIVE[kind] = Fingerprint(kind, method.__module__).digest
+    except Exception as error:
+        LIVE[method] = UsageError(
+            f"{method.name} was defined in this program, and cannot run: {str(error).removesuffix('.')}. "
+            "Correct that, or put the method in a file and name it with `plugin`."
+        )
+
+
+def _registered() -> set[int]:
+    return {id(own) for registry in REGISTRIES for own in registry.values()}
 
 
 def _origins(files: Sequence[Path]) -> Iterator[Origin]:
@@ -91,7 +121,7 @@ def _origins(files: Sequence[Path]) -> Iterator[Origin]:
 
 def _load(origin: Origin) -> dict[str, Path]:
     """Runs the plugin, and returns the file of each of its modules."""
-    known, before = set(REGISTRY.values()), set(sys.modules)
+    known, before = _registered(), set(sys.modules)
     try:
         origin.run()
     except (Exception, SystemExit) as error:
@@ -109,7 +139,7 @@ def _load(origin: Origin) -> dict[str, Path]:
             name: path for name, path in paths.items() if name not in before and origin.is_neighbour(name, path)
         }
         LOADED.update({name: sys.modules[name] for name in own if name in paths and name not in before})
-    if not set(REGISTRY.values()) - known:
+    if not _registered() - known:
         raise UsageError(f'{origin.label} registers no method. Put @register("a_name") above a subclass of Method.')
     return own
 
@@ -142,7 +172,7 @@ def _check(kind: type, plugin: str) -> None:
 
 
 def _kinds() -> list[type]:
-    return [kind for base in (Method, Objective, Stage) for kind in _descendants(base)]
+    return [kind for base in BASES for kind in _descendants(base)]
 
 
 def _descendants(kind: type) -> Iterator[type]:

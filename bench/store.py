@@ -15,7 +15,8 @@ STAGE_FORMAT = 1
 INPUT_FORMAT = 1
 RECEIPT = "stage.json"
 CONTENTS = "contents.json"
-WEIGHTS = ("best", "last")
+WEIGHTS = ("best", "last", "epoch_")
+"""How the names of a stage's weights begin."""
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Store:
             return sha256_of(paths[name]) == receipt.digests[name]
         # One checksum over all parts cannot vouch for the arrays that are left once the weights have been freed.
         if not all(path.is_file() for path in paths.values()):
-            return name not in WEIGHTS
+            return not name.startswith(WEIGHTS)
         return key_of([sha256_of(path) for path in paths.values()]) == receipt.checksum
 
     def holds_inputs(self, folder: Path) -> bool:
@@ -98,11 +99,8 @@ class Store:
     def bulk(self, key: str) -> list[Path]:
         """A stage's large files: weights, cached features and any savepoint."""
         receipt = self.receipt(key)
-        parts = (
-            [name for name in receipt.sizes if name in WEIGHTS or receipt.summary["kind"] in ("Features", "Vectors")]
-            if receipt
-            else []
-        )
+        is_cache = receipt and receipt.summary["kind"] in ("Features", "Vectors")
+        parts = [name for name in receipt.sizes if is_cache or name.startswith(WEIGHTS)] if receipt else []
         return [path for path in (*(self.part(key, name) for name in parts), self.savepoint(key)) if path.is_file()]
 
     def free(self, key: str) -> bool:

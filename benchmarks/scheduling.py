@@ -13,9 +13,10 @@ from torch import Tensor
 
 from bench.cli import main
 from bench.methods import Method, Setup
+from bench.methods.core.combining import Model
 from bench.methods.core.method import register
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
-from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Derive, Train
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
 from bench.planning.request import LoadedSpec

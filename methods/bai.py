@@ -2,9 +2,9 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from bench.methods.core.method import Method, inherited, register, setting
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Model
+from bench.extend import Checkpoint, Method, Model, Setup, register, setting
+from bench.methods.core.method import inherited
+from bench.methods.core.stages import Features, FitLastLayer
 from bench.methods.eiil import EIIL, EnvironmentLayers, InvariantLayers
 
 

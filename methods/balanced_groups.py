@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.groups import GROUPS, InverseGroupSize, WithGroups
 from bench.methods.core.method import register, setting
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, balanced_sample
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Derive, Train
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import register
 from bench.methods.core.objective import Batch, Objective, at_gold
 from bench.methods.core.published import PublishedRecipe
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Conventions, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Conventions, Train
 from bench.methods.erm import erm
 
 

@@ -5,11 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, register
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, Train
-from bench.methods.erm import ERM
+from bench.extend import ERM, Checkpoint, Method, Model, Outputs, Setup, Train, register
 from bench.methods.reweight_crt import BalanceClasses
 
 

@@ -3,12 +3,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from bench.extend import Checkpoint, Diagnostics, Examples, Method, Model, Setup, percent, register, setting
 from bench.methods.core.held_out import features_to_refit
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Diagnostics, Examples, Solver, balanced_sample, percent
-from bench.methods.core.setup import Setup
+from bench.methods.core.objective import Solver, balanced_sample
 from bench.methods.core.solvers import logistic_regression
-from bench.methods.core.stages import Checkpoint, Model, SolveLastLayer
+from bench.methods.core.stages import SolveLastLayer
 
 
 def standardised(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

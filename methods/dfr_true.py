@@ -3,13 +3,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from bench.methods.core.combining import Model
 from bench.methods.core.groups import GROUPS, WithGroups
 from bench.methods.core.held_out import features_to_refit
 from bench.methods.core.method import number, register, setting
 from bench.methods.core.objective import Diagnostics, Examples, MethodFailed, Solver, balanced_sample, percent
 from bench.methods.core.setup import Setup
 from bench.methods.core.solvers import logistic_regression
-from bench.methods.core.stages import Checkpoint, Column, Model, SolveLastLayer, TrainGroups
+from bench.methods.core.stages import Checkpoint, Column, SolveLastLayer, TrainGroups
 from bench.methods.dfr import load_standardised, standardised
 
 

@@ -4,13 +4,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bench.methods.core.combining import Model
 from bench.methods.core.environments import InferEnvironments, draw_assignments, inference_steps_setting
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Objective
 from bench.methods.core.published import PublishedRecipe
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Conventions, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Conventions, Train
 from bench.methods.erm import erm
 
 

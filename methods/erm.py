@@ -1,10 +1,11 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from bench.methods.core.combining import Model
 from bench.methods.core.method import Family, Method, register
 from bench.methods.core.objective import CrossEntropy
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, Train
+from bench.methods.core.stages import Checkpoint, Train
 
 
 def erm() -> Train:

@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.bias import WithBiasModel
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Objective, at_gold, example_losses
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 
 
 def gamma_setting(default: float) -> float:

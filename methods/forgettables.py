@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.bias import tiny_snapshots
+from bench.methods.core.combining import Model
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import (
     SMALL_CLASS,
@@ -16,7 +17,7 @@ from bench.methods.core.objective import (
     balanced_sample,
 )
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Derive, Train
 from bench.methods.erm import erm
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import (
@@ -17,7 +18,7 @@ from bench.methods.core.objective import (
 )
 from bench.methods.core.published import SUBPOPBENCH
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, Train
+from bench.methods.core.stages import Checkpoint, Train
 
 
 def eta_setting() -> float:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.groups import GROUPS, InverseGroupSize, WithGroups
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import register, setting
@@ -17,7 +18,7 @@ from bench.methods.core.objective import (
     membership,
 )
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 from bench.methods.groupdro_label import eta_setting
 
 

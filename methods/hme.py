@@ -1,9 +1,7 @@
 from dataclasses import dataclass, replace
 
+from bench.extend import Model, Setup, register, setting
 from bench.methods.core import mixture
-from bench.methods.core.method import register, setting
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Model
 from bench.methods.linear_moe import ClassicalMixture
 
 

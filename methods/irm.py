@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.environments import InferEnvironments, inference_steps_setting, scale_gradients
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Objective, example_losses, group_means, membership
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 from bench.methods.erm import erm
 
 MIN_SHARE = 1 / 32

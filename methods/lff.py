@@ -4,11 +4,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bench.methods.core.bias import weak_model_diagnostics
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Head, Outputs, TwinHeads
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Diagnostics, Objective, example_losses
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, Train
+from bench.methods.core.stages import Checkpoint, Train
 
 
 @dataclass(frozen=True)

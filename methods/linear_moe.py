@@ -6,14 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bench.extend import Checkpoint, Diagnostics, Examples, Method, Model, Outputs, Setup, number, register, setting
 from bench.methods.core import mixture
 from bench.methods.core.expert_tree import Algorithm, ExpertTree, TreeFitter
-from bench.methods.core.heads import Outputs
 from bench.methods.core.held_out import features_to_refit
-from bench.methods.core.method import Method, number, register, setting
-from bench.methods.core.objective import Diagnostics, Examples, Solver
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, SolveLastLayer
+from bench.methods.core.objective import Solver
+from bench.methods.core.stages import SolveLastLayer
 
 COMPONENTS = 64
 ROWS_PER_COMPONENT = 10

@@ -1,16 +1,16 @@
 from dataclasses import dataclass
-from functools import lru_cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.groups import GROUPS, InverseGroupSize, WithGroups
-from bench.methods.core.heads import Outputs
+from bench.methods.core.learner import Learner
 from bench.methods.core.method import register, setting
-from bench.methods.core.objective import Batch, Examples, Learner, Objective, example_losses
+from bench.methods.core.objective import Batch, Examples, Objective, draw_from_groups, members_of
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 
 
 @dataclass(frozen=True)
@@ -22,40 +22,30 @@ class SelectiveMixup(Objective):
 
     def partners(self, examples: Examples, rows: Tensor) -> Tensor:
         """For each of `rows`, a random example of another group that shares either the label or the attribute."""
-        by_group, sizes, labels = _members(examples, self.groups)
-        attributes, own = len(sizes) // labels, examples[self.groups][rows]
+        labels = int(examples.class_counts.count_nonzero())
+        attributes, own = len(members_of(examples, self.groups)[1]) // labels, examples[self.groups][rows]
         label, attribute = own // attributes, own % attributes
         if torch.rand(()) < self.p_label:
             attribute = (attribute + torch.randint(1, attributes, own.shape)) % attributes
         else:
             label = (label + torch.randint(1, labels, own.shape)) % labels
-        group = label * attributes + attribute
-        return by_group[(sizes.cumsum(0) - sizes)[group] + torch.randint(2**62, own.shape) % sizes[group]]
+        return draw_from_groups(examples, self.groups, label * attributes + attribute)
 
-    def training_outputs(self, learner: Learner, batch: Batch) -> Outputs:
+    def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
         partners = self.partners(learner.examples, learner.rows)
         own, other = learner.encode(torch.cat([learner.rows, partners])).chunk(2)
         share = torch.distributions.Beta(2.0, 2.0).sample(partners.shape).to(own.device)
-        outputs: Outputs = learner.head(mixed(own, other, share))
-        return outputs | {"share": share, "partner_labels": learner.examples.labels[partners].to(own.device)}
+        logits = learner.head(mixed(own, other, share))["logits"]
+        return mixed_loss(logits, batch.labels, learner.examples.labels[partners].to(own.device), share)
 
-    def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        of_partner = F.cross_entropy(outputs["logits"], outputs["partner_labels"], reduction="none")
-        return (outputs["share"] * example_losses(outputs, batch) + (1 - outputs["share"]) * of_partner).mean()
+
+def mixed_loss(logits: Tensor, own: Tensor, other: Tensor, share: Tensor) -> Tensor:
+    of_other, of_own = (F.cross_entropy(logits, labels, reduction="none") for labels in (other, own))
+    return (share * of_own + (1 - share) * of_other).mean()
 
 
 def mixed(own: Tensor, other: Tensor, share: Tensor) -> Tensor:
     return share[:, None] * own + (1 - share[:, None]) * other
-
-
-@lru_cache(maxsize=1)
-def _members(examples: Examples, groups: Column) -> tuple[Tensor, Tensor, int]:
-    """The examples in the order of their groups, each group's size, and the number of labels. Kept between steps."""
-    return (
-        examples[groups].argsort(stable=True),
-        examples[groups].bincount(),
-        int(examples.class_counts.count_nonzero()),
-    )
 
 
 @register("lisa")

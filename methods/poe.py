@@ -5,11 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import register, setting
 from bench.methods.core.objective import Batch, Objective, example_losses
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 
 
 def strength_setting() -> float:

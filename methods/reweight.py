@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import register
 from bench.methods.core.objective import Batch, Objective, at_gold, example_losses
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Model, Train
+from bench.methods.core.stages import Checkpoint, Column, Train
 
 
 @dataclass(frozen=True)

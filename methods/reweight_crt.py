@@ -3,13 +3,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.held_out import UNTOUCHED
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, CrossEntropy, Objective, example_losses
 from bench.methods.core.published import SUBPOPBENCH
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Model, Train
+from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Train
 from bench.methods.erm import erm
 
 

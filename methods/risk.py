@@ -5,12 +5,13 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Objective, example_losses
 from bench.methods.core.published import PublishedRecipe
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Conventions, Model, Train
+from bench.methods.core.stages import Checkpoint, Conventions, Train
 
 LATENT = 128
 

@@ -2,11 +2,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
 from bench.methods.core.method import Method, register, setting
 from bench.methods.core.objective import Batch, Objective, example_losses
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Model, Train
+from bench.methods.core.stages import Checkpoint, Train
 
 
 @dataclass(frozen=True)

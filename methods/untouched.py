@@ -1,9 +1,7 @@
 from dataclasses import dataclass
 
+from bench.extend import Method, Model, Setup, Unsuitable
 from bench.methods.core.held_out import UNTOUCHED
-from bench.methods.core.method import Method, Unsuitable
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Model
 
 
 @dataclass(frozen=True, kw_only=True)

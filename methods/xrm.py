@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Head, LastLayer, Outputs, TwinHeads
 from bench.methods.core.method import Method, number, register, setting
 from bench.methods.core.objective import (
@@ -20,7 +21,7 @@ from bench.methods.core.objective import (
 )
 from bench.methods.core.search import Search, Space, best_of, candidates
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Model, Train, last_logits
+from bench.methods.core.stages import Checkpoint, Column, Derive, Train, last_logits
 from bench.methods.groupdro_label import WorstClass, eta_setting
 
 

@@ -1,4 +1,4 @@
-"""Gives the records of earlier releases the measures that they lack. The stored files are not changed."""
+"""Gives scores the measures that their records lack: later ones, and plugins'. The stored files are not changed."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from bench.results import examples, scoring
-from bench.results.metrics import Counts
+from bench.results.metrics import Counts, Metric
 from bench.results.predictions import read_answers
 from bench.results.records import ID_SPLIT, Record, SplitScore
-from bench.results.sources import Results
+from bench.results.sources import Results, Score
 
 ROUNDING = 1e-4
 GoldCounts = Mapping[str, list[int]]
@@ -30,6 +30,26 @@ def completed(results: Results) -> Results:
     gold = _gold_counts(records)
     whole = {key: _from_counts(record, gold) for key, record in zip(runs, records, strict=True)}
     return replace(results, scores=[s.with_record(whole[id(s.record)]) if s.record else s for s in results.scores])
+
+
+def with_metric(results: Results, metric: Metric) -> Results:
+    """For a plugin's metric. A score whose counts cannot be had is left without it."""
+    runs = {id(s.record): (s.folder, s.record) for s in results.scores if s.folder and s.record}
+    answers = {key: read_answers(*run) for key, run in runs.items()}
+
+    def measured(score: Score) -> Score:
+        if not score.record:
+            return score
+        stored, own = score.record.scores[score.split], answers.get(id(score.record), {}).get(score.split)
+        if own:
+            counts: Counts | None = scoring.count(own.predicted, own.gold, len(stored.predicted), own.groups)
+        else:
+            counts = _two_label_counts(stored, list(stored.gold.values())) if stored.gold else None
+        if counts is None or (metric.needs_groups and not counts.groups):
+            return score
+        return replace(score, measures={**score.measures, metric.measure: metric(counts)})
+
+    return replace(results, scores=list(map(measured, results.scores)))
 
 
 def _is_complete(record: Record) -> bool:

@@ -105,6 +105,7 @@ def _scores(report: Report) -> list[Entry]:
             **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
             "n": score.record.scores[score.split].n if score.record else None,
             **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
+            **{name: own for name, own in score.measures.items() if name not in MEASURES},
             "is_id_test": score.is_id_test,
         }
         for score in sorted(

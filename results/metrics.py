@@ -6,8 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from bench.results.errors import ResultsError
+
 if TYPE_CHECKING:  # `bench --help` lists the metrics, and must not wait for NumPy
     from numpy.typing import NDArray
+
+ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,11 +82,25 @@ class Metric:
     of: Callable[[Counts], float]
     words: str
     needs_groups: bool = False
+    registered_as: str | None = None
+    """For a plugin's metric, which no record holds. A report works it out from the predictions."""
+
+    def __call__(self, counts: Counts) -> float:
+        try:
+            value = float(self.of(counts))
+        except Exception as error:
+            raise ResultsError(f"the metric {self.measure} failed: {error!r}. Correct it.") from error
+        if not -100 - ROUNDING <= value <= 100 + ROUNDING:
+            raise ResultsError(
+                f"the metric {self.measure} is {value} where the labels are predicted {counts.predicted.tolist()} "
+                "times. Make it give a percentage for any counts, zeros too."
+            )
+        return value
 
     @property
     def measure(self) -> str:
         """Its name in records and tables of scores."""
-        return self.of.__name__
+        return self.registered_as or self.of.__name__
 
 
 ACCURACY, WORST_GROUP = "accuracy", "worst_group"
@@ -92,6 +110,7 @@ METRICS = {
     "macro_f1": Metric(macro_f1, "macro-F1"),
     WORST_GROUP: Metric(worst_group_accuracy, "worst-group accuracy", needs_groups=True),
 }
+BUILT_IN = tuple(METRICS)
 MEASURES = {metric.measure: metric.words for metric in METRICS.values()} | {"auroc": "AUROC"}
 """All that a score holds. AUROC reads class scores and not predicted labels, so no placebo is defined for it."""
 RANK_BY = ("net_gain", "accuracy")

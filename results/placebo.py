@@ -65,7 +65,7 @@ class Placebo:
         """Guessing counts only where it helps."""
         shifted = split.counts(self.offsets)
         diluted = shifted.mixed_with(shifted.guessing(split.label_shares(self.shares)), self.dilution)
-        return max(METRICS[metric].of(shifted), METRICS[metric].of(diluted))
+        return max(METRICS[metric](shifted), METRICS[metric](diluted))
 
 
 def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
@@ -103,7 +103,7 @@ def threshold_curve(
     steps = np.sort([-DECISIVE, 0, DECISIVE, *np.quantile(margins, np.linspace(0, 1, points))])
     offsets = np.outer(steps, np.arange(len(on_dev[0].log_scores)) == first)
     return {
-        name: np.mean([[METRICS[metric].of(splits[name].counts(own)) for own in offsets] for splits in seeds], axis=0)
+        name: np.mean([[METRICS[metric](splits[name].counts(own)) for own in offsets] for splits in seeds], axis=0)
         for name, metric in metrics.items()
         if all(name in splits for splits in seeds)
     }

@@ -262,7 +262,9 @@ class Report:
 def _under(metric: str, score: Score) -> Score:
     if (measure := METRICS[metric].measure) in score.measures:
         return score if measure == score.measure else replace(score, measure=measure)
-    if not score.record:
+    if not score.record and METRICS[metric].registered_as:
+        remedy = "A plugin's metric needs a run folder, with its predictions."
+    elif not score.record:
         remedy = f"Give the table a column {measure!r}, with a percentage in every row."
     elif METRICS[metric].needs_groups:
         remedy = "Name an `attribute` in the task file and repeat the run, or leave the task out with --tasks."

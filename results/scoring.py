@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bench.results import metrics
 from bench.results.auroc import Floats, Labels, auroc
 from bench.results.groups import Groups
-from bench.results.metrics import METRICS, Counts
+from bench.results.metrics import BUILT_IN, METRICS, Counts
 from bench.results.records import GroupScore, SplitScore
 
 SCORE = "score:"
@@ -57,8 +57,9 @@ def accuracy(predicted: Labels, gold: Labels) -> float:
 
 def measures_of(counts: Counts, labels: Sequence[str]) -> dict[str, Any]:
     """The fields of a `SplitScore` that follow from its counts."""
+    built_in = (METRICS[name] for name in BUILT_IN)
     return {
-        **{own.measure: own.of(counts) for own in METRICS.values() if counts.groups or not own.needs_groups},
+        **{own.measure: own.of(counts) for own in built_in if counts.groups or not own.needs_groups},
         "n": counts.total,
         "predicted": dict(zip(labels, counts.predicted.tolist(), strict=True)),
         "gold": dict(zip(labels, counts.gold.tolist(), strict=True)),
@@ -95,9 +96,10 @@ def split_score(
 
 
 def best_constant(gold: Sequence[int], metric: str = metrics.ACCURACY) -> float:
-    """The score of always giving the commonest label, which under every metric here is the best constant answer."""
+    """Under every built-in metric the best constant answer is the commonest label."""
     sizes = np.array(gold)
     if METRICS[metric].needs_groups:
         return 100.0 * int(np.count_nonzero(sizes) == 1)
-    always = (np.arange(len(sizes)) == sizes.argmax()).astype(float)
-    return METRICS[metric].of(Counts(sizes, sizes, sizes).guessing(always))
+    answers = [int(sizes.argmax())] if metric in BUILT_IN else range(len(sizes))
+    always = ((np.arange(len(sizes)) == answer).astype(float) for answer in answers)
+    return max(METRICS[metric](Counts(sizes, sizes, sizes).guessing(shares)) for shares in always)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from bench.results import flags, scoring
+from bench.results.metrics import METRICS
 from bench.results.records import ID_SPLIT, Record
 from bench.results.sources import Column, Score, by_column
 
@@ -22,7 +23,8 @@ class SplitFacts:
 
     def constant(self, metric: str) -> float | None:
         """The score of the best constant answer."""
-        return scoring.best_constant(self.gold, metric) if self.gold else None
+        is_unknown = METRICS[metric].registered_as and METRICS[metric].needs_groups  # the groups' sizes are not here
+        return scoring.best_constant(self.gold, metric) if self.gold and not is_unknown else None
 
 
 def at_chance_on_dev(record: Record) -> bool:

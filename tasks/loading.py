@@ -12,9 +12,10 @@ from bench.tasks.cells import check_double_meanings, label_indices, read_texts
 from bench.tasks.classes import doubts_about_classes, inferred_classes
 from bench.tasks.derived import FLIPPED, hold_out, with_cue
 from bench.tasks.errors import TaskError
+from bench.tasks.generated import GeneratedTask
 from bench.tasks.labels import label_space
 from bench.tasks.limits import MAX_CLASSES
-from bench.tasks.locating import Locator
+from bench.tasks.locating import Frames, Locator
 from bench.tasks.preparing import kept_rows, with_computed
 from bench.tasks.reading import read_task_file
 from bench.tasks.skewing import agreeing_values, skewed
@@ -23,20 +24,26 @@ from bench.tasks.tables import OTHER, Table
 from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile
 
 
-def load_task(path: Path, data_dir: Path | None = None, skew: float | None = None) -> Task:
+def load_task(path: Path | GeneratedTask, data_dir: Path | None = None, skew: float | None = None) -> Task:
     """Read every split of the task file at `path`. A split with no path of its own is looked for in `data_dir`.
 
     A `skew` replaces the file's, and makes a task of another name.
     """
-    task = _Loader(path, read_task_file(path, {} if skew is None else {"skew": skew}), data_dir).load()
-    return _named_by_skew(task, skew)
+    return _named_by_skew(_Loader(*_described(path, skew), data_dir).load(), skew)
 
 
-def load_train_and_dev(path: Path, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
+def load_train_and_dev(path: Path | GeneratedTask, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
     """With every column of those two files. No test set is opened."""
-    spec = read_task_file(path, {} if skew is None else {"skew": skew})
-    task = _Loader(path, spec.model_copy(update={"ood": {}, "test": None}), data_dir, with_others=True).load()
+    place, spec, frames = _described(path, skew)
+    task = _Loader(place, spec.model_copy(update={"ood": {}, "test": None}), frames, data_dir, with_others=True).load()
     return _named_by_skew(replace(task, ood={}), skew), spec
+
+
+def _described(source: Path | GeneratedTask, skew: float | None) -> tuple[Path, TaskFile, Frames]:
+    changes = {} if skew is None else {"skew": skew}
+    if isinstance(source, GeneratedTask):
+        return Path(source.name), *source.made(changes)
+    return source, read_task_file(source, changes), {}
 
 
 def name_under_skew(name: str, skew: float | None) -> str:
@@ -50,10 +57,12 @@ def _named_by_skew(task: Task, skew: float | None) -> Task:
 
 
 class _Loader:
-    def __init__(self, path: Path, spec: TaskFile, data_dir: Path | None, *, with_others: bool = False) -> None:
+    def __init__(
+        self, path: Path, spec: TaskFile, frames: Frames, data_dir: Path | None, *, with_others: bool = False
+    ) -> None:
         self.path, self.spec, self.with_others = path, spec, with_others
         self.warnings: list[str] = []
-        self.locator = Locator(path, spec, data_dir, self.warnings.append, with_others=with_others)
+        self.locator = Locator(path, spec, frames, data_dir, self.warnings.append, with_others=with_others)
         self.attribute_values: dict[str, str] = {}
 
     def load(self) -> Task:

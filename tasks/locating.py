@@ -1,8 +1,10 @@
 """Finds each split's table: at its own path, in a hub dataset, under --data, or by download."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+
+import pandas as pd
 
 from bench.tasks import download, toy
 from bench.tasks.errors import TaskError
@@ -11,6 +13,8 @@ from bench.tasks.tables import FORMATS, OTHER_FORMATS, Table, pick_columns, read
 from bench.tasks.taskfile import Layout, OodFile, TaskFile
 
 PARTNERS = {"train": "dev", "dev": "train"}
+Frames = Mapping[str, pd.DataFrame]
+"""The splits that a plugin has generated."""
 
 
 class _NotFound(TaskError):
@@ -19,9 +23,16 @@ class _NotFound(TaskError):
 
 class Locator:
     def __init__(
-        self, path: Path, spec: TaskFile, data_dir: Path | None, warn: Callable[[str], None], *, with_others: bool
+        self,
+        path: Path,
+        spec: TaskFile,
+        frames: Frames,
+        data_dir: Path | None,
+        warn: Callable[[str], None],
+        *,
+        with_others: bool,
     ) -> None:
-        self._with_others = with_others
+        self._frames, self._with_others = frames, with_others
         self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
         if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
             raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
@@ -46,6 +57,13 @@ class Locator:
             if file.is_file():
                 return self._read(name, file)
             raise _NotFound(f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
+        if name in self._frames:
+            place, columns = Path(f"{spec.name} {name}"), spec.columns(name)
+            return pick_columns(
+                place, self._frames[name], *columns, sha256="", unit="row", with_others=self._with_others
+            )
+        if self._frames and name == "dev":
+            return None
         if split.split is not None:
             named = [spec.label_of(name), *filter(None, [spec.attribute_of(name)])]
             spellings = [own for column in named for own in (column, *spec.aliases.get(column, []))]

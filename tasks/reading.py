@@ -22,13 +22,18 @@ def builtin_tasks() -> dict[str, Path]:
 
 def read_task_file(path: Path, changes: Mapping[str, Any] | None = None) -> TaskFile:
     try:
-        return TaskFile.model_validate(_content(path) | dict(changes or {}))
+        return checked_task_file(path, _content(path) | dict(changes or {}))
     except OSError as error:
         raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TaskError(f"{path}: not valid TOML in UTF-8: {error}. Correct the file.") from error
     except RecursionError as error:
         raise limits.too_deep(path) from error
+
+
+def checked_task_file(path: Path, content: Mapping[str, Any]) -> TaskFile:
+    try:
+        return TaskFile.model_validate(content)
     except ValidationError as error:
         problems = "; ".join(_explain(problem["type"], problem["loc"], problem["msg"]) for problem in error.errors())
         raise TaskError(f"{path}: {problems}.") from error

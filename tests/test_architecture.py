@@ -13,6 +13,11 @@ FORBIDDEN = {
     "methods": {"ray", "io", "os", "pathlib", "shutil", "pickle", "safetensors", "pandas"},
     "results": {"torch", "transformers", "ray"},
 }
+SHARED = {"tasks": {"bench.atomic"}, "results": {"bench.atomic"}, "methods": {"bench.extend"}}
+WRITTEN_AS_PLUGINS = [
+    *(ROOT / "methods" / f"{name}.py" for name in ("interpoll", "nfl", "blind", "wise_ft", "regularisers")),
+    *sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("tests/plugins/*.py")]),
+]
 
 
 def imports_of(path):
@@ -20,19 +25,33 @@ def imports_of(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield "bench" if node.level else node.module
+            within = [f"bench.{alias.name}" for alias in node.names]
+            yield from ["bench"] if node.level else within if node.module == "bench" else [node.module]
 
 
 @pytest.mark.parametrize("package", FORBIDDEN)
 def test_package_imports_only_what_it_may(package):
     imported = {name for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
-    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} - {"bench.atomic"} == {
+    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} - SHARED[package] == {
         f"bench.{package}"
     }
     assert {name.split(".")[0] for name in imported} & FORBIDDEN[package] == set()
 
 
-LAYERS = ["cli", "api", "exporting", "analysis", "diagnosis", "recording", "planning", "runners", "engine"]
+@pytest.mark.parametrize("path", WRITTEN_AS_PLUGINS, ids=lambda path: path.stem)
+def test_only_public_names_are_used(path):
+    from bench import extend
+
+    nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    used = {own.name for node in nodes if getattr(node, "module", "") == "bench.extend" for own in node.names}
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    used |= {node.attr for node in attributes if getattr(node.value, "id", "") == "extend"}
+    assert {name for name in imports_of(path) if name.startswith("bench")} == {"bench.extend"}
+    assert used <= set(extend.__all__)
+    assert [node.attr for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__")] == []
+
+
+LAYERS = ["cli", "api", "authoring", "exporting", "analysis", "diagnosis", "recording", "planning", "runners", "engine"]
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -66,9 +85,10 @@ def test_command_line_leaves_the_work_to_the_api_and_the_one_writer_imports_no_l
             "import bench.engine.worker",
             {"ray", "datasets", "pandas", "platformdirs", "bench.planning", "bench.runners"},
         ),
-        ("import bench.cli.run_verb", {"ray", "transformers"}),
+        ("import bench.cli.run_verb", {"ray", "transformers", "mlflow", "wandb"}),
+        ("import bench.extend, bench.methods; assert 'xrm' in bench.methods.REGISTRY", {"pandas", "pydantic"}),
     ],
-    ids=["help", "report", "report with plots", "training loop", "finished run"],
+    ids=["help", "report", "report with plots", "training loop", "finished run", "public names"],
 )
 def test_libraries_that_are_not_loaded(code, unwanted):
     script = f"{code}; import sys; print(*sys.modules)"

@@ -36,7 +36,7 @@ def test_rule_is_chosen_at_prediction(every_method, mixture, rule):
 
 def test_command_keeps_the_order_needs_no_labels_and_prints_the_shift(every_method, mixture, tmp_path):
     rows = pd.read_csv(every_method.folder / "flipped.csv")
-    backwards = rows[::-1].set_axis(["A", "B", "other"], axis=1).assign(ID=[f"={row}" for row in range(50)])
+    backwards = rows[::-1].set_axis(["A", "B", "other", "site"], axis=1).assign(ID=[f"={row}" for row in range(50)])
     backwards.to_csv(tmp_path / "new.csv", sep=";", index=False)
     outcome = call("predict", mixture, tmp_path / "new.csv", "--text", "a,b")
     labelled, record = pd.read_csv(io.StringIO(outcome.out)), every_method.records["mos_uniform", 0]

@@ -18,7 +18,7 @@ from bench.methods.core.objective import MethodFailed
 from bench.methods.core.search import winner_of
 from bench.methods.dfr_true import GroupBalancedLasso
 from bench.methods.groupdro_true import WorstGroup
-from bench.methods.lisa import SelectiveMixup, mixed
+from bench.methods.lisa import SelectiveMixup, mixed, mixed_loss
 from bench.results.groups import groups_of
 from bench.results.placebo import Placebo, ScoredSplit
 
@@ -71,9 +71,7 @@ def test_dfr_true_fails_where_a_group_has_no_held_out_example():
 def test_lisa_mixes_vectors_and_labels():
     share = torch.tensor([0.75])
     logits = mixed(torch.tensor([[2.0, 0]]), torch.tensor([[0.0, 1]]), share)
-    loss = SelectiveMixup(0.5).loss(
-        {"logits": logits, "share": share, "partner_labels": torch.tensor([1])}, batch_of([0])
-    )
+    loss = mixed_loss(logits, torch.tensor([0]), torch.tensor([1]), share)
     assert (logits.tolist(), float(loss)) == ([[1.5, 0.25]], pytest.approx(0.5644, abs=5e-5))
 
 
@@ -185,6 +183,11 @@ def test_id_test_split_gives_the_id_change_and_gets_no_verdict(grouped, tmp_path
     call("report", grouped.out, "--format", "csv", "--sections", "seeds", "--output", tmp_path / "scores.csv")
     for report in (grouped.report, report_json(tmp_path / "scores.csv", "--metric", "worst_group")):
         assert {verdict["split"] for verdict in report["verdicts"]} == {"flipped"}
+
+
+def test_groups_come_as_a_table(grouped):
+    rows = api.report(grouped.out, section="groups").query("method == 'erm' and split == 'flipped'")
+    assert rows["seed_0"].tolist() == [own.accuracy for own in grouped.records["erm", 0].scores["flipped"].groups]
 
 
 def test_outside_predictions_get_groups_and_placebos(grouped, tmp_path):

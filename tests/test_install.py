@@ -40,4 +40,6 @@ def test_runs_beside_the_users_own_tasks_methods_and_results(tmp_path, source):
     assert succeed(python, "-c", "import bench.results; print(bench.results.__file__)", cwd=work).startswith(str(site))
     options = "--plugin", "methods.py", "--methods", "erm,smoothing", "--seeds", 1, "--trials", 0, "--out", "results"
     assert "| smoothing " in succeed(environment / "bin" / "bench", "run", *options, cwd=work)
+    succeed(python, "-m", "bench", "new", "method", "mine", cwd=work)
+    assert "ok      mine: resuming" in succeed(python, "-m", "bench", "check", "--plugin", "mine.py", cwd=work)
     assert "Honda" in succeed(python, "-m", "bench", "report", "results", "--published", "--format", "html", cwd=work)

@@ -8,8 +8,10 @@ from conftest import examples_of
 from transformers import get_linear_schedule_with_warmup
 
 from bench.engine.classifier import Classifier, Diverged, infer
-from bench.engine.loop import Hooks, TrainingData, _encode, fit, stream
+from bench.engine.learner import Reader, Supplies
+from bench.engine.loop import Hooks, TrainingData, fit
 from bench.engine.optimiser import Optimiser, build_optimiser
+from bench.engine.seeds import stream
 from bench.engine.stages import CachedFeatures
 from bench.methods.core.heads import Head
 from bench.methods.core.mixture import MixtureHead
@@ -168,7 +170,7 @@ def test_micro_batches_keep_no_activations_and_replay_their_dropout():
         model, source, saved = Classifier(encoder, Head(4, 2)), CachedFeatures(FEATURES), []
         with torch.autograd.graph.saved_tensors_hooks(lambda value: saved.append(value.numel()) or value, lambda v: v):
             if micro_batch:
-                hidden = _encode(model, source, np.arange(50), micro_batch)
+                hidden = Reader(model, source, Supplies(), micro_batch).encode(torch.arange(50))
             else:
                 hidden = torch.cat([model.encode(rows) for rows in FEATURES.split(8)])
         hidden.square().sum().backward()

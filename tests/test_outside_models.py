@@ -97,6 +97,7 @@ def test_checkpoints_are_seeds_or_rows_with_intervals_over_examples(small, tmp_p
     rows = [predictions_of(small.out, records[own["method"], 0]).query("split == 'flipped'") for own in (second, first)]
     paired = stats.ttest_rel(*(100.0 * (own["gold"] == own["predicted"]) for own in rows)).confidence_interval()
     assert (second["against"], second["diff_interval"]) == (first["method"], pytest.approx(list(paired)))
+    assert api.report(small.out, section="intervals")["diff_interval_low"].iloc[-1] == second["diff_interval"][0]
     assert report["slices"] and all(row["auroc"] is not None for row in report["scores"])
 
 

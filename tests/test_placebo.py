@@ -76,7 +76,7 @@ def test_shift_ends_where_ties_prevent_a_match():
 
 
 def test_threshold_curve_runs_from_one_constant_answer_to_the_other():
-    curve = threshold_curve([{"dev": DEV, "x": SPLIT}], "accuracy", points=30)
+    curve = threshold_curve([{"dev": DEV, "x": SPLIT}], {"dev": "accuracy", "x": "accuracy"}, points=30)
     assert [score for score, _ in groupby(curve["dev"])] == [50, 62.5, 75, 87.5, 100, 87.5, 75, 62.5, 50]
     assert [curve["x"][0], curve["x"][16], curve["x"][-1]] == pytest.approx([500 / 6, 100 / 6, 100 / 6])
 
@@ -86,7 +86,7 @@ def test_measures_by_hand_leave_out_a_label_that_no_example_has():
     score = scoring.split_score(answers, "abc", [0, 1, 2], stage="")
     assert (score.balanced_accuracy, score.macro_f1) == pytest.approx((62.5, 50 * (3 / 4 + 2 / 3)))
     assert (score.auroc, score.gold) == (None, {"a": 4, "b": 2, "c": 0})
-    assert [scoring.best_constant([4, 2, 0], metric) for metric in METRICS] == pytest.approx([200 / 3, 50, 40])
+    assert [scoring.best_constant([4, 2, 0], metric) for metric in METRICS] == pytest.approx([200 / 3, 50, 40, 0])
 
 
 @given(st.lists(st.integers(0, 3), min_size=2, max_size=40), st.integers(0, 1000))

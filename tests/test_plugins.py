@@ -61,13 +61,7 @@ def test_ray_workers_get_its_code(small, plugin, tmp_path_factory):
     assert records_in(small.out)["smoothing", 0].weights == records_in(elsewhere / "local")["smoothing", 0].weights
 
 
-def test_method_that_a_program_registers_itself_is_refused(monkeypatch):
-    monkeypatch.setitem(REGISTRY, "mine", type("Mine", (REGISTRY["erm"],), {}))
-    with pytest.raises(ValueError, match="pass its file"):
-        api.run(methods="mine")
-
-
-@pytest.mark.parametrize("name", ["logit_adjusted", "controls"])
+@pytest.mark.parametrize("name", ["logit_adjusted", "controls", "swa"])
 def test_plugin_keeps_a_name_that_was_built_in_later(small, plugin, name):
     plugin.write_text(plugin.read_text().replace('"smoothing")', f'"{name}")'))
     small.run("--plugin", plugin, "--methods", name)

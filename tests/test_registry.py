@@ -1,5 +1,7 @@
 """What holds for every registered method. A new method gets these tests without a line here."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,9 @@ from bench.engine.classifier import in_float64
 from bench.engine.loop import Hooks
 from bench.engine.stages import StageRunner
 from bench.methods import REGISTRY
-from bench.methods.core.objective import Batch, Learner, Solver
-from bench.methods.core.stages import Fit, Refit
+from bench.methods.core.learner import Reading
+from bench.methods.core.objective import Batch, Solver
+from bench.methods.core.stages import Combine, Fit, Refit
 from bench.options.catalog import groups
 from bench.results.published import table_2
 from bench.store import Store
@@ -29,11 +32,14 @@ def scores_of(folder, record):
 def backpropagate(run, name, choose_rows, device="cpu"):
     """The loss and gradients of each objective that a method trains by batches, on what its earlier stages gave."""
     for job in (run.jobs[stage.key] for stage in run.records[name, 0].lineage):
-        if not isinstance(job.stage, Fit) or isinstance(objective := job.stage.objective, Solver):
+        if (
+            not isinstance(job.stage, Fit)
+            or isinstance(job.stage, Combine)
+            or isinstance(objective := job.stage.objective, Solver)
+        ):
             continue
         runner = StageRunner(job, Store(run.out), torch.device("cpu"), Hooks())
-        examples = runner._examples(objective)
-        head = runner._models.to_refit(job.stage, WIDTH) if isinstance(job.stage, Refit) else objective.head(WIDTH, 3)
+        examples, is_refit = runner.stored.examples(objective), isinstance(job.stage, Refit)
         rows = choose_rows(examples.labels)
         taken = examples.take(rows)
         columns, state = (
@@ -41,15 +47,40 @@ def backpropagate(run, name, choose_rows, device="cpu"):
             for group in (taken.columns, objective.initial_state(examples))
         )
         batch = Batch(taken.labels.to(device), columns, examples.class_counts.to(device), 5, 10, state, rows.to(device))
-
-        def encode(places, twins=objective.twins):
-            return torch.randn(len(places), *[2] * twins, WIDTH, device=device)
-
-        loss = objective.loss(
-            objective.training_outputs(Learner(encode, head.to(device), rows, examples), batch), batch
-        )
-        loss.backward()
+        head = runner._models.to_refit(job.stage, WIDTH) if is_refit else objective.head(WIDTH, 3)
+        if helper := objective.build_helper(WIDTH, 3):
+            helper.module.to(device)
+        learner = RandomVectors(head.to(device), rows, examples, helper, objective.twins, device)
+        (loss := objective.training_loss(learner, batch)).backward()
         yield from [loss, *(parameter.grad for parameter in head.parameters())]
+
+
+@dataclass
+class RandomVectors:
+    """A learner with no encoder."""
+
+    head: object
+    rows: object
+    examples: object
+    helper: object
+    twins: bool
+    device: str
+
+    def encode(self, inputs):
+        return torch.randn(len(inputs), *[2] * self.twins, WIDTH, device=self.device)
+
+    def read(self, inputs):
+        tokens = torch.randn(len(inputs), 3, WIDTH, device=self.device)
+        return Reading(tokens[:, 0], tokens, torch.ones(len(inputs), 3, dtype=torch.bool, device=self.device))
+
+    def matrices(self):
+        return {"layer": torch.randn(2, 2, device=self.device)}
+
+    def texts(self, rows):
+        return [["some words", "more"]] * len(rows)
+
+    def frozen(self):
+        return self
 
 
 def one_example(labels):
@@ -187,14 +218,14 @@ def test_shared_stages_are_trained_once_for_each_seed(every_method):
         *(method.name for method in groups()["classical_mixture"]),
     }
     assert users("poe", 0) == {(name, 0) for name in with_shallow}
-    assert users("poe_weak", 0) == {("poe_weak", 0), ("bias_experts", 0)}
+    assert users("poe_weak", 0) == {("poe_weak", 0), ("bias_experts", 0), ("interpoll", 0)}
     assert users("dfr", 1) == {(name, 0) for name in with_held_out}
     assert users("irm", 1) == {("irm", 0), ("vrex", 0)}
 
 
 def test_pairing_follows_weights_that_are_built_on(every_method):
     for baseline, paired in {
-        "erm": {"reweight_crt", "forgettables", "logit_adjusted"},
+        "erm": {"reweight_crt", "forgettables", "logit_adjusted", "wise_ft", "ensemble"},
         "eiil": {"bai"},
         "poe": set(),
     }.items():

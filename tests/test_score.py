@@ -120,7 +120,9 @@ def test_python_functions_do_what_the_verbs_do(small, capsys):
         "gpus_per_trial": 0,
         "out": small.out,
     }
-    board = api.run(methods=["erm", "mos"], seeds=2, set={"epochs": 1, "max_train": None, "mos.experts": 2}, **options)
+    board = api.run(
+        methods=["erm", "mos"], seeds=2, set={"threads": 1, "epochs": 1, "max_train": None, "mos.experts": 2}, **options
+    )
     expected = {(row["method"], row["split"]): row["mean"] for row in report_json(small.out)["summary"]}
     assert (board.set_index(["method", "split"])["mean"].to_dict(), capsys.readouterr().out) == (expected, "")
     assert api.report(small.out, section="tests", baseline="mos")["method"].tolist() == ["erm", "erm"]
@@ -132,4 +134,4 @@ def test_python_functions_do_what_the_verbs_do(small, capsys):
     with pytest.raises(ValueError, match="--seeds"):
         api.run(seeds=0)
     with pytest.raises(RuntimeError, match="1 of 1 runs failed"):
-        api.run(methods="jtt", seeds=1, set={"jtt.lambda_up": 1e39}, **options)
+        api.run(methods="jtt", seeds=1, set={"threads": 1, "jtt.lambda_up": 1e39}, **options)

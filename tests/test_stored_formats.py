@@ -13,6 +13,7 @@ from bench import api
 
 FIXTURES = Path(__file__).parent / "fixtures"
 RUN = ["run", "--tasks", "task.toml", "--profile", "smoke", "--seeds", 1, "--set", "batch_size=8", "--local"]
+RUN += ["--set", "threads=1"]
 AS_STORED = [*RUN, "--methods", "erm,mos,mos_argmin", "--trials", 2, "--set", "mos.experts=2", "--out", "run"]
 
 

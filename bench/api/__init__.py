@@ -11,15 +11,16 @@ from typing import NoReturn
 
 import pandas as pd
 
+from bench.api.extras import plugins_for
 from bench.api.signatures import public, takes_spec
 from bench.console import show
-from bench.errors import UsageError
 from bench.spec import values
 from bench.spec.run import RunSpec
 from bench.spec.values import Assignments, Names, Place
 
 __all__ = [
     "analyze",
+    "check",
     "check_data",
     "clean",
     "diagnose",
@@ -27,6 +28,7 @@ __all__ = [
     "export",
     "fetch_data",
     "listing",
+    "new_method",
     "predict",
     "report",
     "run",
@@ -40,12 +42,8 @@ __all__ = [
 def run(spec: RunSpec) -> pd.DataFrame:
     """Returns the leaderboard of the whole run folder. With `dry_run` it prints the forecast and returns no rows."""
     from bench.api.running import carry_out
-    from bench.methods import REGISTRY
     from bench.results.data_formats import table_rows
 
-    # We cannot hash a method defined in the calling script, so after an edit the run would reuse stale results.
-    if imported := [name for name, method in REGISTRY.items() if not method.__module__.startswith("bench.methods")]:
-        raise UsageError(f"{imported[0]} was registered by this program. Do not import it; pass its file as `plugin`.")
     outcome = carry_out(spec)
     if outcome.forecast:
         show(outcome.forecast)
@@ -65,13 +63,15 @@ def report(
     rank_by: str | None = None,
     all_pairs: bool = False,
     published: bool = False,
+    plugin: Names | None = None,
 ) -> pd.DataFrame:
     """One section, with the columns of its CSV."""
     from bench.api.reporting import one_table, read_report, section_names
     from bench.results.data_formats import table_rows
 
     table = one_table(section_names(section, all_pairs=all_pairs, published=published))
-    return pd.DataFrame(table_rows(read_report(sources, baseline, methods, tasks, metric, rank_by), table))
+    with plugins_for(plugin, metric=metric):
+        return pd.DataFrame(table_rows(read_report(sources, baseline, methods, tasks, metric, rank_by), table))
 
 
 @public
@@ -91,13 +91,19 @@ def analyze(
 
 @public
 def diagnose(
-    *, tasks: Names, data: Place | None = None, output: Place | None = None, shortcut: Names | None = None
+    *,
+    tasks: Names,
+    data: Place | None = None,
+    output: Place | None = None,
+    shortcut: Names | None = None,
+    plugin: Names | None = None,
 ) -> dict[str, pd.DataFrame]:
     """The tables `findings`, `predictors` and `duplicates`. With `output`, it also writes a task with a mined split."""
     from bench.api.diagnosing import diagnose_task
     from bench.diagnosis.pages import as_tables
 
-    return as_tables(diagnose_task(tasks, data, output, shortcut)[0])
+    with plugins_for(plugin, tasks=tasks):
+        return as_tables(diagnose_task(tasks, data, output, shortcut)[0])
 
 
 @public
@@ -111,14 +117,15 @@ def score(
     seed: int | None = 0,
     tasks: Names | None = None,
     data: Place | None = None,
+    plugin: Names | None = None,
 ) -> pd.DataFrame:
     """Stores an outside model's predictions, and returns its accuracy on each split of the file."""
     from bench.api.scoring import Submission, load_named_task, submit
 
     submission = Submission(_path(file), str(method), _whole("--seed", seed) or 0, _word(task), _word(split))
-    loaded = (
-        load_named_task(values.as_names("--tasks", tasks), _word(task), values.data_folder(data)) if tasks else None
-    )
+    with plugins_for(plugin, tasks=tasks or None):
+        names = values.optional_names("--tasks", tasks or None)
+        loaded = load_named_task(names, _word(task), values.data_folder(data)) if names else None
     return submit(_path(folder), submission, loaded)
 
 
@@ -132,6 +139,7 @@ def evaluate(
     seed: int | None = 0,
     labels: Names | None = None,
     set: Assignments | None = None,
+    plugin: Names | None = None,
 ) -> pd.DataFrame:
     """Scores fine-tuned classifiers. A row for each model and split, with an interval over the examples."""
     from bench.api.evaluating import DEFAULT_FOLDER, Request, evaluate_models
@@ -139,7 +147,8 @@ def evaluate(
     names = [values.as_word("a model", own) for each in models for own in (each if isinstance(each, list) else [each])]
     where = values.as_names("--tasks", tasks), values.data_folder(data), _path(out or DEFAULT_FOLDER)
     rows = _word(method), _whole("--seed", seed) or 0
-    return evaluate_models(Request(names, *where, *rows, values.optional_names("--labels", labels), set or ()))
+    with plugins_for(plugin, tasks=tasks):
+        return evaluate_models(Request(names, *where, *rows, values.optional_names("--labels", labels), set or ()))
 
 
 @public
@@ -178,22 +187,34 @@ def predict(
 
 @public
 def check_data(
-    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = None
+    *,
+    tasks: Names | None = None,
+    data: Place | None = None,
+    model: Place | None = None,
+    max_length: int | None = None,
+    plugin: Names | None = None,
 ) -> pd.DataFrame:
     """A row for each split, with its file, labels, lengths and duplicates."""
     from bench.api.data import describe_tasks, token_counter
 
-    return describe_tasks(tasks, data, _stop, token_counter(_word(model)), max_length)
+    with plugins_for(plugin, tasks=tasks or None):
+        return describe_tasks(tasks, data, _stop, token_counter(_word(model)), max_length)
 
 
 @public
 def fetch_data(
-    *, tasks: Names | None = None, data: Place | None = None, model: Place | None = None, max_length: int | None = None
+    *,
+    tasks: Names | None = None,
+    data: Place | None = None,
+    model: Place | None = None,
+    max_length: int | None = None,
+    plugin: Names | None = None,
 ) -> pd.DataFrame:
     """Downloads what is missing, and returns a row for each split. `model` and `max_length` have no effect here."""
     from bench.api.data import describe_tasks
 
-    return describe_tasks(tasks, data, _stop, None, max_length)
+    with plugins_for(plugin, tasks=tasks or None):
+        return describe_tasks(tasks, data, _stop, None, max_length)
 
 
 @public
@@ -202,6 +223,22 @@ def listing(what: str, *, plugin: Names | None = None) -> pd.DataFrame:
     from bench.api.lists import entries
 
     return pd.DataFrame([entry for entry, _ in entries(what, plugin)])
+
+
+@public
+def new_method(name: str, *, output: Place | None = None) -> Path:
+    """Writes a working plugin and its test into the folder `output`, and returns the plugin's file."""
+    from bench.api.authoring import write_plugin
+
+    return write_plugin(values.as_word("a name", name), _path(output or "."))
+
+
+@public
+def check(*, plugin: Names | None = None) -> pd.DataFrame:
+    """A row for each check of each thing that the plugin registers: `name`, `check`, `passed` and `advice`."""
+    from bench.api.authoring import check_plugins
+
+    return check_plugins(values.as_paths("--plugin", plugin or ()))
 
 
 @public

@@ -1,24 +1,30 @@
 """The methods, tasks and profiles that there are."""
 
 from dataclasses import asdict
+from importlib.metadata import entry_points
 from typing import Any
 
+from bench.failures import ENTRY_POINTS
 from bench.profiles import PROFILES
 from bench.results.provenance import describe_settings
 from bench.spec.values import Names, as_paths, one_of
 from bench.tasks import builtin_tasks, read_task_file
+from bench.tasks.generated import GENERATED
 
 Entry = tuple[dict[str, Any], list[str]]
 """An object for JSON, and the lines that stand under its description in the table."""
 
 
 def entries(what: str, plugin: Names | None) -> list[Entry]:
-    if (what := one_of("list", ("methods", "tasks", "profiles"))("what", what)) != "methods":
-        return _tasks() if what == "tasks" else _profiles()
+    what = one_of("list", ("methods", "tasks", "profiles"))("what", what)
+    if what == "profiles":
+        return _profiles()
+    if what == "tasks" and not (plugin or entry_points(group=ENTRY_POINTS)):
+        return _tasks()
     from bench import plugins  # imports torch, which the other lists do not need
 
     with plugins.loaded(as_paths("--plugin", plugin or ())):
-        return _methods()
+        return _methods() if what == "methods" else _tasks()
 
 
 def _methods() -> list[Entry]:
@@ -26,7 +32,7 @@ def _methods() -> list[Entry]:
 
     entries = []
     for entry in map(describe_method, groups()["all"]):
-        details = [f"{entry['citation']}; in {', '.join(entry['groups'])}"]
+        details = [f"{entry['citation']}; in {', '.join(entry['groups'])}".removeprefix("; ")]
         details += [f"also called {alias}" for alias in entry["aliases"]]
         details += [_setting(f"{entry['name']}.{name}", item) for name, item in entry["settings"].items()]
         entries.append((entry, details))
@@ -40,13 +46,15 @@ def _setting(key: str, setting: dict[str, Any]) -> str:
 
 
 def _tasks() -> list[Entry]:
+    files = {name: read_task_file(path) for name, path in builtin_tasks().items()}
+    files |= {name: task.made({})[0] for name, task in GENERATED.items()}
     return [
         (
             task.model_dump(include={"description", "citation", "text", "labels"})
             | {"name": name, "ood": list(task.ood)},
             [f"labels: {', '.join(task.labels or [])}", f"OOD splits: {', '.join(task.ood)}"],
         )
-        for name, task in zip(builtin_tasks(), map(read_task_file, builtin_tasks().values()), strict=True)
+        for name, task in files.items()
     ]
 
 

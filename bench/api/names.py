@@ -9,7 +9,9 @@ from bench.console import warn
 from bench.errors import UsageError, unknown
 from bench.results.sources import fold_name
 from bench.spec.values import as_number, split_task_word
-from bench.tasks import Task, builtin_tasks, load_task
+from bench.tasks import Task, builtin_tasks, load_task, read_task_file
+from bench.tasks.generated import GENERATED, GeneratedTask
+from bench.tasks.loading import name_under_skew
 from bench.tasks.taskfile import LEAST_SKEW
 
 
@@ -17,8 +19,13 @@ from bench.tasks.taskfile import LEAST_SKEW
 class TaskName:
     """What one word of `--tasks` stands for."""
 
-    path: Path
+    path: Path | GeneratedTask
     skew: float | None = None
+
+    @property
+    def name(self) -> str:
+        own = self.path.name if isinstance(self.path, GeneratedTask) else read_task_file(self.path).name
+        return name_under_skew(own, self.skew)
 
     def load(self, data: Path | None) -> Task:
         return load_task(self.path, data, self.skew)
@@ -26,12 +33,13 @@ class TaskName:
 
 def find_tasks(words: Sequence[str]) -> dict[TaskName, str]:
     """Each task, with the word that it was asked for by."""
-    builtin = builtin_tasks()
+    builtin: dict[str, Path | GeneratedTask] = {**builtin_tasks(), **GENERATED}
     found = {}
     for word in words:
         name, setting = split_task_word(word)
         if name.casefold() not in builtin and not name.casefold().endswith(".toml"):
-            raise UsageError(f"{unknown('task', name, builtin)} A task of your own is named by its .toml file.")
+            own = "A task of your own is named by its .toml file, or comes from a --plugin."
+            raise UsageError(f"{unknown('task', name, builtin)} {own}")
         found[TaskName(builtin.get(name.casefold(), Path(name).expanduser()), _skew(word, setting))] = word
     return found
 

@@ -7,7 +7,7 @@ from bench.api.names import find_name, known_name
 from bench.atomic import write_atomically
 from bench.errors import UsageError
 from bench.results import sources
-from bench.results.completing import completed
+from bench.results.completing import completed, with_metric
 from bench.results.data_formats import TABLES, as_typed
 from bench.results.metrics import METRICS, RANK_BY
 from bench.results.pooling import merge
@@ -84,6 +84,8 @@ def select(
     shown |= {baseline} if baseline else set()
     tasks = [find_name("task", name, task_names) for name in tasks] if tasks else results.tasks
     every_method = completed(results.only(set(results.methods), tasks))
+    if metric and METRICS[metric].registered_as:
+        every_method = with_metric(every_method, METRICS[metric])
     if not (results := every_method.only(shown, tasks)).scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
     return Report(results, baseline, metric, rank_by, [own for own in every_method.scores if own.method not in shown])

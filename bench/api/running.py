@@ -10,6 +10,7 @@ from pathlib import Path
 from bench import plugins
 from bench.api.names import find_tasks
 from bench.api.reporting import save_leaderboard
+from bench.code.built_in import is_live
 from bench.code.plugin_versions import PluginCode, assign_versions, save_versions
 from bench.console import say, warn
 from bench.errors import UsageError
@@ -23,6 +24,8 @@ from bench.planning.request import LoadedSpec
 from bench.planning.scheduler import Scheduler
 from bench.recording.bookkeeper import Bookkeeper
 from bench.recording.example_tables import describe_examples
+from bench.recording.trackers import require_trackers
+from bench.recording.tracking import Tracking
 from bench.results.provenance import describe_protocol, describe_settings
 from bench.results.report import Report
 from bench.results.searches import TUNING_FILE, write_searches
@@ -48,8 +51,14 @@ class Outcome:
 
 
 def carry_out(spec: RunSpec) -> Outcome:
+    require_trackers(spec.trackers)
     with plugins.loaded(spec.plugin_files) as code:
         loaded = LoadedSpec.of(spec, partial(_load_tasks, spec))
+        if not spec.local and (live := [method.name for method in loaded.methods if is_live(method)]):
+            raise UsageError(
+                f"{live[0]} was defined in this program, so Ray's workers cannot load it. Add local=True, "
+                "or put it in a file and name that with `plugin`."
+            )
         address = None if spec.local else spec.address or submitted_address()
         with joined(address) if address else nullcontext() as nodes:
             placement = Placement(spec, nodes)
@@ -86,12 +95,13 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
         return _dry_run(planner, placement)
     with exclusive(store):
         display = ProgressDisplay("cuda" if placement.gpus_each else "cpu")
-        bookkeeper = Bookkeeper(planner, loaded, display.warn)
+        tracking = Tracking(spec.trackers, store.root, display.warn)
+        bookkeeper = Bookkeeper(planner, loaded, display.warn, tracking)
         save_versions(versions, store.root)
         # An earlier command's file is replaced only at the end, as this command may yet be refused.
         if not (store.root / FOLDER_CONFIG).exists():
             save_config(spec, store.root, loaded.here)
-        scheduler = Scheduler(planner, display, bookkeeper.record)
+        scheduler = Scheduler(planner, display, bookkeeper.record, bookkeeper.stage_ended)
         if not scheduler.finished:
             from bench.api.launching import launch  # loads transformers, which a finished run should not wait for
 

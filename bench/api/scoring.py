@@ -19,8 +19,7 @@ from bench.results.external import OutsideSplit, add_external
 from bench.results.folder import MANIFEST
 from bench.results.sources import Results, fold_name
 from bench.store import Store
-from bench.tasks import Task, read_task_file
-from bench.tasks.loading import name_under_skew
+from bench.tasks import Task
 from bench.tasks.tables import Table
 
 GIVE_TASKS = "To start with these predictions, name their task with --tasks, and its data with --data."
@@ -47,7 +46,7 @@ class Checked:
 
 
 def load_named_task(names: Sequence[str], chosen: str | None, data: Path | None) -> Task:
-    tasks = {name_under_skew(read_task_file(own.path).name, own.skew): own for own in find_tasks(names)}
+    tasks = {own.name: own for own in find_tasks(names)}
     warn_about(task := tasks[find_task(tasks, chosen)].load(data))
     return task
 

@@ -6,6 +6,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from bench.api.data import describe_tasks, token_counter
+from bench.api.extras import plugins_for
 from bench.console import say, show
 from bench.tasks import TaskError
 
@@ -25,7 +26,8 @@ def command(arguments: Namespace) -> int:
     """Goes on after a faulty task, so that one call shows the first fault of each."""
     errors: list[TaskError] = []
     count = token_counter(arguments.model) if arguments.action == "check" else None
-    table = describe_tasks(arguments.tasks, arguments.data, errors.append, count, arguments.max_length)
+    with plugins_for(arguments.plugin, tasks=arguments.tasks or None):
+        table = describe_tasks(arguments.tasks, arguments.data, errors.append, count, arguments.max_length)
     for error in errors:
         say(f"error: {error}")
     if len(table):

@@ -3,6 +3,7 @@ import sys
 from argparse import Namespace
 
 from bench.api.diagnosing import diagnose_task
+from bench.api.extras import plugins_for
 from bench.cli.output import terminal_width
 from bench.console import emit
 from bench.diagnosis import pages
@@ -12,7 +13,8 @@ from bench.results.render.terminal import render_terminal
 
 
 def command(arguments: Namespace) -> int:
-    diagnosis, mined = diagnose_task(arguments.tasks, arguments.data, arguments.output, arguments.shortcut)
+    with plugins_for(arguments.plugin, tasks=arguments.tasks):
+        diagnosis, mined = diagnose_task(arguments.tasks, arguments.data, arguments.output, arguments.shortcut)
     if arguments.format == "json":
         emit(json.dumps(pages.as_data(diagnosis, mined), indent=1, allow_nan=False) + "\n")
     elif arguments.format == "html":

@@ -12,7 +12,7 @@ HEADERS = ["Model", "Seed", "Split", "Rows", "Accuracy", "95% interval", "AUROC"
 
 
 def command(arguments: Namespace) -> int:
-    names = "tasks", "data", "out", "method", "seed", "labels", "set"
+    names = "tasks", "data", "out", "method", "seed", "labels", "set", "plugin"
     table = api.evaluate(*arguments.models, **{name: getattr(arguments, name) for name in names})
     rows = [
         [

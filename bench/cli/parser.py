@@ -32,6 +32,8 @@ def build_parser() -> ArgumentParser:
     _add_clean_options(verb("clean", "Free a run folder's weights. Records and predictions stay."))
     _add_list_options(verb("list", "Show the methods, tasks or profiles."))
     _add_data_options(verb("data", "Check a task's data, or only download it."))
+    _add_new_options(verb("new", "Write a working plugin for a method of your own, and its test."))
+    _add_plugin(verb("check", "Test a plugin's methods on a small generated task."))
     return parser
 
 
@@ -70,12 +72,14 @@ def _add_report_options(report: ArgumentParser) -> None:
     report.add_argument("--fragment", action="store_true", help="with --format latex: one table to paste into a paper")
     report.add_argument("--all-pairs", action="store_true", help="also test every method against every other")
     report.add_argument("--published", action="store_true", help="also show Table 2 of Honda et al. (2024)")
+    _add_plugin(report)
     _add_output(report, "markdown", "json", "csv", "latex", "html")
 
 
 def _add_diagnose_options(diagnose: ArgumentParser) -> None:
     diagnose.add_argument("--tasks", required=True, metavar="NAME|FILE.toml", help="one task")
     _add_data(diagnose)
+    _add_plugin(diagnose)
     formats = "markdown", "html", "json"
     diagnose.add_argument(
         "--format",
@@ -114,6 +118,7 @@ def _add_score_options(score: ArgumentParser) -> None:
     )
     score.add_argument("--tasks", metavar="NAME|FILE.toml", help="needed if the folder lacks the task")
     _add_data(score)
+    _add_plugin(score)
     score.add_argument("--method", required=True, metavar="NAME", help="what the leaderboard calls the model")
     score.add_argument("--task", help="needed if the folder has several")
     score.add_argument("--split", help="needed if the file has no such column")
@@ -124,6 +129,7 @@ def _add_evaluate_options(evaluate: ArgumentParser) -> None:
     evaluate.add_argument("models", nargs="+", metavar="MODEL", help="a folder, or a name on the Hugging Face hub")
     evaluate.add_argument("--tasks", required=True, metavar="A,B,FILE.toml")
     _add_data(evaluate)
+    _add_plugin(evaluate)
     evaluate.add_argument("--out", type=_path, metavar="DIR", help="the run folder; default: runs/evaluated")
     evaluate.add_argument("--method", metavar="NAME", help="make the models the seeds of one row of this name")
     evaluate.add_argument("--seed", default=0, metavar="N", help="the first model's; default: 0")
@@ -180,6 +186,13 @@ def _add_data_options(data: ArgumentParser) -> None:
     )
     data.add_argument("--max-length", metavar="N", help="default: the task's, or else 128")
     _add_data(data)
+    _add_plugin(data)
+
+
+def _add_new_options(new: ArgumentParser) -> None:
+    new.add_argument("what", type=_one_of("kind", "method"), metavar="method")
+    new.add_argument("name", metavar="NAME")
+    new.add_argument("--output", type=_path, metavar="DIR", help="default: the current folder")
 
 
 def _add_output(parser: ArgumentParser, *formats: str) -> None:
@@ -195,7 +208,12 @@ def _add_output(parser: ArgumentParser, *formats: str) -> None:
 
 def _add_plugin(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--plugin", type=_path, action="append", default=[], metavar="FILE.py", help="registers a method of your own"
+        "--plugin",
+        type=_path,
+        action="append",
+        default=[],
+        metavar="FILE.py",
+        help="a file that registers your own methods, tasks or metrics",
     )
 
 

@@ -1,5 +1,6 @@
 from argparse import Namespace
 
+from bench.api.extras import plugins_for
 from bench.api.reporting import one_table, read_report, section_names
 from bench.cli.output import deliver, is_for_terminal, summary_for_terminal
 from bench.errors import UsageError
@@ -10,6 +11,11 @@ from bench.results.sections.paper_table import paper_table
 
 
 def command(arguments: Namespace) -> int:
+    with plugins_for(arguments.plugin, metric=arguments.metric):
+        return _report(arguments)
+
+
+def _report(arguments: Namespace) -> int:
     named = section_names(arguments.sections, all_pairs=arguments.all_pairs, published=arguments.published)
     if arguments.fragment and (arguments.format != "latex" or named):
         raise UsageError("--fragment gives one LaTeX table. Use it with --format latex, and choose no sections.")

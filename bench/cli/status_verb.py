@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from bench.api.folders import STATES, Status, read_status, state_of
 from bench.console import show
+from bench.failures import IN_YOUR_CODE, WHOLE_TRACE
 from bench.results.records import RunEntry
 
 LOG_LINES = 12
@@ -44,5 +45,7 @@ def _failures(runs: list[RunEntry], root: Path) -> Iterator[str]:
     for (problem, log), names in by_cause.items():
         yield f"\n{'; '.join(names)}\n  {problem}"
         if log and (root / log).is_file():
-            lines = (root / log).read_text(encoding="utf-8", errors="replace").splitlines()
-            yield "\n    ".join([f"  The end of {root / log}:", *lines[-LOG_LINES:]])
+            text = (root / log).read_text(encoding="utf-8", errors="replace")
+            own = text.partition(IN_YOUR_CODE)[2].partition(WHOLE_TRACE)[0]
+            title = f"  Your code in {root / log}:" if own else f"  The end of {root / log}:"
+            yield "\n    ".join([title, *(own or text).strip("\n").splitlines()[-LOG_LINES:]])

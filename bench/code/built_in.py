@@ -12,10 +12,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from bench.code.syntax import Source
+from bench.errors import UsageError
 from bench.hashing import key_of
 
 KNOWN_FILE = Path(__file__).with_name("known.json")
-METHODS, ENGINE = "bench.methods", "bench.engine"
+METHODS, ENGINE, PUBLIC = "bench.methods", "bench.engine", "bench.extend"
 TRAINING = ("bench.jobs", "bench.planning.inputs", "bench.spec.recipe")
 """With the engine, these decide the numbers of every stage."""
 SCORING = (
@@ -37,7 +38,7 @@ def _read_sources() -> Iterator[tuple[str, Source]]:
                 ".".join([package, *parts]).removesuffix(".__init__"),
                 Source(path.read_bytes(), ".".join([package, *parts[:-1]])),
             )
-    for module in (*TRAINING, *SCORING, "bench.extend"):
+    for module in (*TRAINING, *SCORING, PUBLIC):
         package, _, name = module.rpartition(".")
         yield module, Source((_folder(package) / f"{name}.py").read_bytes(), package)
 
@@ -51,6 +52,8 @@ def _folder(package: str) -> Path:
 SOURCES = dict(sorted(_read_sources()))
 """Read at once: a later edit does not reach the code that this process has loaded, so it must not reach its keys."""
 KNOWN: dict[str, str] = json.loads(KNOWN_FILE.read_bytes())["digests"]
+LIVE: dict[type, str | UsageError] = {}
+"""For one command: the hash of each class that the calling program defined, or why it has none."""
 
 
 def digests() -> dict[str, str]:
@@ -63,7 +66,9 @@ def edits_to(modules: Iterable[str]) -> list[str]:
     while waiting:
         if (module := waiting.pop()) not in found:
             found.add(module)
-            waiting += [name for name in SOURCES[module].imports if name.startswith(METHODS) and name in SOURCES]
+            waiting += [
+                name for name in SOURCES[module].imports if name.startswith((METHODS, PUBLIC)) and name in SOURCES
+            ]
     edited = {module: SOURCES[module].digest for module in found if SOURCES[module].digest != KNOWN.get(module)}
     return [key_of(edited)] if edited else []
 
@@ -80,10 +85,21 @@ def scoring_edits() -> list[str]:
 
 def class_edits(kind: type) -> list[str]:
     """To the modules of a method, a stage or an objective, and of the classes that it inherits from."""
-    return _cached_edits(tuple(base.__module__ for base in kind.__mro__ if base.__module__.startswith(METHODS)))
+    live = [LIVE[base] for base in kind.__mro__ if base in LIVE]
+    if problem := next((own for own in live if isinstance(own, UsageError)), None):
+        raise problem
+    modules = (
+        *(base.__module__ for base in kind.__mro__ if base.__module__.startswith(METHODS)),
+        *[PUBLIC] * bool(live),
+    )
+    return [*_cached_edits(modules), *map(str, live)]
 
 
 _cached_edits = cache(edits_to)
+
+
+def is_live(kind: type) -> bool:
+    return any(base in LIVE for base in kind.__mro__)
 
 
 def describe(value: object) -> object:

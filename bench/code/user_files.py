@@ -12,7 +12,7 @@ NEVER_THE_USERS = {"__main__", "bench", "numpy", "ray", "torch", "transformers",
 """Also where one of them is installed from a checkout."""
 
 
-def _is_users(module: str, path: Path, own_package: str | None) -> bool:
+def is_users(module: str, path: Path, own_package: str | None) -> bool:
     top = module.partition(".")[0]
     in_library = not LIBRARY_FOLDERS.isdisjoint(path.parts)
     return path.suffix == ".py" and top not in NEVER_THE_USERS and (top == own_package or not in_library)
@@ -37,7 +37,7 @@ def imported_files(
         seen.add(name)
         waiting.append(name.rpartition(".")[0])
         path = loaded.get(name) or _locate(name, [*sys.path, *map(str, folders)])
-        if path and _is_users(name, path, own_package):
+        if path and is_users(name, path, own_package):
             found[name] = path
             waiting += source_of(name, path).imports
     return found

@@ -1,12 +1,14 @@
 """An encoder with its head, and its outputs on a whole split."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.engine.encoder import Encoder
 from bench.engine.tokens import Rows
 from bench.methods.core.heads import Outputs
 
@@ -31,10 +33,12 @@ class Classifier(nn.Module):
     def __init__(self, encoder: nn.Module, head: nn.Module, *, bf16: bool = False) -> None:
         super().__init__()
         self.encoder, self.head, self.bf16 = encoder, head, bf16
+        self.rule: nn.Module | None = None
+        """Adds its scores to the head's outputs."""
 
     @property
     def device(self) -> torch.device:
-        return next(self.head.parameters()).device
+        return next(chain(self.head.parameters(), self.encoder.parameters())).device
 
     def encode(self, inputs: Any) -> Tensor:
         """Only the encoder runs in low precision: heads and losses are always float32."""
@@ -42,9 +46,18 @@ class Classifier(nn.Module):
             hidden: Tensor = self.encoder(inputs)
         return hidden.float()
 
+    def read(self, inputs: Any) -> tuple[Tensor, Tensor]:
+        """The pooled vectors, and those of all tokens."""
+        assert isinstance(self.encoder, Encoder)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+            pooled, tokens = self.encoder.read(inputs)
+        return pooled.float(), tokens.float()
+
     def forward(self, inputs: Any) -> Outputs:
         outputs: Outputs = self.head(self.encode(inputs))
-        return outputs
+        if not isinstance(outputs, dict):
+            raise TypeError(f'{type(self.head).__name__} must return a dict of tensors, such as {{"logits": logits}}')
+        return self.rule(outputs) if self.rule else outputs
 
 
 @torch.no_grad()
@@ -71,7 +84,10 @@ def infer(
                 outputs[name] = values.new_empty(len(order), *values.shape[1:])
             outputs[name][places[batch]] = values
         progress(start / len(order))
-    outputs = {name: values.cpu() for name, values in outputs.items()}
+    return finite({name: values.cpu() for name, values in outputs.items()})
+
+
+def finite(outputs: Outputs) -> Outputs:
     # The argmax of NaN is a class like any other, and would be scored as one.
     if not all(values.isfinite().all() for values in outputs.values()):
         raise Diverged("the model's outputs are not finite; try a lower learning rate")

@@ -1,6 +1,7 @@
 """Encoders turn a packed batch into each example's pooled vector: that of [CLS], or of a decoder's last token."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,21 @@ class Encoder(nn.Module):
     width: int
     is_frozen = False
     """Whether the backbone's own weights stay as they were loaded."""
+
+    def read(self, batch: PackedBatch) -> tuple[Tensor, Tensor]:
+        """The pooled vectors, and [example, longest, width] those of all tokens."""
+        raise TypeError("only a model with one encoder has a vector for each token")
+
+
+class Unchanged(Encoder):
+    """For vectors that were stored."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors
 
 
 class PaddedEncoder(Encoder):
@@ -40,7 +56,7 @@ class PaddedEncoder(Encoder):
         # On a GPU, launching more kernels would cost more than the padding does.
         count = min(DECODER_BUCKETS, len(batch.lengths) // LEAST_BUCKET) if batch.device.type == "cpu" else 1
         order = np.argsort(batch.lengths, kind="stable")
-        pooled = [self._last_token(batch.of_examples(bucket)) for bucket in np.array_split(order, max(count, 1))]
+        pooled = [self.read(batch.of_examples(bucket))[0] for bucket in np.array_split(order, max(count, 1))]
         return torch.cat(pooled)[batch.send(np.argsort(order))]
 
     def recompute_layers(self) -> None:
@@ -56,11 +72,14 @@ class PaddedEncoder(Encoder):
         hidden: Tensor = self.model(**inputs, **({"use_cache": False} if self.pools_last else {})).last_hidden_state
         return hidden
 
-    def _last_token(self, batch: PackedBatch) -> Tensor:
-        """The last that is not the pad token, as in the classifiers of `transformers`."""
+    def read(self, batch: PackedBatch) -> tuple[Tensor, Tensor]:
+        """A decoder pools the last token that is not the pad token, as the classifiers of `transformers` do."""
+        tokens = self._tokens(batch)
+        if not self.pools_last:
+            return tokens[:, 0], tokens
         places, real = batch.grid()
         last = (np.arange(real.shape[1]) * (real & (batch.ids[places] != self.model.config.pad_token_id))).max(1)
-        return self._tokens(batch)[batch.send(np.arange(len(last))), batch.send(last)]
+        return tokens[batch.send(np.arange(len(last))), batch.send(last)], tokens
 
 
 def reads_segments(config: Any) -> bool:
@@ -88,6 +107,10 @@ class Pooled(Encoder):
     def forward(self, batch: PackedBatch) -> Tensor:
         return torch.tanh(self.dense(self.inner(batch)))
 
+    def read(self, batch: PackedBatch) -> tuple[Tensor, Tensor]:
+        pooled, tokens = self.inner.read(batch)
+        return torch.tanh(self.dense(pooled)), tokens
+
 
 class Twins(Encoder):
     """Two encoders on one batch: [example, twin, width]."""
@@ -99,3 +122,14 @@ class Twins(Encoder):
 
     def forward(self, batch: PackedBatch) -> Tensor:
         return torch.stack([self.first(batch), self.second(batch)], dim=1)
+
+
+class Members(Encoder):
+    """The encoders of an ensemble on one batch: [example, member, width]."""
+
+    def __init__(self, members: Sequence[Encoder]) -> None:
+        super().__init__()
+        self.members, self.width, self.is_frozen = nn.ModuleList(members), members[0].width, members[0].is_frozen
+
+    def forward(self, batch: PackedBatch) -> Tensor:
+        return torch.stack([member(batch) for member in self.members], dim=1)

@@ -4,21 +4,24 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from bench.engine.classifier import Classifier, Diverged, Progress, Source, in_float64, infer
+from bench.engine.diagnostics import EpochLog, as_numbers
+from bench.engine.learner import InTraining, Supplies
 from bench.engine.lora import learned_weights
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Fitted, Savepoint
+from bench.engine.seeds import stream
 from bench.engine.tokens import Rows
-from bench.methods.core.objective import Batch, Examples, Learner, Objective, percent
-from bench.methods.core.stages import Conventions, Fit
+from bench.methods.core.heads import Outputs
+from bench.methods.core.objective import Batch, Examples, Objective, percent
+from bench.methods.core.stages import Conventions, Fit, part_of
 from bench.spec.recipe import Recipe
 
 OBJECTIVE_STATE = "objective."
@@ -37,6 +40,7 @@ class TrainingData:
     dev_groups: Tensor | None = None
     """[example | group, membership]. Given only where the worst group chooses the epoch."""
     draw_by: Tensor | None = None
+    supplies: Supplies = field(default_factory=Supplies)
 
 
 @dataclass(frozen=True)
@@ -48,11 +52,6 @@ class Hooks:
     micro_batch: int | None = None
 
 
-def stream(seed: int, purpose: str, epoch: int = 0) -> int:
-    """The seed of one random stream, which depends on nothing that ran before."""
-    return int(np.random.SeedSequence([seed, epoch, *purpose.encode()]).generate_state(1)[0])
-
-
 def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed: int, hooks: Hooks) -> Fitted:
     objective, device = stage.objective, model.device
     labels = data.examples.labels.to(device)
@@ -61,42 +60,49 @@ def fit(model: Classifier, stage: Fit, recipe: Recipe, data: TrainingData, seed:
     total_steps = stage.steps or recipe.epochs * math.ceil(len(data.rows) / recipe.batch_size)
     checks = stage.checks or recipe.epochs  # one for each epoch, unless the stage says otherwise
     steps_by = [math.ceil(total_steps * check / checks) for check in range(checks + 1)]
+    if late := [epoch for epoch in stage.keep if isinstance(epoch, int) and epoch > checks]:
+        raise ValueError(f"`keep` names the epoch {late[0]} of a stage that has {checks}; see setup.epochs")
     optimiser = Optimiser(model, recipe, total_steps, stage.conventions or Conventions())
     torch.manual_seed(stream(seed, "state"))
     fitted = Fitted(state=objective.initial_state(data.examples))
-    fitted = (hooks.savepoint and hooks.savepoint.restore(model, optimiser)) or fitted
+    fitted.helper = helper = objective.build_helper(getattr(model.encoder, "width", 0), data.examples.classes)
+    if helper:
+        helper.module.to(device)
+    fitted = (hooks.savepoint and hooks.savepoint.restore(model, optimiser, helper)) or fitted
     fitted.state = state = {name: value.to(device) for name, value in fitted.state.items()}
     batches = _batches(data, recipe.batch_size, seed, device, steps_by[len(fitted.epochs)])
-
-    def encode(rows: Tensor) -> Tensor:
-        return _encode(model, data.train, rows.numpy(), hooks.micro_batch)
 
     for check in range(len(fitted.epochs) + 1, checks + 1):
         steps = range(steps_by[check - 1], steps_by[check])
         model.train()
-        loss_sum, began = torch.zeros((), device=device), time.perf_counter()
-        for step, (rows, rows_on_device) in zip(steps, batches, strict=False):
-            extras = {column: values[rows_on_device] for column, values in columns.items()}
-            batch = Batch(labels[rows_on_device], extras, class_counts, step, total_steps, state, rows_on_device)
-            learner = Learner(encode, model.head, torch.from_numpy(rows), data.examples)
-            loss = objective.loss(objective.training_outputs(learner, batch), batch)
+        loss_sum, log, began = torch.zeros((), device=device), EpochLog(), time.perf_counter()
+        for step, (rows, on_device) in zip(steps, batches, strict=False):
+            extras = {column: values[on_device] for column, values in columns.items()}
+            batch = Batch(labels[on_device], extras, class_counts, step, total_steps, state, on_device, log.add)
+            learner = InTraining(
+                model, data.train, data.supplies, hooks.micro_batch, torch.from_numpy(rows), data.examples, helper
+            )
+            loss = objective.training_loss(learner, batch)
             loss.backward()
             if objective.resets_optimiser(step, total_steps):
                 optimiser.reset()
             optimiser.step(step)
-            loss_sum += loss.detach()
+            loss_sum += loss.detach().reshape(())
             fitted.examples += len(rows)
             hooks.progress((step + 1) / total_steps)
-        mean_loss = loss_sum.item() / max(len(steps), 1)  # the epoch's one read from the device
+        mean_loss = loss_sum.item() / max(len(steps), 1)  # only now is anything read from the device
         fitted.seconds += time.perf_counter() - began
         if not np.isfinite(mean_loss):
             raise Diverged(f"the loss became {mean_loss} in epoch {check}; try a lower learning rate")
 
-        fitted.epochs.append({"train_loss": mean_loss, "dev": evaluate(model, objective, data)})
+        logged = {"train": log.means()} if log.sums else {}
+        fitted.epochs.append({"train_loss": mean_loss, **logged, "dev": evaluate(model, objective, data)})
         scores = [epoch["dev"][data.select_by] for epoch in fitted.epochs]
         fitted.best_epoch = 1 + scores.index(max(scores))  # the earliest wins a tie
         if fitted.best_epoch == check and "best" in stage.keep:
             fitted.weights["best"] = snapshot(model, state)
+        if check in stage.keep:
+            fitted.weights[part_of(check)] = snapshot(model, state)
         if hooks.log:
             fitted.logged[check] = hooks.log()
         if hooks.savepoint and check < checks:
@@ -131,22 +137,11 @@ def _batches(
         skipped = 0
 
 
-def _encode(model: Classifier, source: Source, rows: Rows, micro_batch: int | None) -> Tensor:
-    """In chunks, each keeps no activations and runs again in the backward pass. The head still sees the whole batch."""
-    if micro_batch is None or micro_batch >= len(rows):
-        return model.encode(source.take(rows, model.device))
-    chunks = [
-        source.take(rows[start : start + micro_batch], model.device) for start in range(0, len(rows), micro_batch)
-    ]
-    # checkpoint replays dropout only on the devices of its tensor arguments, and a packed batch is no tensor.
-    on_device = torch.empty(0, device=model.device)
-    return torch.cat(
-        [checkpoint(lambda chunk, _: model.encode(chunk), chunk, on_device, use_reentrant=False) for chunk in chunks]
-    )
-
-
 def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dict[str, Any]:
-    outputs = in_float64(infer(model, data.dev))
+    return measure(in_float64(infer(model, data.dev)), objective, data)
+
+
+def measure(outputs: Outputs, objective: Objective, data: TrainingData) -> dict[str, Any]:
     labels = data.dev_labels
     right = objective.scores(outputs).argmax(-1) == labels
     worst = min(percent(right[labels == label]) for label in labels.unique())
@@ -156,7 +151,7 @@ def evaluate(model: Classifier, objective: Objective, data: TrainingData) -> dic
         measured["worst_group_accuracy"] = float(
             (100 * groups.bincount(right[rows].double()) / groups.bincount()).min()
         )
-    return {**measured, **objective.diagnose(outputs, labels)}
+    return {**measured, **as_numbers(objective.diagnose(outputs, labels))}
 
 
 def snapshot(model: Classifier, state: dict[str, Tensor]) -> dict[str, Tensor]:

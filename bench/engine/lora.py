@@ -45,6 +45,14 @@ def weight_of(layer: Any) -> Tensor:
     return weight
 
 
+def matrices_of(encoder: nn.Module) -> dict[str, Tensor]:
+    """Of the linear and embedding layers, each with its adapter added."""
+    layers = {name: own for name, own in encoder.named_modules() if ".lora_" not in name and ".base_layer" not in name}
+    return {
+        name: weight_of(own) for name, own in layers.items() if getattr(getattr(own, "weight", None), "ndim", 0) == 2
+    }
+
+
 def learned_weights(model: nn.Module) -> dict[str, Tensor]:
     """A model's state without its frozen backbone, which is loaded again from where it came."""
     encoder = getattr(model, "encoder", None)

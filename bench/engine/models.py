@@ -1,6 +1,6 @@
 """Builds the model that a stage describes, and rebuilds one from its checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,17 +9,18 @@ from safetensors import safe_open
 from torch import Tensor, nn
 
 from bench.engine.classifier import Classifier
-from bench.engine.encoder import Encoder, PaddedEncoder, Pooled, Twins
+from bench.engine.combined import MeanOfHeads, RuleWithFit
+from bench.engine.encoder import Encoder, Members, PaddedEncoder, Pooled, Twins, Unchanged
 from bench.engine.graphed import GraphedEncoder
-from bench.engine.loop import stream
 from bench.engine.lora import add_adapters, learned_weights, load_learned
 from bench.engine.packed import is_packable, plain_encoder
 from bench.engine.pretrained import load_classifier, load_model
+from bench.engine.seeds import seed_of, stream
 from bench.engine.standard_head import adopt
 from bench.engine.tiny import open_tiny
 from bench.jobs import Backbone, Job
 from bench.methods.core.heads import BareHead, FeatureHead, Head
-from bench.methods.core.stages import Checkpoint, Conventions, Refit, Train, Untouched
+from bench.methods.core.stages import Checkpoint, Conventions, Decide, Ensemble, Refit, Train, Untouched, View
 from bench.spec.recipe import Machine
 from bench.store import Store
 
@@ -44,8 +45,11 @@ class Blueprint:
 
     def model(self, checkpoint: Checkpoint) -> Classifier:
         """Of the checkpoint's shape, without its trained weights."""
-        encoder = self.encoder(checkpoint.origin)
-        return Classifier(encoder, self.final_head(checkpoint, encoder.width), bf16=self.bf16)
+        encoder = self._final_encoder(checkpoint)
+        model = Classifier(encoder, self.final_head(checkpoint, encoder.width), bf16=self.bf16)
+        if isinstance(checkpoint.stage, Decide):
+            model.rule = RuleWithFit(checkpoint.stage.rule)
+        return model
 
     def encoder(self, stage: Train) -> Encoder:
         return (
@@ -55,7 +59,7 @@ class Blueprint:
         )
 
     def first_head(self, stage: Train, width: int) -> nn.Module:
-        torch.manual_seed(stream(self.seed, "head"))
+        torch.manual_seed(stream(seed_of(stage, self.seed), "head"))
         head = stage.objective.head(width, self.classes)
         if stage.conventions and stage.conventions.pooler and isinstance(head, Head):
             return BareHead(head.out, stage.conventions.dropout)
@@ -71,10 +75,18 @@ class Blueprint:
                 layer = _layer_to_refit(stage, head, width, self.classes, self.seed)
                 head = BareHead(layer) if stage.features.layer == "encoder" else head
                 head.out = layer
+            elif isinstance(stage, Ensemble):
+                heads = [self.final_head(part, width) for part in stage.parts]
+                head = MeanOfHeads(heads, stage.base.stage.objective)
         return head
 
+    def _final_encoder(self, checkpoint: Checkpoint) -> Encoder:
+        if ensembles := [link.stage for link in checkpoint.chain if isinstance(link.stage, Ensemble)]:
+            return Members([self._final_encoder(part) for part in ensembles[-1].parts])
+        return self.encoder(checkpoint.origin)
+
     def _one(self, stage: Train, purpose: str) -> Encoder:
-        torch.manual_seed(stream(self.seed, purpose))
+        torch.manual_seed(stream(seed_of(stage, self.seed), purpose))
         model = load_model(self.backbone)
         pooler = getattr(model, "pooler", None)
         encoder = build_encoder(model, cuda_graphs=self.machine.cuda_graphs)
@@ -107,13 +119,17 @@ class Models:
         encoder = blueprint.encoder(stage)
         return Classifier(encoder, blueprint.first_head(stage, encoder.width), bf16=blueprint.bf16)
 
+    def blank(self, checkpoint: Checkpoint) -> Classifier:
+        """Of the checkpoint's shape, with the weights that its training began with."""
+        return self._blueprint(checkpoint.origin).model(checkpoint)
+
     def restored(self, checkpoint: Checkpoint) -> Classifier:
-        return self._loaded(self._blueprint(checkpoint.origin).model(checkpoint), checkpoint)
+        return self._loaded(self.blank(checkpoint), checkpoint)
 
     def restored_head(self, checkpoint: Checkpoint, width: int) -> Classifier:
         """A model that reads the pooled vectors."""
         head = self._blueprint(checkpoint.origin).final_head(checkpoint, width)
-        return self._loaded(Classifier(nn.Identity(), head), checkpoint)
+        return self._loaded(Classifier(Unchanged(width), head), checkpoint)
 
     def to_refit(self, stage: Refit, width: int) -> BareHead:
         """The layer that `stage` starts from, as a head on cached features."""
@@ -121,11 +137,15 @@ class Models:
         layer = _layer_to_refit(stage, trained, width, self.job.context.classes, self.job.seed)
         return BareHead(layer, (stage.conventions or Conventions()).dropout)
 
+    def backbone(self, view: View | None) -> Backbone:
+        context = self.job.context
+        return open_tiny(self.store.inputs(context.tiny_key(view.tiny))) if view and view.tiny else context.backbone
+
     def _blueprint(self, stage: Train) -> Blueprint:
         context, recipe, seed = self.job.context, self.job.context.recipe, self.job.seed
         bf16 = recipe.precision == "bf16"
-        if tiny := stage.view and stage.view.tiny:
-            return Blueprint(open_tiny(self.store.inputs(context.tiny_key(tiny))), context.classes, seed, bf16=bf16)
+        if stage.view and stage.view.tiny:
+            return Blueprint(self.backbone(stage.view), context.classes, seed, bf16=bf16)
         return Blueprint(
             context.backbone,
             context.classes,
@@ -142,8 +162,12 @@ class Models:
         wanted = list(learned_weights(model))
         weights: dict[str, Tensor] = {}
         for link in checkpoint.chain:
-            with safe_open(self.store.part(self.job.upstream(link.stage).key, link.part), "pt") as file:
-                stored = set(file.keys())
-                weights |= {name: file.get_tensor(name) for name in wanted if name in stored}
+            weights |= self.stored(link, wanted)
         load_learned(model, weights)
         return model
+
+    def stored(self, checkpoint: Checkpoint, wanted: Iterable[str]) -> dict[str, Tensor]:
+        """Those of the `wanted` weights that this very stage stored."""
+        with safe_open(self.store.part(self.job.upstream(checkpoint.stage).key, checkpoint.part), "pt") as file:
+            held = set(file.keys())
+            return {name: file.get_tensor(name) for name in wanted if name in held}

@@ -21,6 +21,8 @@ from bench.methods.core.heads import Outputs
 LONGEST = 4096
 """By default no text is read beyond this many tokens, even by a model that could."""
 TOKENS_PER_BATCH = 8192
+WHOLE_ON_A_CPU = 16
+"""Examples in a batch. DeBERTa copies its position table for each, and a CPU is slow to allocate many copies."""
 
 
 class Whole(Classifier):
@@ -57,5 +59,6 @@ class OutsideClassifier:
     def logits(self, columns: Sequence[list[str]], progress: Progress = lambda share: None) -> NDArray[np.float64]:
         """[example, output]. `columns` holds one list of texts, or two."""
         tokens = tokenise(self.tokenizer, columns, self.max_length, as_saved=True)
-        size = int(np.clip(TOKENS_PER_BATCH // np.diff(tokens.offsets).max(), 1, INFERENCE_BATCH))
+        most = WHOLE_ON_A_CPU if isinstance(self.model, Whole) and self.model.device.type == "cpu" else INFERENCE_BATCH
+        size = int(np.clip(TOKENS_PER_BATCH // np.diff(tokens.offsets).max(), 1, most))
         return infer(self.model, tokens, progress, batch_size=size)["logits"].double().numpy()

@@ -1,5 +1,6 @@
 """BERT and RoBERTa on tokens packed end to end: the weights and the function of `transformers`, without the padding."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,18 @@ class PackedEncoder(PaddedEncoder):
         self.recomputes = True
 
     def forward(self, batch: PackedBatch) -> Tensor:
+        return self.encode(*self._prepared(batch))
+
+    def _tokens(self, batch: PackedBatch) -> Tensor:
+        indices, attention, places, _ = self._prepared(batch)
+        return self._through(self.model.encoder.layer, indices, attention)[places]
+
+    def _prepared(self, batch: PackedBatch) -> tuple[Tensor, Attention, Tensor, Tensor]:
         places, real = batch.grid()
         if torch.is_autocast_enabled("cpu"):
             batch = batch.filled_to(BF16_TOKEN_MULTIPLE)
         attention = Bucketed(batch, self.model.config.num_attention_heads, self.width)
-        return self.encode(self.indices(batch), attention, batch.send(places), batch.send(real, torch.bool))
+        return self.indices(batch), attention, batch.send(places), batch.send(real, torch.bool)
 
     def indices(self, batch: PackedBatch) -> Tensor:
         """[word | segment | position, token]: the rows of the three embedding tables."""
@@ -40,17 +48,21 @@ class PackedEncoder(PaddedEncoder):
 
     def encode(self, indices: Tensor, attention: Attention, places: Tensor, real: Tensor) -> Tensor:
         """`places` and `real` are the batch's grid, for the last layer, which computes the [CLS] rows alone."""
+        *inner, last = self.model.encoder.layer
+        hidden = self._through(inner, indices, attention)
+        grid, own = hidden.index_select(0, places.flatten()).unflatten(0, places.shape), last.attention.self
+        return _finish_layer(last, attend_from_first(own, grid, real, _rate(own.dropout)), grid[:, 0])
+
+    def _through(self, layers: Iterable[Any], indices: Tensor, attention: Attention) -> Tensor:
         tables, (words, segments, positions) = self.model.embeddings, indices
         summed = tables.word_embeddings(words) + tables.token_type_embeddings(segments)
         hidden = dropout(tables.LayerNorm(summed + tables.position_embeddings(positions)), _rate(tables.dropout))
-        *inner, last = self.model.encoder.layer
-        for layer in inner:
+        for layer in layers:
             if self.recomputes and self.training:
                 hidden = checkpoint(_inner_layer, layer, attention, hidden, use_reentrant=False)
             else:
                 hidden = _inner_layer(layer, attention, hidden)
-        grid, own = hidden.index_select(0, places.flatten()).unflatten(0, places.shape), last.attention.self
-        return _finish_layer(last, attend_from_first(own, grid, real, _rate(own.dropout)), grid[:, 0])
+        return hidden
 
 
 def _inner_layer(layer: Any, attention: Attention, hidden: Tensor) -> Tensor:

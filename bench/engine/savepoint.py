@@ -1,5 +1,6 @@
 """What a stage has done by the end of an epoch, so that another process can go on from there."""
 
+import io
 import json
 import zlib
 from collections.abc import Callable, Mapping
@@ -16,9 +17,12 @@ from torch import Tensor, nn
 from bench.engine.files import give_usual_permissions
 from bench.engine.lora import learned_weights, load_learned
 from bench.engine.optimiser import Optimiser
+from bench.methods.core.learner import Helper
 
 SAVEPOINT_FORMAT = 1
 NUMBERS = ("epochs", "best_epoch", "seconds", "examples")
+OTHER_GROUPS = ("model", "optimiser", "helper", "state", "logged", "random")
+"""Any other group of tensors holds the weights of an epoch that is kept."""
 
 
 @dataclass(eq=False)
@@ -34,6 +38,7 @@ class Fitted:
     """The objective's."""
     logged: dict[int, Tensor] = field(default_factory=dict)
     """What was logged after each epoch."""
+    helper: Helper | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,8 @@ class Savepoint:
         groups: dict[str, Mapping[Any, Tensor]] = {
             "model": learned_weights(model),
             "optimiser": optimiser.state(),
-            "best": fitted.weights.get("best", {}),
+            **fitted.weights,
+            "helper": {"state": _packed(fitted.helper)} if fitted.helper else {},
             "state": fitted.state,
             "logged": fitted.logged,
             "random": {
@@ -63,9 +69,9 @@ class Savepoint:
             save_file(tensors, draft, {"identity": self._identity, "numbers": numbers, "crc": _crc(tensors)})
             give_usual_permissions([draft])
 
-    def restore(self, model: nn.Module, optimiser: Optimiser) -> Fitted | None:
+    def restore(self, model: nn.Module, optimiser: Optimiser, helper: Helper | None = None) -> Fitted | None:
         """None, with nothing changed, if there is no whole savepoint of this very stage."""
-        groups: dict[str, dict[str, Tensor]] = {name: {} for name in ("best", "state", "logged")}
+        groups: dict[str, dict[str, Tensor]] = {name: {} for name in ("state", "logged")}
         try:
             with safe_open(self.path, "pt") as file:
                 header = file.metadata() or {}
@@ -81,11 +87,14 @@ class Savepoint:
             groups.setdefault(group, {})[name] = value
         load_learned(model, groups["model"])
         optimiser.restore(groups["optimiser"])
+        if helper:
+            _unpack(helper, groups["helper"]["state"])
         torch.set_rng_state(groups["random"]["cpu"])
         if _on_gpu(model) and "cuda" in groups["random"]:
             torch.cuda.set_rng_state(groups["random"]["cuda"])
         return Fitted(
-            weights={"best": groups["best"]} if groups["best"] else {},
+            weights={name: own for name, own in groups.items() if name not in OTHER_GROUPS},
+            helper=helper,
             state=groups["state"],
             logged={int(epoch): values for epoch, values in groups["logged"].items()},
             **json.loads(header["numbers"]),
@@ -94,6 +103,18 @@ class Savepoint:
     @property
     def _identity(self) -> str:
         return json.dumps({"version": SAVEPOINT_FORMAT, "inputs": self.inputs}, sort_keys=True)
+
+
+def _packed(helper: Helper) -> Tensor:
+    """As bytes, since any optimiser may be used, and their states have no one shape."""
+    torch.save([helper.module.state_dict(), helper.optimiser.state_dict()], buffer := io.BytesIO())
+    return torch.frombuffer(bytearray(buffer.getvalue()), dtype=torch.uint8)
+
+
+def _unpack(helper: Helper, packed: Tensor) -> None:
+    weights, moments = torch.load(io.BytesIO(packed.numpy().tobytes()), "cpu", weights_only=True)
+    helper.module.load_state_dict(weights)
+    helper.optimiser.load_state_dict(moments)
 
 
 def _crc(tensors: Mapping[str, Tensor]) -> str:

@@ -4,7 +4,6 @@ import math
 import os
 import platform
 import time
-import traceback
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
@@ -14,12 +13,13 @@ from safetensors.torch import save_file
 
 import bench
 from bench.engine.classifier import Diverged, Progress
+from bench.engine.diagnostics import as_numbers
 from bench.engine.files import give_usual_permissions
 from bench.engine.loop import Hooks
 from bench.engine.resources import Resources
 from bench.engine.savepoint import Savepoint
 from bench.engine.stages import StageRunner
-from bench.failures import LESS_MEMORY, Failure, in_one_line, is_disk_full
+from bench.failures import LESS_MEMORY, Failure, authors_place, in_one_line, is_disk_full, trace_of
 from bench.hashing import key_of, sha256_of
 from bench.jobs import Job
 from bench.methods.core.objective import MethodFailed
@@ -35,7 +35,7 @@ def attempt(job: Job, store: Store, resources: Resources, progress: Progress) ->
     try:
         run_job(job, store, resources, _throttled(progress))
     except (Exception, SystemExit) as error:  # a plugin's sys.exit(0) must not end the command as a success
-        return replace(_failure(error), log=store.write_log(job.key, f"{job.label}\n{traceback.format_exc()}"))
+        return replace(_failure(error), log=store.write_log(job.key, f"{job.label}\n{trace_of(error)}"))
     store.log(job.key).unlink(missing_ok=True)
     store.savepoint(job.key).unlink(missing_ok=True)
     return None
@@ -48,7 +48,7 @@ def _failure(error: BaseException) -> Failure:
     # The CPU's allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
         return Failure("fault", f"out of memory; {LESS_MEMORY}")
-    return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message)
+    return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message + authors_place(error))
 
 
 def configure_torch(threads: int, precision: str) -> None:
@@ -78,7 +78,7 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         "seconds": fitted.seconds,
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,
-        "diagnostics": product.diagnostics,
+        "diagnostics": as_numbers(product.diagnostics),
         "environment": _environment(device, machine),
     }
     lineage = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()} | {job.key: summary}

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from bench.code.built_in import class_edits, training_edits
+from bench.code.built_in import class_edits, is_live, training_edits
 from bench.code.plugin_versions import PluginCode
 from bench.console import warn
 from bench.engine.classifier import Classifier
@@ -22,8 +22,8 @@ from bench.errors import UsageError
 from bench.hashing import sha256_of
 from bench.jobs import Backbone
 from bench.methods import Method, Setup
+from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
-from bench.methods.core.stages import Model
 from bench.options.choosing import find_method
 from bench.results.records import Stored
 
@@ -135,7 +135,7 @@ def code_of(method: type[Method], plugins: Sequence[PluginCode]) -> list[str]:
 
 def _check_code(description: Description, plugins: Sequence[PluginCode], folder: Path) -> None:
     method = description.method_class
-    is_plugin = any((method.variant_of or method) in plugin.kinds for plugin in plugins)
+    is_plugin = is_live(method) or any((method.variant_of or method) in plugin.kinds for plugin in plugins)
     if description.code == (current := code_of(method, plugins)) or (description.code is None and not current):
         return
     if is_plugin and description.code is not None:

@@ -15,8 +15,8 @@ from bench.engine.standard_head import is_the_backbones_own, split_head
 from bench.engine.tokens import tokenise
 from bench.errors import UsageError
 from bench.exporting.folder import Exported
+from bench.methods.core.combining import Model
 from bench.methods.core.solvers import ABSENT_LOGIT
-from bench.methods.core.stages import Model
 
 FORMAT = 1
 TOLERANCE = 1e-3

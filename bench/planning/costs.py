@@ -6,7 +6,7 @@ from typing import Self
 
 from bench.backbones import read_config
 from bench.jobs import Context, Job
-from bench.methods.core.stages import Features, Fit, Predict, SolveLastLayer, Train, Untouched, Vectors
+from bench.methods.core.stages import Blend, Ensemble, Features, Fit, Predict, SolveLastLayer, Train, Untouched, Vectors
 
 PROCESS_BYTES = 700e6
 TOKENS_PER_WORD = 1.25
@@ -34,10 +34,13 @@ class Size:
         width = config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 768
         return cls(config.get("vocab_size", 30_522), width, layers)
 
-    def trained(self, job: Job) -> int:
-        """The parameters that a job learns, and stores."""
+    def learned(self, job: Job) -> int:
+        """The parameters of a job's model that are not frozen, and so are stored."""
         rank = 0 if job.view and job.view.tiny else job.context.recipe.lora
-        return (18 * rank * self.layers * self.width if rank else self.parameters) * job.trains
+        return 18 * rank * self.layers * self.width if rank else self.parameters
+
+    def trained(self, job: Job) -> int:
+        return self.learned(job) * job.trains
 
     @property
     def layer_parameters(self) -> int:
@@ -72,6 +75,8 @@ def disk_bytes(job: Job, size: Size) -> float:
         case Train(keep=keep, log_train=log_train):
             logits = log_train * (job.recipe.epochs + 1) * context.train.rows * context.classes
             return 4 * (len(keep) * _encoders(job) * _size(job, size).trained(job) + logits)
+        case Blend() | Ensemble():
+            return 4 * _encoders(job) * _size(job, size).learned(job)
         case Features():
             return 4 * size.width * (context.train.rows + context.dev.rows)
         case Vectors():
@@ -96,13 +101,17 @@ def seconds(job: Job, size: Size, device: str, threads: int) -> float:
             updates = steps * size.trained(job) * SECONDS_PER_UPDATED_PARAMETER[device]
         case Features() if not any(job.stage.vectors):
             words = train.words + dev.words
-        case Vectors() | Predict(vectors=None):
+        case Blend() | Ensemble():
+            words = dev.words
+        case Vectors() | Predict(vectors=None, undecided=None):
             words = (job.target or train).words
     compute = _encoders(job) * (TOKENS_PER_WORD * words * per_token + updates)
     return SECONDS_PER_STAGE + SECONDS_PER_STEP * steps + compute / (threads**0.7 if device == "cpu" else 1)
 
 
 def _encoders(job: Job) -> int:
+    if isinstance(job.stage, Predict) and isinstance(job.stage.checkpoint.stage, Ensemble):
+        return job.stage.checkpoint.stage.encoders
     return job.stage.encoders if isinstance(job.stage, Fit) else 1
 
 

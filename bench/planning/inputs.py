@@ -15,7 +15,7 @@ from bench.console import warn
 from bench.hashing import key_of
 from bench.jobs import GROUPS_FILE, TEXTS_FILE, Backbone, Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
-from bench.methods.core.stages import FromText, View
+from bench.methods.core.stages import View
 from bench.options.outputs import outputs_of_classes
 from bench.options.selection import RULES, Rule
 from bench.profiles import PROFILES
@@ -113,10 +113,10 @@ class TaskInputs:
             with store.writing_inputs(store.inputs(context.labels_key)) as draft:
                 np.save(draft / "train.npy", task.train.labels)
                 np.save(draft / "dev.npy", task.dev.labels)
-        if any(isinstance(job.stage, FromText) for job in jobs):
+        if any(job.may_read_texts for job in jobs) and not store.holds_inputs(store.inputs(context.words_key)):
             with store.writing_inputs(store.inputs(context.words_key)) as draft:
                 (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
-        for view in {None, *(job.view for job in jobs)}:
+        for view in {None, *(own.view for job in jobs for own in (job, *(earlier for earlier, _ in job.inputs)))}:
             self._write_tokens(view)
         for key in {job.context.train_groups for job in jobs if job.context.train_groups}:
             self._write_groups(key, train_groups(task.train))

@@ -8,7 +8,8 @@ from bench.code.built_in import class_edits, describe, scoring_edits
 from bench.hashing import key_of
 from bench.jobs import Context, Job
 from bench.methods import Method
-from bench.methods.core.stages import ARRAYS, Checkpoint, Model, Predict
+from bench.methods.core.combining import Model
+from bench.methods.core.stages import ARRAYS, Checkpoint, Predict
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.results.folder import RunFolder

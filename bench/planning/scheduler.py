@@ -14,8 +14,14 @@ Record = Callable[[Survey], set[str]]
 
 
 class Scheduler:
-    def __init__(self, planner: Planner, display: ProgressDisplay, record: Record) -> None:
-        self._planner, self._display, self._record = planner, display, record
+    def __init__(
+        self,
+        planner: Planner,
+        display: ProgressDisplay,
+        record: Record,
+        on_end: Callable[[Job], None] = lambda job: None,
+    ) -> None:
+        self._planner, self._display, self._record, self._on_end = planner, display, record, on_end
         self._attempts, self._pruner = Attempts(planner.store, display.warn), Pruner(planner)
         self._running: dict[str, Job] = {}
         self.store = planner.store
@@ -47,6 +53,8 @@ class Scheduler:
     def finish(self, job: Job, failure: Failure | None) -> None:
         if self._attempts.is_last(job, failure):
             self._display.finish(job)
+        if failure is None:
+            self._on_end(job)
         self.give_back(job)
 
     def _refresh(self) -> None:

@@ -11,9 +11,10 @@ from bench.failures import Failure
 from bench.hashing import key_of
 from bench.jobs import Context, Job
 from bench.methods import Method, Setup
+from bench.methods.core.combining import Model
 from bench.methods.core.method import number
 from bench.methods.core.search import GENTLE_TRIAL, Space, winner_of
-from bench.methods.core.stages import Checkpoint, Model
+from bench.methods.core.stages import Checkpoint
 from bench.options.selection import Rule
 from bench.planning.graph import Graph, Need
 from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
@@ -101,7 +102,7 @@ class Tuning:
     def jobs(self, method: Method) -> list[Job]:
         if method not in self._trials:
             trial, context = method.trial(self._setup_of(method)), self.context(method)
-            stage, epoch = (trial.stage, trial.epoch) if isinstance(trial, Checkpoint) else (trial, "")
+            stage, epoch = (trial.stage, trial.part) if isinstance(trial, Checkpoint) else (trial, "")
             self._trials[method] = [Job(stage, context, seed) for seed in TUNING_SEEDS], epoch
         return self._trials[method][0]
 

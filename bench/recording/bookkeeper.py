@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 from bench.failures import Fault
 from bench.hashing import key_of
+from bench.jobs import Job
 from bench.planning.planner import NOT_ITS_FAULT, Planner, Survey
 from bench.planning.request import LoadedSpec
 from bench.recording.runs import score_run
+from bench.recording.tracking import Tracking
 from bench.results.ledger import Ledger
-from bench.results.records import RunEntry
+from bench.results.records import RunEntry, StageSummary
 
 
 class Bookkeeper:
-    def __init__(self, planner: Planner, loaded: LoadedSpec, warn: Callable[[str], None]) -> None:
+    def __init__(self, planner: Planner, loaded: LoadedSpec, warn: Callable[[str], None], tracking: Tracking) -> None:
+        self._tracking = tracking
         self._folder, self._store, self._spec, self._warn = planner.folder, planner.store, loaded.spec, warn
         self._typed_as = {task.name: word for word, task in loaded.tasks.items()}
         self._ledger = Ledger(planner.folder, planner.runs)
@@ -41,7 +44,13 @@ class Bookkeeper:
                 f"earlier records in this folder differ in {reason}. They are kept, but leave the leaderboard until "
                 "their command is repeated."
             )
+        for record in records.values():
+            self._tracking.send_run(record)
         return self._ledger.stages
+
+    def stage_ended(self, job: Job) -> None:
+        if self._spec.trackers and (receipt := self._store.receipt(job.key)):
+            self._tracking.send_stage(StageSummary(**receipt.summary), job.context.task, job.seed)
 
     def _logged(self, entry: RunEntry, fault: Fault) -> RunEntry:
         log = self._store.write_log(key_of(entry.task, entry.method), fault.trace)

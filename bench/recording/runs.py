@@ -6,6 +6,7 @@ from safetensors.torch import load_file
 
 from bench.code.built_in import scoring_edits, training_edits
 from bench.jobs import Context, Job
+from bench.methods.core.combining import checked_scores
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import ARRAYS
 from bench.planning.runs import PlannedRun
@@ -39,7 +40,7 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         seed=run.seed,
         config=run.method.config,
         selection=run.selection,
-        checkpoint=checkpoint.epoch,
+        checkpoint="best" if checkpoint.epoch == "best" else "last",
         protocol=run.protocol,
         data=describe_data(task),
         absent_splits=list(task.absent),
@@ -73,7 +74,7 @@ def _supervision(context: Context) -> Supervision:
 
 def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) -> tuple[SplitScore, pd.DataFrame]:
     by_class, control = run.model.scores(outputs, dev)
-    scores = by_class.numpy()
+    scores = checked_scores(by_class, len(split), run.context.classes).numpy()
     predicted = scoring.decide(scores, split.space.of_class)
     names = np.array(split.space.names)
     rows = split.details.assign(split=split.name, gold=names[split.labels], predicted=names[predicted])

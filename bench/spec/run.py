@@ -16,6 +16,7 @@ from bench.spec.values import Assignments, Names, Place, Reader
 
 MAX_SEEDS = 1000
 PRESETS = ("shared", "published")
+TRACKERS = ("tensorboard", "mlflow", "wandb")
 
 Scope = Literal["protocol", "results", "machine", "command"]
 """
@@ -34,6 +35,10 @@ def option(default: Any, read: Reader, metavar: str, doc: str, scope: Scope = "r
 
 def choice(default: str | None, kind: str, choices: Sequence[str], doc: str, scope: Scope = "results") -> Any:
     return option(default, values.one_of(kind, choices), "|".join(choices), doc, scope)
+
+
+def _as_trackers(name: str, value: Names) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(values.one_of("tracker", TRACKERS)(name, own) for own in values.as_names(name, value)))
 
 
 def flag_of(name: str) -> str:
@@ -71,7 +76,7 @@ class RunSpec:
         None, values.as_names, "A,B", "for head=pretrained: the class of each of --model's outputs, if it names none"
     )
     data: Place | None = option(None, values.as_path, "DIR", "holds TASK/SPLIT files; default: $BENCH_DATA")
-    plugin: Names = option((), values.as_paths, "FILE.py", "registers a method of your own")
+    plugin: Names = option((), values.as_paths, "FILE.py", "a file that registers your own methods, tasks or metrics")
     out: Place | None = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
     seeds: int | None = option(None, values.whole_number(1, MAX_SEEDS), "N", "train seeds 0 to N-1")
     trials: int | None = option(None, values.whole_number(0), "N", "configurations per method and task; 0: defaults")
@@ -99,6 +104,9 @@ class RunSpec:
     gpus_per_trial: float | None = option(
         None, values.as_number, "X", "each worker's share of a GPU, 0 to 1; default: 1 if a GPU is found", "machine"
     )
+    log: Names | None = option(
+        None, _as_trackers, "|".join(TRACKERS), "send each stage's curves and each run's scores there", "machine"
+    )
     dry_run: bool = option(
         False, values.as_switch, "", "check the input and estimate the work; train nothing", "command"
     )
@@ -122,6 +130,10 @@ class RunSpec:
     @property
     def label_names(self) -> tuple[str, ...] | None:
         return values.optional_names("--labels", self.labels)
+
+    @property
+    def trackers(self) -> tuple[str, ...]:
+        return values.optional_names("--log", self.log) or ()
 
     @property
     def head(self) -> str:

@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self, TypeVar, get_args
 
+from bench.methods.core.combining import Model
 from bench.methods.core.objective import Diagnostics
 from bench.methods.core.published import PublishedRecipe
 from bench.methods.core.search import Search, Space, best_of, candidates
 from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Fit, Model, Stage
+from bench.methods.core.stages import Checkpoint, Fit, Stage
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Fit)
@@ -20,6 +21,7 @@ M = TypeVar("M", bound="type[Method]")
 Family = Literal[
     "baseline",
     "controls",
+    "regularisers",
     "softmax_mixture",
     "bias_model",
     "no_bias_model",
@@ -33,15 +35,9 @@ RECIPE_PREFIX = "recipe."
 
 REGISTRY: dict[str, type[Method]] = {}
 LATER_NAMES = {
-    "controls",
-    "erm_balanced",
-    "logit_adjusted",
-    "with_groups",
-    "groupdro_true",
-    "subg",
-    "rwg",
-    "dfr_true",
-    "lisa",
+    *("controls", "erm_balanced", "logit_adjusted"),
+    *("with_groups", "groupdro_true", "subg", "rwg", "dfr_true", "lisa"),
+    *("regularisers", "swa", "ensemble", "token_dropout", "interpoll", "nfl_co", "nfl_cp", "blind", "wise_ft"),
 }
 """Built in since plugins first could use them. A plugin that has such a name keeps it, in place of ours."""
 
@@ -121,7 +117,7 @@ class Method:
     """Values of the shared recipe that a search or a variant changes. `plan` finds them applied in its setup."""
 
     def plan(self, setup: Setup) -> Model:
-        raise NotImplementedError
+        raise NotImplementedError(f"give {type(self).__name__} a method `plan(setup)` that returns a Model")
 
     def trial(self, setup: Setup) -> Checkpoint | Stage:
         """What a search runs to judge this configuration."""
@@ -220,13 +216,30 @@ def number(diagnostics: Diagnostics, name: str) -> float:
     return value
 
 
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in {"all", "paper", *get_args(Family)} - LATER_NAMES:
+        raise ValueError(f"{name!r} must be lower-case letters, digits, _ and -, and not the name of a group")
+
+
+def is_built_in(kind: type) -> bool:
+    return kind.__module__.startswith("bench.methods")
+
+
+def _may_replace(method: type[Method], holder: type[Method], name: str) -> bool:
+    """A notebook registers its method again whenever the cell is run."""
+    if is_built_in(holder):
+        return name in LATER_NAMES
+    same_class = method.__qualname__ == holder.__qualname__
+    return method.__module__ == holder.__module__ and (same_class or method.__module__ == "__main__")
+
+
 def register(name: str, *, aliases: tuple[str, ...] = (), parent: type[Method] | None = None) -> Callable[[M], M]:
+    """With a `parent`, the method takes that method's tuned settings, and has no search of its own."""
+
     def add(method: M) -> M:
-        groups = {"all", "paper", *get_args(Family)} - LATER_NAMES
-        if not re.fullmatch(r"[a-z][a-z0-9_-]*", name) or name in groups:
-            raise ValueError(f"{name!r} must be lower-case letters, digits, _ and -, and not the name of a group")
+        check_name(name)
         holders = [other for other in REGISTRY.values() if name in (other.name, *other.aliases)]
-        if any(name not in LATER_NAMES or not other.__module__.startswith("bench.methods") for other in holders):
+        if not all(_may_replace(method, other, name) for other in holders):
             raise ValueError(f"a method called {name!r} is already registered")
         method.name, method.aliases, method.parent = name, aliases, parent
         REGISTRY[name] = method

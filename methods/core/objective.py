@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING, ClassVar
 
 import torch
@@ -11,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from bench.methods.core.heads import Head, LastLayer, Outputs
+from bench.methods.core.learner import Helper, Learner
 
 if TYPE_CHECKING:
     from bench.methods.core.stages import Column
@@ -54,19 +56,8 @@ class Batch(Examples):
     """What the objective carries from step to step. It is saved with the weights."""
     rows: Tensor
     """Each example's place in the training set."""
-
-
-@dataclass(frozen=True, eq=False)
-class Learner:
-    """The model in training, for an objective that feeds it more than the batch."""
-
-    encode: Callable[[Tensor], Tensor]
-    """From places in the training set, on the CPU, to the vectors that the head reads."""
-    head: nn.Module
-    rows: Tensor
-    """The batch's places, on the CPU."""
-    examples: Examples
-    """The whole training set, on the CPU."""
+    log: Callable[[str, Tensor | float], None] = lambda name, value: None
+    """Records a value of the objective's own. Each epoch keeps its mean."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +82,15 @@ class Objective:
     def initial_state(self, examples: Examples) -> dict[str, Tensor]:
         return {}
 
-    def training_outputs(self, learner: Learner, batch: Batch) -> Outputs:
-        """What `loss` receives."""
-        outputs: Outputs = learner.head(learner.encode(learner.rows))
-        return outputs
+    def build_helper(self, width: int, classes: int) -> Helper | None:
+        return None
+
+    def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
+        """One step's loss. Override this in place of `loss` to choose what the model reads, or to read more of it."""
+        return self.loss(learner.head(learner.encode(learner.rows)), batch)
 
     def loss(self, outputs: Outputs, batch: Batch) -> Tensor:
-        raise NotImplementedError
+        raise NotImplementedError(f"give {type(self).__name__} a method `loss` or `training_loss`")
 
     def resets_optimiser(self, step: int, total_steps: int) -> bool:
         """Whether to forget the optimiser's moments before this step."""
@@ -147,6 +140,18 @@ def membership(groups: Tensor, count: int) -> Tensor:
 def group_means(values: Tensor, member: Tensor) -> Tensor:
     """The mean of per-example values in each group, and 0 for a group with no example."""
     return (member * values[:, None]).sum(0) / member.sum(0).clamp_min(1)
+
+
+@lru_cache(maxsize=2)
+def members_of(examples: Examples, groups: Column) -> tuple[Tensor, Tensor]:
+    """The examples in the order of their groups, and each group's size. Kept between steps."""
+    return examples[groups].argsort(stable=True), examples[groups].bincount()
+
+
+def draw_from_groups(examples: Examples, groups: Column, wanted: Tensor) -> Tensor:
+    """For each group number in `wanted`, the place of a random example of that group, which must have one."""
+    by_group, sizes = members_of(examples, groups)
+    return by_group[(sizes.cumsum(0) - sizes)[wanted] + torch.randint(2**62, wanted.shape) % sizes[wanted]]
 
 
 def balanced_sample(labels: Tensor) -> Tensor:

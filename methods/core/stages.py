@@ -5,20 +5,17 @@ A stage names no task, seed or path. Equal descriptions are one stage, which is 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from torch import Tensor
 
 from bench.methods.core.heads import Outputs
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, Objective, Solver
 
-Epoch = Literal["best", "last"]
-Rule = Callable[[Outputs], Tensor]
-"""Turns a head's outputs into [example, class] scores."""
-Control = Callable[[Outputs, Outputs], tuple[Tensor, dict[str, Any]]]
-"""From the outputs on ID dev and on a whole split, that split's scores and what decided them. It sees no label."""
+Epoch = Literal["best", "last"] | int
+"""A number counts from 1."""
 
 ARRAYS = "arrays"
 LEAST = {"epochs": 1, "lr": 0, "batch_size": 1, "steps": 1, "checks": 1, "subset": 1}
@@ -73,18 +70,18 @@ class Column:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """The weights of a stage at its best epoch on ID dev, or at its last."""
+    """The weights of a stage at its best epoch on ID dev, at its last, or at another that it keeps."""
 
     stage: Fit
     epoch: Epoch = "best"
 
     def __post_init__(self) -> None:
         if self.epoch not in self.stage.keep:
-            raise ValueError(f"{type(self.stage).__name__} does not keep its {self.epoch} epoch")
+            raise ValueError(f"{type(self.stage).__name__} does not keep the epoch {self.epoch!r}; add it to `keep`")
 
     @property
     def part(self) -> str:
-        return self.epoch
+        return part_of(self.epoch)
 
     @property
     def chain(self) -> list[Checkpoint]:
@@ -118,6 +115,9 @@ class Fit(Stage):
         for name, least in LEAST.items():
             if (value := getattr(self, name, None)) is not None and not value >= least:
                 raise ValueError(f"{type(self).__name__}({name}={value}): give at least {least}, or leave it out")
+        object.__setattr__(self, "keep", tuple(self.keep))
+        if not all(own in ("best", "last") or (isinstance(own, int) and own >= 1) for own in self.keep):
+            raise ValueError(f'keep={self.keep}: give a tuple of "best", "last" and epoch numbers from 1')
 
     @property
     def kind(self) -> str:
@@ -149,6 +149,8 @@ class Train(Fit):
     view: View | None = None
     draw_by: Column | None = None
     """Draw each epoch's examples with replacement, in proportion to this, and not by shuffling."""
+    member: int | None = None
+    """Train with a seed that is made from the run's seed and this number."""
 
     @property
     def encoders(self) -> int:
@@ -204,14 +206,28 @@ class Predict(Stage):
 
     @property
     def logits(self) -> Column:
-        return Column(self, "logits")
+        return self.output("logits")
+
+    def output(self, name: str) -> Column:
+        return Column(self, name)
 
     @property
     def vectors(self) -> Column | None:
         return _frozen_vectors(self.checkpoint)
 
+    @property
+    def undecided(self) -> Column | None:
+        """For a model that ends in a fitted rule: the stored outputs that the rule reads."""
+        stage = self.checkpoint.stage
+        return StoredOutputs(stage.parts[0]).values if isinstance(stage, Decide) else None
+
     def reads(self) -> list[Column | Checkpoint]:
-        return [*filter(None, [self.vectors]), *super().reads()]
+        return [*filter(None, [self.vectors, self.undecided]), *super().reads()]
+
+
+@dataclass(frozen=True)
+class StoredOutputs(Vectors):
+    """Stands for a model's `Predict` on one split."""
 
 
 @dataclass(frozen=True)
@@ -263,12 +279,72 @@ class SolveLastLayer(Refit):
     keep: tuple[Epoch, ...] = ("last",)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Combine(Fit):
+    """Makes a model from trained ones, and trains nothing. It has one result, which counts as its last epoch."""
+
+    parts: tuple[Checkpoint, ...]
+    keep: tuple[Epoch, ...] = ("last",)
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
+    def base(self) -> Checkpoint:
+        return self.parts[0]
+
+    def reads(self) -> list[Column | Checkpoint]:
+        return list(dict.fromkeys(link for part in self.parts for link in part.chain))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blend(Combine):
+    shares: tuple[float, ...]
+    backbone: float
+    """The share of the way back to the weights that the backbone was loaded with."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ensemble(Combine):
+    @property
+    def encoders(self) -> int:
+        return len(self.parts)
+
+
+@dataclass(frozen=True)
+class FittedRule:
+    """A decision rule that is fitted to a model's outputs on ID dev. Put all that changes it in its fields."""
+
+    version: ClassVar[int] = 1
+
+    def fit(self, dev: Outputs, labels: Tensor) -> dict[str, Tensor]:
+        """What `scores` needs to know. Torch's generator is seeded for it."""
+        raise NotImplementedError(f"give {type(self).__name__} a method `fit(dev, labels)`")
+
+    def scores(self, outputs: Outputs, fitted: dict[str, Tensor]) -> Tensor:
+        """[example, class], from 0 to 1. An example's scores must not depend on the other examples."""
+        raise NotImplementedError(f"give {type(self).__name__} a method `scores(outputs, fitted)`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decide(Combine):
+    rule: FittedRule
+
+    @property
+    def on_dev(self) -> Column:
+        return StoredOutputs(self.base, on_dev=True).values
+
+    def reads(self) -> list[Column | Checkpoint]:
+        return [self.on_dev]
+
+
 @dataclass(frozen=True)
 class Derive(Stage):
     """Computes one value per training example from earlier stages' columns. Torch's generator is seeded for it."""
 
     def compute(self, examples: Examples) -> tuple[Tensor, Diagnostics]:
-        raise NotImplementedError
+        raise NotImplementedError(f"give {type(self).__name__} a method `compute(examples)`")
 
     @property
     def values(self) -> Column:
@@ -280,7 +356,7 @@ class FromText(Stage):
     """Computes features from each training example's texts."""
 
     def measure(self, texts: Sequence[str]) -> list[float]:
-        raise NotImplementedError
+        raise NotImplementedError(f"give {type(self).__name__} a method `measure(texts)`")
 
     @property
     def values(self) -> Column:
@@ -301,21 +377,9 @@ class TrainGroups(Stage):
         return Column(self, "count")
 
 
-@dataclass(frozen=True)
-class Model:
-    """What a method hands in: weights, and a rule if it decides otherwise than its objective does."""
-
-    checkpoint: Checkpoint
-    rule: Rule | None = None
-    control: Control | None = None
-    """In place of a rule. A method that has one reads test inputs, and is ranked apart."""
-    keeps_train: bool = False
-    """Whether its outputs on the training set are stored too, for analyses."""
-
-    def scores(self, outputs: Outputs, dev: Outputs) -> tuple[Tensor, dict[str, Any] | None]:
-        if self.control:
-            return self.control(dev, outputs)
-        return (self.rule or self.checkpoint.stage.objective.scores)(outputs), None
+def part_of(epoch: Epoch) -> str:
+    """The name under which that epoch's weights are stored."""
+    return f"epoch_{epoch}" if isinstance(epoch, int) else epoch
 
 
 def last_logits(stage: Train) -> Column:

@@ -1,0 +1,1 @@
+"""Helps the author of a plugin: writes a first one, and tests one."""

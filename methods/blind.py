@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from bench import extend
+from bench.extend import Batch, Checkpoint, Helper, Learner, Method, Model, Objective, Setup, Train, register, setting
+
+DETECTOR_LR = 1e-3
+
+
+@dataclass(frozen=True)
+class DiscountForeseen(Objective):
+    gamma: float
+    tau: float
+
+    def build_helper(self, width: int, classes: int) -> Helper:
+        detector = nn.Linear(width, 2)
+        return Helper(detector, torch.optim.Adam(detector.parameters(), DETECTOR_LR))
+
+    def weights(self, detected: Tensor, success: Tensor) -> Tensor:
+        return (1 - extend.at_gold((detected.detach() / self.tau).softmax(-1), success)) ** self.gamma
+
+    def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
+        hidden = learner.encode(learner.rows)
+        outputs = learner.head(hidden)
+        success = (outputs["logits"].argmax(-1) == batch.labels).long()
+        learner.helper.step(F.cross_entropy(learner.helper(hidden.detach()), success))
+        weights = self.weights(learner.helper(hidden.detach()), success)
+        batch.log("mean_weight", weights)
+        return (weights * extend.example_losses(outputs, batch)).mean()
+
+
+@register("blind")
+@dataclass(frozen=True, kw_only=True)
+class BLIND(Method):
+    """Discount the examples on which a linear detector can foresee whether the model will be right.
+
+    The weight is read at the model's success or failure. The authors' code reads it at the demographic label, even in
+    its mode without annotations. The weights can vanish, so their mean is logged as `mean_weight`.
+    """
+
+    citation = "Orgad and Belinkov (2023)"
+
+    gamma: float = setting(16.0, "Strength of the discount; 0 is ERM", search=(1.0, 4.0, 16.0), gentle=1.0, ge=0)
+    tau: float = setting(1.0, "Temperature of the detector", search=(1.0, 2.0, 4.0), gt=0)
+
+    def plan(self, setup: Setup) -> Model:
+        return Model(Checkpoint(Train(DiscountForeseen(self.gamma, self.tau))))

@@ -1,0 +1,87 @@
+"""What an objective can do with the model while it trains. Everything here reads the training set only."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+if TYPE_CHECKING:
+    from bench.methods.core.objective import Examples
+    from bench.methods.core.stages import Checkpoint
+
+Inputs = Tensor | Sequence[Sequence[str]]
+"""Places in the training set, or for each example its one or two texts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """What an encoder makes of some examples."""
+
+    pooled: Tensor
+    """[example, width]: what the head reads."""
+    tokens: Tensor
+    """[example, longest, width]: the last layer's vector for each token."""
+    real: Tensor
+    """[example, longest]: false for padding."""
+
+
+class Network(Protocol):
+    """An encoder with its head."""
+
+    @property
+    def head(self) -> nn.Module:
+        """From pooled vectors to outputs."""
+
+    def encode(self, inputs: Inputs) -> Tensor:
+        """The pooled vectors."""
+
+    def read(self, inputs: Inputs) -> Reading:
+        """The pooled vectors, and those of every token. Slower than `encode`."""
+
+    def matrices(self) -> dict[str, Tensor]:
+        """The encoder's linear and embedding matrices by name, each with its LoRA adapter added."""
+
+
+class Learner(Network, Protocol):
+    """The model in training."""
+
+    @property
+    def rows(self) -> Tensor:
+        """The batch's places in the training set, on the CPU."""
+
+    @property
+    def examples(self) -> Examples:
+        """The whole training set, on the CPU."""
+
+    @property
+    def helper(self) -> Helper:
+        """The one that the objective made."""
+
+    def texts(self, rows: Tensor) -> list[list[str]]:
+        """The one or two texts of each of those training examples."""
+
+    def frozen(self, checkpoint: Checkpoint | None = None) -> Network:
+        """A model in eval mode that never learns: a field of the objective, or by default the backbone as loaded."""
+
+
+@dataclass(frozen=True, eq=False)
+class Helper:
+    """A module with an optimiser of its own. It is saved for resuming, and has no part in predictions."""
+
+    module: nn.Module
+    optimiser: torch.optim.Optimizer
+
+    def __call__(self, *inputs: Any) -> Any:
+        # On copies, so that `step` does not change weights that the main loss has yet to differentiate through.
+        copies = {name: own.clone() for name, own in self.module.named_parameters()}
+        return torch.func.functional_call(self.module, copies, inputs)
+
+    def step(self, loss: Tensor) -> None:
+        """Lowers `loss` by one step of the helper alone. Nothing else changes the helper."""
+        self.module.zero_grad()
+        loss.backward(inputs=[own for own in self.module.parameters() if own.requires_grad], retain_graph=True)
+        self.optimiser.step()
