@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint pytest test-cluster test-install speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install gpu-check speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -31,6 +31,10 @@ speed: $(INSTALLED)
 
 benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
+
+# Installs nothing, as a GPU machine may have no network.
+gpu-check:
+	$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m benchmarks.gpu_check $(ARGS)
 
 pin: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python tests/pinning.py

@@ -9,10 +9,13 @@ from bench.hashing import key_of
 from bench.methods.core.objective import Objective
 from bench.methods.core.stages import (
     Combine,
+    Decide,
+    Derive,
     Features,
     Fit,
     FromText,
     Predict,
+    SolveLastLayer,
     Stage,
     StoredOutputs,
     Train,
@@ -141,6 +144,12 @@ class Job:
     @property
     def trains(self) -> bool:
         return isinstance(self.stage, Fit) and not isinstance(self.stage, Untouched | Combine)
+
+    @property
+    def uses_gpu(self) -> bool:
+        if isinstance(self.stage, Predict):
+            return self.stage.undecided is None
+        return not isinstance(self.stage, Derive | FromText | TrainGroups | SolveLastLayer | Decide | Untouched)
 
     @property
     def may_read_texts(self) -> bool:

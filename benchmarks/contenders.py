@@ -20,9 +20,9 @@ from transformers import (
 )
 
 from bench.engine.classifier import Classifier, infer
+from bench.engine.devices import configure_torch
 from bench.engine.loop import Hooks, TrainingData, fit
 from bench.engine.models import build_encoder
-from bench.engine.worker import configure_torch
 from bench.methods.core.objective import CrossEntropy, Examples, Objective
 from bench.methods.core.stages import Fit
 from bench.methods.mos import MixtureOfSoftmaxes
@@ -36,7 +36,7 @@ Contender = Callable[[Workload, bool, Callable[[], None]], Predictor]
 def ours(
     work: Workload, bf16: bool, stepped: Callable[[], None], objective: Objective, *, cuda_graphs: bool = False
 ) -> Predictor:
-    configure_torch(work.threads, "bf16" if bf16 else "fp32")
+    configure_torch(work.threads, "bf16" if bf16 else "strict", work.device)  # as the others use no TF32
     examples = unshuffled(work.examples())
     labels = torch.tensor([example["labels"] for example in examples])
     encoder = build_encoder(work.model(AutoModel), cuda_graphs=cuda_graphs)

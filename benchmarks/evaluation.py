@@ -15,9 +15,9 @@ from transformers import AutoModelForSequenceClassification, BertConfig, pipelin
 
 from bench.backbones import resolve_backbone
 from bench.console import warn
+from bench.engine.devices import configure_torch
 from bench.engine.outside import OutsideClassifier
 from bench.engine.pretrained import write_scratch_backbone
-from bench.engine.worker import configure_torch
 from bench.tasks import builtin_tasks, load_task
 from benchmarks.workload import BATCH, MNLI_LENGTHS
 

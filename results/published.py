@@ -79,9 +79,9 @@ def _mismatches(record: Record, split: str) -> Iterator[str]:
         yield "data"
     # The paper trained its baselines by the recipes of their own code, and ERM and MoS by the shared one.
     right_recipe = record.own_recipe != (selection.method in ("erm", "mos"))
-    changed = any(protocol.recipe.get(name) != value for name, value in RECIPE.items()) or bool(
-        record.recipe_changes or record.task_recipe
-    )
+    recipe = protocol.recipe | ({"precision": "fp32"} if protocol.recipe.get("precision") == "strict" else {})
+    changed = any(recipe.get(name) != value for name, value in RECIPE.items())
+    changed |= bool(record.recipe_changes or record.task_recipe)
     changed |= not set(protocol.recipe) <= {*RECIPE, *PROTOCOL_DEFAULTS, "max_train", "max_eval"}
     if changed or not right_recipe or record.selected_by.startswith("worst"):
         yield "recipe"

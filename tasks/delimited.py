@@ -27,7 +27,7 @@ def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
     limits.check_line_lengths(path, text)
     header_line, separator = _find_header(path, text, required)
     body = _with_doubled_quotes(text.split("\n", header_line - 1)[-1], separator)
-    quoted = _uses_quoting(path, body, separator, header_line)
+    quoted = uses_quoting(path, body, separator, header_line)
 
     def parse(body: str, rows: int | None = None) -> tuple[pd.DataFrame, int]:
         """The rows, header included, by the line on which each starts; and the line of the next row."""
@@ -129,7 +129,7 @@ def _with_doubled_quotes(body: str, separator: str) -> str:
     return body.replace('\\"', '""') if _has_no_other_quotes(body, _field(separator, r'\\"|[^"]')) else body
 
 
-def _uses_quoting(path: Path, body: str, separator: str, header_line: int) -> bool:
+def uses_quoting(path: Path, body: str, separator: str, header_line: int) -> bool:
     """Corpora write TSV with bare quotes and spreadsheets quote it like CSV. Confusing the two swallows rows."""
     if separator == "\t":
         if _has_no_other_quotes(body, _field(separator, '[^"\t]|""')):

@@ -2,9 +2,12 @@
 
 import hashlib
 import os
+import re
+import shutil
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from tqdm import tqdm
@@ -13,8 +16,13 @@ from bench.atomic import replacing
 from bench.tasks.errors import TaskError
 from bench.tasks.taskfile import Official
 
+if TYPE_CHECKING:
+    import requests
+
 CONNECT_SECONDS, READ_SECONDS = 3, 30
 CHUNK = 2**18
+RETRIES, LONGEST_WAIT = 4, 120
+HUB_FILE = re.compile(r"https://huggingface\.co/datasets/(.+?)/resolve/([^/]+)/([^?]+)")
 
 
 class DownloadFailed(Exception):
@@ -36,7 +44,10 @@ def fetch(official: Official, label: str, check: Callable[[Path], object]) -> Pa
         return path
     try:
         with replacing(path) as draft:
-            _download(_mirrored(official.url or ""), draft, label)
+            if (on_hub := HUB_FILE.fullmatch(official.url or "")) and not os.environ.get("BENCH_MIRROR"):
+                shutil.copyfile(_from_hub(*on_hub.groups()), draft)
+            else:
+                _download(_mirrored(official.url or ""), draft, label)
             if problem := _hash_problem(draft, official):
                 raise DownloadFailed(problem)
             try:
@@ -53,11 +64,41 @@ def _mirrored(url: str) -> str:
     return f"{mirror.rstrip('/')}/{url.partition('://')[2]}" if mirror else url
 
 
+def _from_hub(dataset: str, revision: str, file: str) -> str:
+    """By the hub's own library, which retries, and reads HF_TOKEN, HF_ENDPOINT and HF_HUB_OFFLINE."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return hf_hub_download(dataset, unquote(file), repo_type="dataset", revision=unquote(revision))
+    except Exception as error:  # it raises many kinds, its own and those of its HTTP client
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise DownloadFailed(f"the Hugging Face hub did not supply it: {reason[:300]}") from error
+
+
+def _session() -> "requests.Session":
+    import requests
+    from urllib3 import Retry
+
+    class BoundedRetry(Retry):
+        def parse_retry_after(self, retry_after: str) -> float:
+            if (seconds := super().parse_retry_after(retry_after)) > LONGEST_WAIT:
+                raise DownloadFailed(f"the server asks to be tried again in {seconds / 60:.0f} minutes")
+            return seconds
+
+    # Where no connection can be made at all, there is seldom a network to wait for.
+    busy = (408, 429, 500, 502, 503, 504)
+    retry = BoundedRetry(RETRIES, connect=1, status_forcelist=busy, backoff_factor=0.5, raise_on_status=False)
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
+    return session
+
+
 def _download(url: str, draft: Path, label: str) -> None:
     import requests  # most commands download nothing
 
     try:
-        with requests.get(url, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
+        with _session() as session, session.get(url, stream=True, timeout=(CONNECT_SECONDS, READ_SECONDS)) as response:
             if not response.ok:
                 raise DownloadFailed(f"the server answered {response.status_code} {response.reason}")
             if "html" in response.headers.get("Content-Type", ""):

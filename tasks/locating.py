@@ -3,22 +3,21 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from bench.tasks import download, toy
-from bench.tasks.errors import TaskError
+from bench.tasks.errors import DataMissing, TaskError
 from bench.tasks.hub import read_hub_split
+from bench.tasks.ragged import mended
+from bench.tasks.reading import builtin_tasks, read_task_file
 from bench.tasks.tables import FORMATS, OTHER_FORMATS, Table, pick_columns, read_table
 from bench.tasks.taskfile import Layout, OodFile, TaskFile
 
 PARTNERS = {"train": "dev", "dev": "train"}
 Frames = Mapping[str, pd.DataFrame]
 """The splits that a plugin has generated."""
-
-
-class _NotFound(TaskError):
-    pass
 
 
 class Locator:
@@ -41,7 +40,7 @@ class Locator:
         """None for a split that the task can do without."""
         try:
             return self._table(name)
-        except _NotFound as problem:
+        except DataMissing as problem:
             split = self._spec.splits[name]
             # A folder in another project's layout is used as it is, and none of those holds every test set.
             foreign = (found := self._under_data("train")) and found[1] and split.path is None
@@ -56,7 +55,7 @@ class Locator:
             file = self._path.parent / Path(split.path).expanduser()
             if file.is_file():
                 return self._read(name, file)
-            raise _NotFound(f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
+            raise DataMissing(f"{file}: no such file. Put the {name} split there, or correct {self._path}.")
         if name in self._frames:
             place, columns = Path(f"{spec.name} {name}"), spec.columns(name)
             return pick_columns(
@@ -69,7 +68,13 @@ class Locator:
             spellings = [own for column in named for own in (column, *spec.aliases.get(column, []))]
             place, frame = read_hub_split(spec, split, self._path.parent, spellings)
             return pick_columns(
-                place, frame, *spec.columns(name), sha256="hub", unit="row", with_others=self._with_others
+                place,
+                frame,
+                *spec.columns(name),
+                sha256="hub",
+                unit="row",
+                join=split.join,
+                with_others=self._with_others,
             )
         if spec.generator:
             if name not in toy.SPLITS or not set(spec.columns(name)[0]) <= set((cells := toy.generate(name)).columns):
@@ -82,7 +87,9 @@ class Locator:
     def _read(self, name: str, file: Path, layout: Layout | None = None) -> Table:
         split, positions = self._spec.splits[name], layout.positions if layout else None
         encoding, columns = split.encoding or self._spec.encoding, self._spec.columns(name)
-        return read_table(file, *columns, positions, encoding, member=split.member, with_others=self._with_others)
+        mend = partial(mended, file, layout, self._warn) if layout and layout.ragged else str
+        options: dict[str, Any] = {"member": split.member, "join": split.join, "with_others": self._with_others}
+        return read_table(file, *columns, positions, encoding, mend=mend, **options)
 
     def _under_data(self, name: str) -> tuple[Path, Layout | None] | None:
         """The task's own folder comes first, then that of the task it extends. Names match in any letter case."""
@@ -91,7 +98,7 @@ class Locator:
         own = _in_folder(self._data_dir, self._spec.name, name)
         # Train and dev must come from one source, as copies of a dataset divide its rows differently.
         has_own_partner = name in PARTNERS and _in_folder(self._data_dir, self._spec.name, PARTNERS[name])
-        if not own and not has_own_partner and self._spec.extends:
+        if not own and not has_own_partner and self._spec.extends and not self._replaces(name):
             own = _in_folder(self._data_dir, self._spec.extends, name)
         if len(own) > 1:
             raise TaskError(f"{' and '.join(map(str, own))} could each be the {name} split. Keep one of them.")
@@ -101,6 +108,13 @@ class Locator:
         ]
         return (own[0], dict(others).get(own[0])) if own else next(iter(others), None)
 
+    def _replaces(self, name: str) -> bool:
+        """Whether the split has another source than that of the task it extends, whose file must not stand in."""
+        base = builtin_tasks().get(self._spec.extends or "")
+        theirs = read_task_file(base).splits.get(name) if base else None
+        ours = self._spec.splits[name].official
+        return bool(ours and ours.url and theirs and theirs.official and ours.url != theirs.official.url)
+
     def _downloaded(self, name: str) -> Table:
         spec, official = self._spec, self._spec.splits[name].official
         target = (self._data_dir or Path("DIR")) / spec.name / name
@@ -108,24 +122,23 @@ class Locator:
         remedy += "." if self._data_dir else " and pass --data DIR."
         problem = f"no file for the {name} split of {spec.name}. Save it as {remedy}"
         if official is None or official.url is None:
-            raise _NotFound(problem + (f" Source: {official.source}" if official else ""))
+            raise DataMissing(problem + (f" Source: {official.source}" if official else ""))
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
         if name in PARTNERS and (found := self._under_data(PARTNERS[name])):
             raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
         split = spec.splits[name]
-        required, optional = spec.columns(name)
-        read = partial(
-            read_table, required=required, optional=optional, member=split.member, with_others=self._with_others
-        )
+        read = partial(self._read, name)
         try:
             return read(download.fetch(official, f"{spec.name} {name}", read))
         except download.DownloadFailed as error:
             file = f"{target}{download.cached_path(official).suffix.replace('.txt', '.tsv')}"
             if (split.member or split.keep) and official.layouts:  # one file holds several splits
                 file = str(target.parents[1] / official.layouts[0].path)
-            raise _NotFound(
+            raise DataMissing(
                 f"cannot download the {name} split of {spec.name} ({error}). Fetch {official.url} elsewhere, "
-                f"save it as {file}" + ("." if self._data_dir else " and pass --data DIR.")
+                f"save it as {file}"
+                + ("." if self._data_dir else " and pass --data DIR.")
+                + f" {official.source}".rstrip()
             ) from error
 
 

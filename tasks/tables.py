@@ -6,11 +6,11 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import pyarrow.parquet
@@ -57,6 +57,8 @@ def read_table(
     *,
     member: str | None = None,
     with_others: bool = False,
+    mend: Callable[[str], str] = str,
+    join: Mapping[str, int] | None = None,
 ) -> Table:
     """Column names match in any letter case. Empty rows, a title and a row of totals are passed over.
 
@@ -78,8 +80,8 @@ def read_table(
     elif kind == "xlsx":
         frame = parse_workbook(path, content, required)
     else:
-        frame, unit = _parse_text(path, kind, _decode(path, content, encoding), required, positions)
-    return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others)
+        frame, unit = _parse_text(path, kind, mend(_decode(path, content, encoding)), required, positions)
+    return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others, join=join)
 
 
 def pick_columns(
@@ -91,6 +93,7 @@ def pick_columns(
     sha256: str,
     unit: Unit,
     with_others: bool = False,
+    join: Mapping[str, int] | None = None,
 ) -> Table:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
@@ -99,7 +102,8 @@ def pick_columns(
     for name, spellings in {**(optional or {}), **required}.items():
         position = find_column(path, places, spellings)
         if position is not None:
-            columns[name] = _as_text(table, name, frame.iloc[:, position])
+            column = frame.iloc[:, position]
+            columns[name] = _as_text(table, name, _joined(column, join[name]) if join and name in join else column)
             unread.pop(position, None)
         elif name in required:
             raise missing_column(path, name, frame.columns)
@@ -167,6 +171,18 @@ def _parse_parquet(path: Path, content: bytes) -> pd.DataFrame:
     # pandas hides a column that was saved as the index.
     hidden = [name for name in frame.index.names if name is not None and name not in frame.columns]
     return (frame.reset_index(hidden) if hidden else frame).set_axis(range(1, len(frame) + 1))
+
+
+def _joined(column: "pd.Series[Any]", place: int) -> "pd.Series[Any]":
+    """A cell of any other form stays as it is: text is taken, and anything else is then refused."""
+
+    def join(cell: Any) -> Any:
+        with suppress(TypeError, LookupError):
+            if not isinstance(cell, str) and not any(isinstance(entry, str) for entry in cell):
+                return " ".join(entry[place] for entry in cell)
+        return cell
+
+    return column.map(join)
 
 
 def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[str]":

@@ -42,6 +42,9 @@ class Layout(_Section):
     path: str
     positions: dict[str, int] | None = None
     """For a tab-separated file whose header cannot be relied on: the place of each column, from 0 or from -1."""
+    header: list[str] = []
+    ragged: Literal["label last", "skip"] | None = None
+    """For a file with exactly that header: whether rows of another length end in their label, or are broken."""
 
 
 class Official(_Section):
@@ -51,6 +54,7 @@ class Official(_Section):
     sha256: str | None = None
     md5: str | None = None
     source: str = ""
+    """How else to get it."""
     url: str | None = None
     layouts: list[Layout] = []
     group_rows: list[int] | None = None
@@ -95,6 +99,8 @@ class SplitFile(_FromHub):
     member: str | None = None
     """The file inside a zip archive."""
     keep: Keep = {}
+    join: dict[str, int] = {}
+    """For a column that holds a list of lists: the place, from 0, of the text in each. The texts are joined."""
     split: str | None = None
     """Of the hub dataset."""
     text: TextColumns | None = None

@@ -2,14 +2,18 @@
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
-from conftest import call
+from conftest import call, records_in
 
 from bench.tasks import TaskError, builtin_tasks, load_task, read_task_file
+from bench.tasks.loading import load_train_and_dev
 
 BODY = "".join(json.dumps({"text": f"row {row}", "label": "ab"[row % 2]}) + "\n" for row in range(20)).encode()
 SHA256 = hashlib.sha256(BODY).hexdigest()
@@ -18,23 +22,29 @@ PAGE = b"<!doctype html><title>Sign in</title>"
 
 @pytest.fixture
 def server(monkeypatch, tmp_path):
-    """`answers` maps a path to its status, headers and body. Any other path gets BODY."""
+    """`answers` maps a path to its status, headers and body, or to several in turn. Any other path gets BODY."""
 
     class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.asked.append(self.path)
-            status, headers, body = server.answers.get(self.path, (200, {}, BODY))
+        def do_HEAD(self):
+            server.tokens.add(self.headers["Authorization"])
+            answer = server.answers.get(self.path, (200, {}, BODY))
+            status, headers, body = answer.pop(0) if isinstance(answer, list) else answer
             self.send_response(status)
             for name, value in ({"Content-Length": len(body)} | headers).items():
                 self.send_header(name, str(value))
             self.end_headers()
-            self.wfile.write(body)
+            return body
+
+        def do_GET(self):
+            server.asked.append(self.path)
+            self.wfile.write(self.do_HEAD())
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.answers, server.cache = [], {}, tmp_path / "cache"
+        server.tokens = set()
         monkeypatch.setenv("BENCH_MIRROR", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("BENCH_CACHE", str(server.cache))
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
@@ -92,6 +102,67 @@ def test_wrong_hash_shows_both_and_a_damaged_cache_is_mended(server, task):
     with pytest.raises(TaskError, match=".*".join(hashlib.sha256(body).hexdigest() for body in (BODY * 2, BODY))):
         load_task(task)
     assert cached(server) == ["dev.jsonl"]
+
+
+def test_busy_server_is_tried_again_when_it_says(server, task, monkeypatch):
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", (waits := []).append)
+    server.answers["/host/train.jsonl"] = [(429, {"Retry-After": 7}, b""), (503, {}, b""), (200, {}, BODY)]
+    assert (len(load_task(task).train), waits) == (20, [7, 1])
+
+
+@pytest.mark.parametrize(
+    ("answer", "tries", "cause"),
+    [((503, {}, b""), 5, "answered 503"), ((429, {"Retry-After": 3600}, b""), 1, "tried again in 60 minutes")],
+)
+def test_retries_end(server, task, monkeypatch, answer, tries, cause):
+    monkeypatch.setattr("urllib3.util.retry.time.sleep", lambda seconds: None)
+    server.answers["/host/train.jsonl"] = answer
+    with pytest.raises(TaskError, match=cause):
+        load_task(task)
+    assert len(server.asked) == tries
+
+
+def test_hub_files_follow_the_hubs_own_settings(server, task, tmp_path):
+    place = f"/datasets/someone/rows/resolve/{'a' * 40}"
+    task.write_text(task.read_text().replace("https://host", f"https://huggingface.co{place}").replace("?dl=1", ""))
+    for split in ("train", "dev"):
+        server.answers[f"{place}/{split}.jsonl"] = 200, {"ETag": f'"{split}"', "X-Repo-Commit": "a" * 40}, BODY
+
+    def fetch(cache, **settings):
+        hub = {"HF_ENDPOINT": os.environ["BENCH_MIRROR"], "HF_TOKEN": "mine", "HF_HUB_DISABLE_TELEMETRY": "1"}
+        own = {"BENCH_MIRROR": "", "BENCH_CACHE": str(tmp_path / cache), "HF_HUB_CACHE": str(tmp_path / "hub")}
+        command = [sys.executable, "-m", "bench", "data", "fetch", "--tasks", task]
+        return subprocess.run(command, env=os.environ | hub | own | settings, capture_output=True, text=True)
+
+    assert ("hub did not supply it" in fetch("first", HF_HUB_OFFLINE="1").stderr, server.tokens) == (True, set())
+    assert "the official file" in fetch("first", HF_HUB_OFFLINE="0").stdout
+    assert "Bearer mine" in server.tokens
+    server.asked.clear()
+    assert (fetch("second", HF_HUB_OFFLINE="1").returncode, server.asked) == (0, [])
+
+
+def test_dead_fever_links_give_both_ways_on_and_stop_no_other_task(server, small):
+    server.answers["/www.dropbox.com/s/v1a0depfg7jp90f/fever.train.jsonl?dl=1"] = 404, {}, PAGE
+    error = small.run("--tasks", f"fever,{small.file}", "--set", "epochs=1", status=1).err.rpartition("error: ")[2]
+    assert [
+        own for own in ("fever did not run", "posthoc-control-moe", "the task fever_gold") if own not in error
+    ] == []
+    assert [record.task for record in records_in(small.out).values()] == ["small"]
+    assert len(server.asked) == 1
+
+
+def test_fever_gold_joins_its_evidence_and_never_takes_the_files_of_fever(server, tmp_path):
+    names = ["SUPPORTS", "REFUTES"]
+    evidence = [["Page", "0", "One."], ["Other", "3", "Two."]]
+    gold = [{"claim": "c", "evidence": evidence, "label": name} for name in names]
+    for split in ("train", "dev"):
+        url = read_task_file(builtin_tasks()["fever_gold"]).splits[split].official.url
+        server.answers[url.removeprefix("https:/")] = 200, {}, "\n".join(map(json.dumps, gold)).encode()
+    rows = [json.dumps({"id": name, "claim": "c", "evidence": "e", "label": name}) for name in names]
+    write(tmp_path, {f"fever/{split}.jsonl": rows for split in ("train", "dev", "symmetric_v1", "symmetric_v2")})
+    task = load_task(builtin_tasks()["fever_gold"], tmp_path)
+    assert [contents(split)[0][1] for split in (task.train, *task.scored)] == ["One. Two."] * 2 + ["e"] * 2
+    assert contents(load_task(builtin_tasks()["fever"], tmp_path).train)[0][1] == "e"
 
 
 def test_with_no_network_the_message_says_which_file_to_put_where():
@@ -196,3 +267,41 @@ def test_fever_as_the_bundle_keeps_it(tmp_path):
     assert [contents(split) for split in (task.train, *task.scored)] == [
         [["c", "e", "SUPPORTS"], ["c", "e", "REFUTES"]]
     ] * 4
+
+
+SNLI_HEADER = "index|captionID|pairID|{0}1_binary_parse|{0}2_binary_parse|{0}1_parse|{0}2_parse|{0}1|{0}2|label1"
+
+
+def test_snli_as_glue_keeps_it_with_more_labels_than_its_header(tmp_path):
+    header = SNLI_HEADER.format("sentence")
+    rows = [
+        '0|c|p|x|x|x|x|"An open quote|n/a|neutral|entailment',
+        '1|c|p|x|x|x|x|It ends here"|h|neutral|neutral|neutral|neutral|neutral|contradiction',
+    ]
+    write(tmp_path, {"SNLI/train.tsv": [f"{header}|gold_label", *rows]})
+    write(tmp_path, {"SNLI/dev.tsv": [f"{header}|label2|label3|label4|label5|gold_label", rows[1]]})
+    task, _ = load_train_and_dev(builtin_tasks()["snli"], tmp_path, None)
+    assert (contents(task.train), contents(task.dev)) == (NLI, NLI[1:])
+    write(tmp_path, {"SNLI/train.tsv": ["sentence1|sentence2|gold_label", "a|stray|tab|neutral"]})
+    with pytest.raises(TaskError, match="line 2: 4 fields"):
+        load_train_and_dev(builtin_tasks()["snli"], tmp_path, None)
+
+
+QQP_HEADER = "id|qid1|qid2|question1|question2|is_duplicate"
+
+
+def test_broken_lines_of_the_older_qqp_are_skipped_and_named(tmp_path):
+    good, broken = ['7|1|2|a b ?|"c|1', "8|3|4|d|e|0"], ['9|5|6|x|"cut in', 'two"|0', "10|7|8|a|stray|tab|1"]
+    write(tmp_path, {"QQP/train.tsv": [QQP_HEADER, good[0], *broken, good[1]], "QQP/dev.tsv": [QQP_HEADER, *good]})
+    task = load_task(builtin_tasks()["qqp"], tmp_path)
+    assert contents(task.train) == PAIRS
+    assert sum("3 line(s) do not have the header's 6 fields (3, 4, 5)" in own for own in task.warnings) == 1
+    write(tmp_path, {"QQP/train.tsv": [QQP_HEADER, *good, *broken * 50]})
+    with pytest.raises(TaskError, match=r"150 line.*too many"):
+        load_task(builtin_tasks()["qqp"], tmp_path)
+
+
+def test_qqp_with_quoted_line_breaks_loses_no_row(tmp_path):
+    rows = [QQP_HEADER, '7|1|2|"two', 'lines"|c|1', "8|3|4|d|e|0"]
+    write(tmp_path, {f"qqp/{split}.tsv": rows for split in ("train", "dev")})
+    assert contents(load_task(builtin_tasks()["qqp"], tmp_path).train)[0] == ["two\nlines", "c", "duplicate"]

@@ -198,10 +198,9 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 def test_two_classes_on_other_devices_and_precisions(tmp_path, gpus, precision):
     task = NoisyTask(tmp_path, classes=2, rows=100)
     task.run("--methods", "all", "--gpus-per-trial", gpus, "--set", f"precision={precision}")
-    seen = [
-        (record.environment["device"], record.protocol.recipe["precision"]) for record in records_in(task.out).values()
-    ]
-    assert seen == [("cuda" if gpus else "cpu", precision)] * len(REGISTRY)
+    records = records_in(task.out)
+    assert [record.protocol.recipe["precision"] for record in records.values()] == [precision] * len(REGISTRY)
+    assert [records[name, 0].environment["device"] for name in ("erm", "dfr")] == ["cuda" if gpus else "cpu", "cpu"]
 
 
 def test_shared_stages_are_trained_once_for_each_seed(every_method):

@@ -1,5 +1,6 @@
 import pytest
 
+from bench.engine.devices import Card
 from bench.engine.resources import Resources
 from bench.errors import UsageError
 from bench.jobs import Backbone, Context, Job, Texts
@@ -20,10 +21,10 @@ def shares(resources):
 
 @pytest.fixture
 def machine(monkeypatch):
-    def pretend(cores=16, gigabytes=64, cards=0):
+    def pretend(cores=16, gigabytes=64, cards=0, card_gigabytes=0):
         monkeypatch.setattr("bench.runners.resources.machine_size", lambda: (cores, gigabytes * 2**30))
-        monkeypatch.setattr("torch.cuda.device_count", lambda: cards)
-        monkeypatch.setattr("torch.cuda.is_available", lambda: cards > 0)
+        card = Card("card", (9, 0), card_gigabytes * 2**30)
+        monkeypatch.setattr("bench.runners.resources.usable_cards", lambda: [card] * cards)
 
     return pretend
 
@@ -96,3 +97,25 @@ def test_request_that_the_cluster_cannot_meet_shows_both_amounts(options, nodes,
         placed(cluster=nodes, **options)
     assert asked in str(refusal.value)
     assert available in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("size", "worker_gigabytes", "options", "expected"),
+    [
+        ({}, 1, {}, Resources(8, 2, 0.25)),
+        ({}, 12, {}, Resources(4, 4, 0.5)),
+        ({}, 30, {}, Resources(2, 8, 1)),
+        ({"cores": 4}, 1, {}, Resources(4, 1, 0.5)),
+        ({"gigabytes": 4}, 1, {}, Resources(2, 8, 1)),
+        ({}, 1, {"gpus": 1}, Resources(2, 8, 1)),
+        ({}, 1, {"workers": 2}, Resources(2, 8, 1)),
+    ],
+)
+def test_small_models_share_a_card(machine, size, worker_gigabytes, options, expected):
+    machine(cards=2, card_gigabytes=80, **size)
+    assert shares(placed(**options).divide(worker_gigabytes * 2**30)) == expected
+
+
+def test_on_a_cluster_the_smallest_card_decides():
+    nodes = [Node(8, 0, 64e9), Node(16, 1, 64e9, gpu_memory=80e9), Node(16, 1, 64e9, gpu_memory=16e9)]
+    assert shares(placed(nodes).divide(3e9)) == Resources(4, 8, 0.5)

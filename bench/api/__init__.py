@@ -24,6 +24,7 @@ __all__ = [
     "check_data",
     "clean",
     "diagnose",
+    "doctor",
     "evaluate",
     "export",
     "fetch_data",
@@ -239,6 +240,14 @@ def check(*, plugin: Names | None = None) -> pd.DataFrame:
     from bench.api.authoring import check_plugins
 
     return check_plugins(values.as_paths("--plugin", plugin or ()))
+
+
+@public
+def doctor() -> pd.DataFrame:
+    """A row for each `item` of this machine, with what was `found` and whether that is `ok`."""
+    from bench.api.doctoring import examine_machine
+
+    return examine_machine()
 
 
 @public

@@ -67,11 +67,13 @@ def evaluate_models(request: Request) -> pd.DataFrame:
     mappings = {task.name: _mappings(entries, task, request.labels) for task in tasks}
     _in_the_folder(request.out, tasks, entries)
 
+    from bench.engine.devices import configure_torch, usable_cards, why_gpus_would_fail
     from bench.engine.outside import OutsideClassifier  # loads transformers
-    from bench.engine.worker import configure_torch
     from bench.runners.resources import machine_size
 
-    configure_torch(settings.get("threads") or machine_size()[0], "fp32")
+    if problem := why_gpus_would_fail():
+        raise UsageError(f"{problem} To use the CPU, set CUDA_VISIBLE_DEVICES to nothing.")
+    configure_torch(settings.get("threads") or machine_size()[0], "strict", "cuda" if usable_cards() else "cpu")
     rows: list[dict[str, Any]] = []
     for entry in entries:
         model = OutsideClassifier.open(entry.backbone, settings.get("max_length"), warn)

@@ -28,8 +28,8 @@ MANY_TRUNCATED = 0.05
 def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
     jobs = scheduler.survey.jobs
     resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
-    if placement.cluster:
-        check_nodes(placement.cluster, resources, planner.store)
+    every_node_works = not placement.cluster or check_nodes(placement.cluster, resources, planner.store)
+    resources = replace(resources, cpu_workers=int(bool(resources.gpus) and every_node_works))
     check_model(jobs, placement)
     if again := [job for job in jobs if job.trains and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
@@ -47,7 +47,7 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
     with (
         nullcontext()
         if placement.cluster
-        else private_ray(resources.workers * resources.threads, torch.cuda.device_count())
+        else private_ray((resources.workers + resources.cpu_workers) * resources.threads, torch.cuda.device_count())
     ):
         from bench.runners.tune import run_on_tune
 

@@ -3,9 +3,11 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+
+import torch
 
 from bench import plugins
 from bench.api.names import find_tasks
@@ -13,6 +15,7 @@ from bench.api.reporting import save_leaderboard
 from bench.code.built_in import is_live
 from bench.code.plugin_versions import PluginCode, assign_versions, save_versions
 from bench.console import say, warn
+from bench.engine.devices import why_gpus_are_idle
 from bench.errors import UsageError
 from bench.lock import exclusive
 from bench.methods import ConfigError
@@ -37,6 +40,7 @@ from bench.spec.run import RunSpec
 from bench.spec.values import as_path
 from bench.store import Store
 from bench.tasks import Task
+from bench.tasks.errors import DataMissing
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,9 @@ class Outcome:
 
 def carry_out(spec: RunSpec) -> Outcome:
     require_trackers(spec.trackers)
+    missing: dict[str, DataMissing] = {}
     with plugins.loaded(spec.plugin_files) as code:
-        loaded = LoadedSpec.of(spec, partial(_load_tasks, spec))
+        loaded = LoadedSpec.of(spec, partial(_load_tasks, spec, missing))
         if not spec.local and (live := [method.name for method in loaded.methods if is_live(method)]):
             raise UsageError(
                 f"{live[0]} was defined in this program, so Ray's workers cannot load it. Add local=True, "
@@ -62,15 +67,38 @@ def carry_out(spec: RunSpec) -> Outcome:
         address = None if spec.local else spec.address or submitted_address()
         with joined(address) if address else nullcontext() as nodes:
             placement = Placement(spec, nodes)
+            _check_gpus(spec, placement)
             try:
-                return _run(loaded.resolved(has_gpu=bool(placement.gpus_each)), placement, code)
+                outcome = _run(loaded.resolved(has_gpu=bool(placement.gpus_each)), placement, code)
             except ConfigError as error:
                 raise UsageError(str(error)) from error
+    problems = [*filter(None, [outcome.problem]), *(f"{word} did not run: {error}" for word, error in missing.items())]
+    return replace(outcome, problem="\n".join(problems) or None)
 
 
-def _load_tasks(spec: RunSpec) -> dict[str, Task]:
-    data = as_path("--data", spec.data) if spec.data else None
-    tasks = {word: name.load(data) for name, word in find_tasks(spec.task_names).items()}
+def _check_gpus(spec: RunSpec, placement: Placement) -> None:
+    on_the_cpu = "To train on the CPU, add --gpus-per-trial 0."
+    if placement.gpus_each and (problem := placement.gpu_problem):
+        raise UsageError(f"{problem} {on_the_cpu}")
+    if placement.cluster is None and spec.gpus_per_trial is None and (problem := why_gpus_are_idle()):
+        # A build for the CPU was installed on purpose. With any other, the run would take the wrong profile.
+        if torch.version.cuda and spec.resolved(has_gpu=True).profile != spec.resolved(has_gpu=False).profile:
+            raise UsageError(f"{problem} {on_the_cpu}")
+        warn(f"{problem} This run trains on the CPU.")
+
+
+def _load_tasks(spec: RunSpec, missing: dict[str, DataMissing]) -> dict[str, Task]:
+    """A task whose data is not to be had is entered in `missing`, unless that leaves none."""
+    data, tasks = as_path("--data", spec.data) if spec.data else None, {}
+    for name, word in find_tasks(spec.task_names).items():
+        try:
+            tasks[word] = name.load(data)
+        except DataMissing as error:
+            missing[word] = error
+    if not tasks:
+        raise DataMissing("\n".join(map(str, missing.values())))
+    for word, cause in missing.items():
+        warn(f"{word} is left out, and the other tasks go on: {cause}")
     if len({task.name.casefold() for task in tasks.values()}) < len(tasks):
         raise UsageError("two of the tasks have the same `name`. Rename one in its task file.")
     return tasks

@@ -34,6 +34,7 @@ def build_parser() -> ArgumentParser:
     _add_data_options(verb("data", "Check a task's data, or only download it."))
     _add_new_options(verb("new", "Write a working plugin for a method of your own, and its test."))
     _add_plugin(verb("check", "Test a plugin's methods on a small generated task."))
+    verb("doctor", "Print what a bug report needs, and run one training step on each device.")
     return parser
 
 

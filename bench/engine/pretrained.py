@@ -1,5 +1,6 @@
 """Tokenizers and weights from `transformers`."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
@@ -24,6 +25,8 @@ from bench.jobs import Backbone
 
 SCRATCH_VOCABULARY = 8000
 
+# With the library `kernels` installed, transformers would download code from the hub, and run it.
+os.environ["USE_HUB_KERNELS"] = "NO"
 # Its load report lists the unused pretraining heads on every load; `check_backbone` covers what matters.
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()

@@ -12,6 +12,8 @@ class Resources:
     gpus: float
     """Per worker."""
     machine: Machine = field(default_factory=Machine)
+    cpu_workers: int = 0
+    """Beside the workers on GPUs: those for stages that use only the CPU. With none, such stages hold a GPU too."""
 
     @property
     def device(self) -> str:

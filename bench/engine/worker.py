@@ -1,10 +1,10 @@
 """Runs one job and stores what it made. Ray workers and `--local` both come through here."""
 
 import math
-import os
 import platform
 import time
 from dataclasses import asdict, replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -13,8 +13,10 @@ from safetensors.torch import save_file
 
 import bench
 from bench.engine.classifier import Diverged, Progress
+from bench.engine.devices import configure_torch, uses_tf32
 from bench.engine.diagnostics import as_numbers
 from bench.engine.files import give_usual_permissions
+from bench.engine.lasting_thread import in_lasting_thread
 from bench.engine.loop import Hooks
 from bench.engine.resources import Resources
 from bench.engine.savepoint import Savepoint
@@ -33,7 +35,10 @@ PROGRESS_INTERVAL = 2.0
 def attempt(job: Job, store: Store, resources: Resources, progress: Progress) -> Failure | None:
     """A failure is logged and returned in one line, so that other jobs go on."""
     try:
-        run_job(job, store, resources, _throttled(progress))
+        if resources.machine.cuda_graphs:
+            in_lasting_thread(partial(run_job, job, store, resources), _throttled(progress))
+        else:
+            run_job(job, store, resources, _throttled(progress))
     except (Exception, SystemExit) as error:  # a plugin's sys.exit(0) must not end the command as a success
         return replace(_failure(error), log=store.write_log(job.key, f"{job.label}\n{trace_of(error)}"))
     store.log(job.key).unlink(missing_ok=True)
@@ -51,22 +56,15 @@ def _failure(error: BaseException) -> Failure:
     return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message + authors_place(error))
 
 
-def configure_torch(threads: int, precision: str) -> None:
-    torch.set_num_threads(threads)
-    torch.set_float32_matmul_precision("highest")  # or fp32 could mean TF32 on one node and not on the next
-    if precision == "fp32":
-        # oneDNN would keep a GELU kernel for each token count, and these pin gigabytes of heap. bf16 needs the cache.
-        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
-
-
 def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
-    configure_torch(resources.threads, job.context.recipe.precision)
-    device = resources.device if torch.cuda.is_available() else "cpu"  # the driver has warned of such a node
+    has_gpu = resources.gpus and torch.cuda.is_available()  # the driver has warned of a node that lacks it
+    device, precision = "cuda" if has_gpu and job.uses_gpu else "cpu", job.context.recipe.precision
+    configure_torch(resources.threads, precision, device)
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
     savepoint = Savepoint(store.savepoint(job.key), checksums, store.writing_file)
     machine = replace(resources.machine, threads=resources.threads)
-    machine = machine if device == "cuda" else replace(machine, cuda_graphs=False)
+    machine = machine if has_gpu else replace(machine, cuda_graphs=False)
     hooks = Hooks(progress, savepoint=savepoint, micro_batch=machine.micro_batch)
     product = StageRunner(job, store, torch.device(device), hooks, machine).run()
     fitted = product.fitted
@@ -79,7 +77,7 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,
         "diagnostics": as_numbers(product.diagnostics),
-        "environment": _environment(device, machine),
+        "environment": _environment(device, precision, machine),
     }
     lineage = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()} | {job.key: summary}
     parts = {ARRAYS: product.arrays, **fitted.weights}
@@ -113,11 +111,12 @@ def _throttled(progress: Progress) -> Progress:
     return report
 
 
-def _environment(device: str, machine: Machine) -> dict[str, Any]:
+def _environment(device: str, precision: str, machine: Machine) -> dict[str, Any]:
     cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,
+        "tf32": uses_tf32(precision, device),
         **asdict(machine),
         "python": platform.python_version(),
         "shortcut-bench": bench.__version__,

@@ -39,7 +39,7 @@ class Description(Stored):
     """Its `classes` name the model's outputs, in order."""
     seed: int
     max_length: int
-    precision: Literal["fp32", "bf16"]
+    precision: Literal["fp32", "strict", "bf16"]
     column_names: dict[str, list[str]]
     label_spaces: list[dict[str, Any]]
     """The labels of each split that was scored, dev first."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from bench.console import say, warn
 from bench.engine.classifier import in_float64, infer
+from bench.engine.devices import configure_kernels, why_gpus_would_fail
 from bench.engine.tokens import tokenise
 from bench.errors import UsageError
 from bench.exporting.folder import Description, Exported
@@ -59,7 +60,11 @@ def _read(file: Path, description: Description, given: Sequence[str] | None) -> 
 def _outputs(exported: Exported, texts: list[list[str]]) -> Outputs:
     description = exported.description
     tokens = tokenise(exported.tokenizer, texts, description.max_length, as_saved=description.head == "pretrained")
-    return in_float64(infer(exported.classifier.to("cuda" if torch.cuda.is_available() else "cpu"), tokens))
+    if problem := why_gpus_would_fail():
+        warn(f"{problem} The file is labelled on the CPU.")
+    device = "cuda" if torch.cuda.is_available() and not problem else "cpu"
+    configure_kernels(description.precision, device)
+    return in_float64(infer(exported.classifier.to(device), tokens))
 
 
 def _decide(

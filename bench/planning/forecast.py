@@ -12,7 +12,7 @@ from bench.jobs import Job, count_stages
 from bench.planning import costs
 from bench.planning.graph import ancestry
 from bench.planning.planner import Planner, Survey
-from bench.runners.resources import Placement
+from bench.runners.resources import Placement, cpu_has_bf16
 
 
 def forecast(planner: Planner, survey: Survey, placement: Placement) -> Iterator[str]:
@@ -54,3 +54,5 @@ def _costs(jobs: list[Job], planner: Planner, placement: Placement) -> Iterator[
         yield "The run may not fit on this disk."
     workers = f"{resources.workers} worker(s) ({resources.device}, {resources.threads} thread(s) each)"
     yield f"Time: very roughly {time} on {workers}."
+    if not (resources.gpus or placement.cluster) and cpu_has_bf16() and jobs[0].context.recipe.precision != "bf16":
+        yield "This processor has bf16 instructions, so --set precision=bf16 may be faster. It changes the numbers."

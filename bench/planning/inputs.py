@@ -1,21 +1,17 @@
 """Binds a task to a backbone and a recipe, and writes the tokens and labels that its jobs read."""
 
-import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bench.backbones import model_files, scratch_key
+from bench.backbones import scratch_key
 from bench.code.built_in import scoring_edits, training_edits
 from bench.console import warn
 from bench.hashing import key_of
-from bench.jobs import GROUPS_FILE, TEXTS_FILE, Backbone, Context, Job, Texts
+from bench.jobs import Backbone, Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
-from bench.methods.core.stages import View
 from bench.options.outputs import outputs_of_classes
 from bench.options.selection import RULES, Rule
 from bench.profiles import PROFILES
@@ -97,32 +93,18 @@ class TaskInputs:
         )
 
     def write(self, jobs: Sequence[Job]) -> None:
-        """Prepare what `jobs` read and the store lacks. OOD labels are never written, so no worker can read them."""
-        # Imported here: a run with nothing left to do should not wait for transformers.
-        from bench.engine.pretrained import write_scratch_backbone
+        """Prepare what `jobs` read and the store lacks."""
+        from bench.engine.inputs import InputWriter  # a run with nothing left to do should not wait for transformers
 
-        store, task, context = self._store, self.task, self.context
-        if not self._backbone.pretrained and not store.holds_inputs(self._backbone.folder):
-            with store.writing_inputs(self._backbone.folder) as draft:
-                write_scratch_backbone(draft, task.train.texts.to_numpy().ravel().tolist())
-        if self._backbone.origin and not store.holds_inputs(self._backbone.folder):
-            with store.writing_inputs(self._backbone.folder) as draft:
-                for path in model_files(self._backbone.origin):
-                    shutil.copyfile(path, draft / path.name)
-        if not store.holds_inputs(store.inputs(context.labels_key)):
-            with store.writing_inputs(store.inputs(context.labels_key)) as draft:
-                np.save(draft / "train.npy", task.train.labels)
-                np.save(draft / "dev.npy", task.dev.labels)
-        if any(job.may_read_texts for job in jobs) and not store.holds_inputs(store.inputs(context.words_key)):
-            with store.writing_inputs(store.inputs(context.words_key)) as draft:
-                (draft / TEXTS_FILE).write_text(json.dumps(task.train.texts.to_numpy().tolist()), encoding="utf-8")
-        for view in {None, *(own.view for job in jobs for own in (job, *(earlier for earlier, _ in job.inputs)))}:
-            self._write_tokens(view)
+        task = self.task
+        texts = {self.texts[split.name]: split.texts.to_numpy() for split in (task.train, *task.scored)}
+        writer = InputWriter(self._store, self.context, texts, {"train": task.train.labels, "dev": task.dev.labels})
+        writer.write(jobs)
         for key in {job.context.train_groups for job in jobs if job.context.train_groups}:
-            self._write_groups(key, train_groups(task.train))
+            writer.write_groups(key, train_groups(task.train))
         for key in {job.context.dev_groups for job in jobs if job.context.dev_groups}:
             if dev_groups := groups_of(task.dev.details, task.dev.labels):
-                self._write_groups(key, dev_groups.members)
+                writer.write_groups(key, dev_groups.members)
 
     def truncated_shares(self) -> dict[str, float]:
         """The share of each split's rows that `max_length` cuts. Call it after `write`."""
@@ -136,32 +118,6 @@ class TaskInputs:
             at_the_limit = split.texts[lengths == limit].to_numpy().T.tolist()
             shares[split.name] = count_truncated(tokenizer, at_the_limit, limit) / len(split)
         return shares
-
-    def _write_groups(self, key: str, groups: NDArray[np.integer]) -> None:
-        if not self._store.holds_inputs(self._store.inputs(key)):
-            with self._store.writing_inputs(self._store.inputs(key)) as draft:
-                np.save(draft / GROUPS_FILE, groups.astype(np.int64))
-
-    def _write_tokens(self, view: View | None) -> None:
-        from bench.engine.pretrained import load_tokenizer
-        from bench.engine.tiny import open_tiny, write_tiny
-        from bench.engine.tokens import write_tokens
-
-        store, backbone, max_length = self._store, self._backbone, self._recipe.max_length
-        if view and view.tiny:
-            folder = store.inputs(self.context.tiny_key(view.tiny))
-            if not store.holds_inputs(folder):
-                with store.writing_inputs(folder) as draft:
-                    write_tiny(draft, backbone, max_length, may_download=view.tiny == "published")
-            backbone = open_tiny(folder)
-        as_saved = self._as_saved and not (view and view.tiny)
-        tokenizer = load_tokenizer(backbone, as_saved=as_saved)
-        for split in (self.task.train, *self.task.scored):
-            folder = store.inputs(self.texts[split.name].key_under(view))
-            if not store.holds_inputs(folder):
-                texts = split.texts.iloc[:, [view.text]] if view and view.text is not None else split.texts
-                with store.writing_inputs(folder) as draft:
-                    write_tokens(draft, tokenizer, texts.to_numpy().T.tolist(), max_length, as_saved=as_saved)
 
     def _name(self, split: Split) -> Texts:
         # Every stage's key rests on the keys of its texts, so an edit to the shared training code enters here.

@@ -31,10 +31,11 @@ class Scheduler:
     def finished(self) -> bool:
         return not self.survey.wanted and not self._running
 
-    def next_job(self) -> Job | None:
+    def next_job(self, fits: Callable[[Job], bool] = lambda job: True) -> Job | None:
         wanted = self.survey.wanted
         for job in wanted.values():
-            if job.key not in self._running and not any(upstream.key in wanted for upstream, _ in job.inputs):
+            is_ready = job.key not in self._running and not any(upstream.key in wanted for upstream, _ in job.inputs)
+            if is_ready and fits(job):
                 self._running[job.key] = job
                 return job
         return None

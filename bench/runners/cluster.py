@@ -5,8 +5,9 @@ import os
 import socket
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def joined(address: str) -> Iterator[list[Node]]:
                 f"cannot join the Ray cluster at {address} ({reason}). Run this on one of its nodes, with its "
                 "token and the same versions of Python and Ray."
             ) from error
-        yield live_nodes()
+        yield _with_gpus(live_nodes())
     finally:
         ray.shutdown()
 
@@ -72,45 +73,76 @@ def live_nodes() -> list[Node]:
     ]
 
 
-def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> None:
-    """Every node that could get a job must see the run folder and run the same code."""
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+def _with_gpus(nodes: Sequence[Node]) -> list[Node]:
+    """A node that cannot answer is left as it is, for `check_nodes` to report."""
 
-    # Defined here, so that it travels by value and can report a node that lacks the package.
+    def probe() -> dict[str, Any]:
+        from bench.runners.resources import about_gpus
+
+        return about_gpus()
+
+    answers = _asked([node for node in nodes if node.gpus], probe)
+    return [replace(node, **own) if isinstance(own := answers.get(node), dict) else node for node in nodes]
+
+
+def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> bool:
+    """Every node that could get a job must see the run folder and run the same code.
+
+    Returns whether that also holds for the nodes that could get only a stage that needs no GPU.
+    """
+
     def probe(marker: str) -> dict[str, Any]:
         import torch
 
+        from bench.engine.devices import why_gpus_are_idle
         from bench.runners.cluster import code_digest
 
-        return {"shared": Path(marker).exists(), "code": code_digest(), "cuda": torch.cuda.is_available()}
+        cuda = {"cuda": torch.cuda.is_available(), "why": why_gpus_are_idle() or ""}
+        return {"shared": Path(marker).exists(), "code": code_digest(), **cuda}
 
     marker = store.drafts / uuid.uuid4().hex
     marker.parent.mkdir(exist_ok=True)
     marker.touch()
-    remote = ray.remote(num_cpus=0, max_calls=1)(probe)
-    answers = {
-        node: remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)).remote(
-            str(marker)
-        )
-        for node in nodes
-        if node.places(resources.threads, resources.gpus)
-    }
-    for node, answer in answers.items():
+    answers = _asked([node for node in nodes if node.places(resources.threads, 0)], probe, str(marker))
+    problems = {node: _problem(node, found, store) for node, found in answers.items()}
+    for node in (node for node in nodes if node.places(resources.threads, resources.gpus)):
+        if problem := problems[node]:
+            raise UsageError(problem)
+        if resources.gpus and not answers[node]["cuda"]:
+            why = f": {answers[node]['why']}" if answers[node]["why"] else "."
+            say(f"warning: torch cannot use the GPUs of node {node.address}, so its stages run on the CPU{why}")
+    return not any(problems.values())
+
+
+def _asked(nodes: Sequence[Node], probe: Callable[..., dict[str, Any]], *arguments: str) -> dict[Node, Any]:
+    """Each node's answer, or its error. A local function travels by value, so it can report a lack of the package."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    remote, answers = ray.remote(num_cpus=0, max_calls=1)(probe), {}
+    places = (NodeAffinitySchedulingStrategy(node.id, soft=False) for node in nodes)
+    waiting = [remote.options(scheduling_strategy=place).remote(*arguments) for place in places]
+    for node, answer in zip(nodes, waiting, strict=True):
         try:
-            found = ray.get(answer, timeout=PROBE_SECONDS)
+            answers[node] = ray.get(answer, timeout=PROBE_SECONDS)
         except ray.exceptions.RayError as error:
-            reason = str(getattr(error, "cause", error)).strip().partition("\n")[0]
-            raise UsageError(f"node {node.address} cannot run shortcut-bench ({reason}). Install it there.") from error
-        if not found["shared"]:
-            raise UsageError(
-                f"{store.root} is not shared with node {node.address}, and stages pass their results through it. "
-                "Choose an --out that every node mounts at the same path."
-            )
-        if found["code"] != code_digest():
-            raise UsageError(f"node {node.address} has another shortcut-bench than this one. Install the same on all.")
-        if resources.gpus and not found["cuda"]:
-            say(f"warning: torch cannot use the GPUs of node {node.address}, so its stages run on the CPU.")
+            answers[node] = getattr(error, "cause", error)
+    return answers
+
+
+def _problem(node: Node, found: Any, store: Store) -> str | None:
+    if not isinstance(found, dict):
+        reason = str(found).strip().partition("\n")[0]
+        return f"node {node.address} cannot run shortcut-bench ({reason}). Install it there."
+    if not found["shared"]:
+        return (
+            f"{store.root} is not shared with node {node.address}, and stages pass their results through it. "
+            "Choose an --out that every node mounts at the same path."
+        )
+    is_other = found["code"] != code_digest()
+    return (
+        f"node {node.address} has another shortcut-bench than this one. Install the same on all." if is_other else None
+    )
 
 
 def code_digest() -> str:

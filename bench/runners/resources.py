@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import torch
 
+from bench.engine.devices import usable_cards, why_gpus_would_fail
 from bench.engine.resources import Resources
 from bench.errors import UsageError
 from bench.spec.run import RunSpec
@@ -13,6 +16,9 @@ from bench.spec.run import RunSpec
 # A container often sees all of its host's cores and memory, so the default stays modest.
 MAX_DEFAULT_CPU_WORKERS = 8
 USABLE_MEMORY_SHARE = 0.8
+WORKERS_ON_A_CARD = (4, 2)
+GPU_MEMORY_MARGIN = 1.5
+"""On the estimate of a worker's memory, for what torch's allocator holds back."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Node:
     """Bytes that workers may use."""
     id: str = ""
     address: str = ""
+    gpu_memory: float = 0
+    """Bytes of its smallest card, or 0 if that is not known."""
+    gpu_problem: str | None = None
 
     def gpu_places(self, gpus: float) -> int:
         """A worker's share of a GPU cannot span two cards."""
@@ -77,7 +86,13 @@ class Placement:
             else self.spec.gpus_per_trial
         )
 
+    @property
+    def gpu_problem(self) -> str | None:
+        return next((node.gpu_problem for node in self._nodes if node.gpu_problem), None)
+
     def divide(self, worker_bytes: float) -> Resources:
+        if share := self._share_of_a_card(worker_bytes):
+            return replace(self, spec=replace(self.spec, gpus_per_trial=share)).divide(worker_bytes)
         workers = (
             1
             if self.spec.local
@@ -88,13 +103,25 @@ class Placement:
         fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
         return Resources(workers, self.spec.machine.threads or next(fitting, 1), self.gpus_each, self.spec.machine)
 
-    @property
+    def _share_of_a_card(self, worker_bytes: float) -> float | None:
+        """A small model leaves a card mostly idle, so by default several share one."""
+        spec = self.spec
+        if spec.gpus_per_trial is not None or spec.workers or spec.local or not self.gpus_each:
+            return None
+
+        def fits(count: int, node: Node) -> bool:
+            on_card = count * GPU_MEMORY_MARGIN * worker_bytes <= USABLE_MEMORY_SHARE * node.gpu_memory
+            on_host = count * node.gpus <= min(node.cpus // (spec.machine.threads or 1), node.memory / worker_bytes)
+            return not node.gpus or (on_card and on_host)
+
+        return next((1 / count for count in WORKERS_ON_A_CARD if all(fits(count, own) for own in self._nodes)), None)
+
+    @cached_property
     def _nodes(self) -> Sequence[Node]:
         if self.cluster is not None:
             return self.cluster
         cores, memory = machine_size()
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        return [Node(cores, gpus, USABLE_MEMORY_SHARE * memory)]
+        return [Node(cores, len(usable_cards()), USABLE_MEMORY_SHARE * memory, **about_gpus())]
 
     def _places(self, threads: int) -> int:
         return sum(node.places(threads, self.gpus_each) for node in self._nodes)
@@ -104,6 +131,14 @@ class Placement:
         if self.gpus_each:
             return places if self.cluster is not None else node.gpu_places(self.gpus_each)
         return min(places, max(int(node.memory / worker_bytes), 1), MAX_DEFAULT_CPU_WORKERS)
+
+
+def about_gpus() -> dict[str, Any]:
+    """Those fields of this machine's `Node`."""
+    return {
+        "gpu_memory": min((card.memory for card in usable_cards()), default=0),
+        "gpu_problem": why_gpus_would_fail(),
+    }
 
 
 def machine_size() -> tuple[int, int]:

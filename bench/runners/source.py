@@ -1,5 +1,6 @@
 """What a runner needs from whoever decides the work."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from bench.failures import Failure
@@ -13,8 +14,8 @@ class JobSource(Protocol):
     @property
     def finished(self) -> bool: ...
 
-    def next_job(self) -> Job | None:
-        """A job whose inputs exist, or None until a running one ends."""
+    def next_job(self, fits: Callable[[Job], bool] = lambda job: True) -> Job | None:
+        """A job whose inputs exist and that fits, or None until a running one ends."""
 
     def advance(self, job: Job, share: float) -> None: ...
 

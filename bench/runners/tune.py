@@ -43,11 +43,18 @@ class ReadyStages(Searcher):
     def suggest(self, trial_id: str) -> Any:
         if self._scheduler.finished or self.fault:
             return Searcher.FINISHED
-        job = self._scheduler.next_job()
+        job = self._scheduler.next_job(self._has_room)
         if job is None:
             return None
         self.in_flight[trial_id] = job
         return {"job": job, "store": self._scheduler.store, "resources": self._resources, "code": code_digest()}
+
+    def _has_room(self, job: Job) -> bool:
+        resources = self._resources
+        if not resources.cpu_workers:
+            return True
+        alike = sum(own.uses_gpu == job.uses_gpu for own in self.in_flight.values())
+        return alike < (resources.workers if job.uses_gpu else resources.cpu_workers)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._scheduler.advance(self.in_flight[trial_id], result["share"])
@@ -112,6 +119,12 @@ def run_trial(config: dict[str, Any]) -> None:
     tune.report({"share": 1.0, **(asdict(failure) if failure else {"cause": None})})
 
 
+def request_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    resources = config["resources"]
+    gpus = 0 if resources.cpu_workers and not config["job"].uses_gpu else resources.gpus
+    return tune.PlacementGroupFactory([{"CPU": resources.threads, "GPU": gpus}])
+
+
 def run_on_tune(scheduler: JobSource, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
@@ -138,9 +151,12 @@ def _fit(searcher: ReadyStages, resources: Resources) -> None:
     # Even at verbose=0, Tune prints a banner that points to its scratch folder.
     with tempfile.TemporaryDirectory(prefix="bench-tune-") as storage, redirect_stdout(io.StringIO()):
         tune.Tuner(
-            tune.with_resources(run_trial, {"cpu": resources.threads, "gpu": resources.gpus}),
+            tune.with_resources(run_trial, request_of),
             tune_config=tune.TuneConfig(
-                search_alg=searcher, num_samples=-1, max_concurrent_trials=resources.workers, reuse_actors=True
+                search_alg=searcher,
+                num_samples=-1,
+                max_concurrent_trials=resources.workers + resources.cpu_workers,
+                reuse_actors=True,
             ),
             run_config=tune.RunConfig(
                 name="stages", storage_path=storage, verbose=0, stop=Watchdog(searcher, resources)

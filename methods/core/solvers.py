@@ -1,18 +1,26 @@
 """Full-batch fits of small convex models, by SciPy's L-BFGS-B on gradients that torch computes in float64."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.optimize import Bounds, minimize
-from threadpoolctl import ThreadpoolController
 from torch import Tensor
 
 ABSENT_LOGIT = -1e4
 """For a class with no example: never predicted, yet finite."""
 
-_threads = ThreadpoolController()
+
+@cache
+def _thread_pools() -> Any:
+    """None on a bare image that lacks the library, where the solvers are only slower."""
+    return import_module("threadpoolctl").ThreadpoolController() if find_spec("threadpoolctl") else None
 
 
 def minimise(
@@ -29,7 +37,7 @@ def minimise(
 
     bounds = None if lower_bounds is None else Bounds(lower_bounds.flatten().numpy())
     # SciPy's own vectors are short, and its idle threads would spin against torch's.
-    with _threads.limit(limits=1, user_api="blas"):
+    with pools.limit(limits=1, user_api="blas") if (pools := _thread_pools()) else nullcontext():
         result = minimize(
             on_arrays,
             start.flatten().numpy(),

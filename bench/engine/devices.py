@@ -1,0 +1,120 @@
+"""Sets torch up for a job, and finds out before any work whether it can use this machine's GPUs."""
+
+import os
+import subprocess
+from dataclasses import dataclass
+
+import torch
+
+LEAST_DRIVER = {"12": 525, "13": 580}
+"""By major version of CUDA."""
+CUDA_12_CARDS = (5, 0), (9, 0)
+"""The compute capabilities that the builds for CUDA 12.6 cover. Torch 2.14 is the last to have one."""
+INSTALL_CUDA_12 = 'pip install --force-reinstall "torch<2.15" --index-url https://download.pytorch.org/whl/cu126'
+INSTALL_CUDA_13 = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu130"
+FIRST_WITH_TF32 = (8, 0)
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    capability: tuple[int, int]
+    memory: float
+    """In bytes."""
+    driver: str = ""
+
+
+def configure_torch(threads: int, precision: str, device: str = "cpu") -> None:
+    torch.set_num_threads(threads)
+    configure_kernels(precision, device)
+    if precision != "bf16":
+        # oneDNN would keep a GELU kernel for each token count, and these pin gigabytes of heap. bf16 needs the cache.
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+
+
+def configure_kernels(precision: str, device: str) -> None:
+    torch.set_float32_matmul_precision("high" if uses_tf32(precision, device) else "highest")
+    if device == "cuda":
+        # cuDNN's attention builds a plan for each new shape, and our shapes change with every step.
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.backends.cuda.enable_flash_sdp(True)
+        torch.backends.cuda.enable_mem_efficient_sdp(True)
+        torch.backends.cuda.enable_math_sdp(True)
+
+
+def uses_tf32(precision: str, device: str) -> bool:
+    return device == "cuda" and precision != "strict" and torch.cuda.get_device_capability() >= FIRST_WITH_TF32
+
+
+def usable_cards() -> list[Card]:
+    """Those that torch can see."""
+    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count())) if torch.cuda.is_available() else []
+    return [Card(own.name, (own.major, own.minor), own.total_memory) for own in found]
+
+
+def installed_cards() -> list[Card]:
+    """Those that NVIDIA's driver reports, unless CUDA_VISIBLE_DEVICES hides them all."""
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,compute_cap,memory.total,driver_version", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
+        rows = [line.rsplit(", ", 3) for line in lines]
+        return [Card(name, _capability(own), float(size) * 2**20, driver) for name, own, size, driver in rows]
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return []
+
+
+def why_gpus_are_idle() -> str | None:
+    """For a machine that has a GPU which torch cannot see."""
+    if torch.cuda.is_available() or not (cards := installed_cards()):
+        return None
+    card, cuda = cards[0], torch.version.cuda
+    if cuda is None:
+        return f"this torch is built for the CPU, so it cannot use the {card.name}. {_remedy(card)}"
+    if _version_of(card.driver) < (least := LEAST_DRIVER.get(cuda.partition(".")[0], 0)):
+        return (
+            f"this torch is built for CUDA {cuda}, which needs driver {least} or later, and the {card.name} has "
+            f"driver {card.driver}. {_remedy(card)}"
+        )
+    return f"torch cannot start CUDA on the {card.name}, although nvidia-smi lists it. See `bench doctor`."
+
+
+def why_gpus_would_fail() -> str | None:
+    """For a GPU that torch sees, but has no kernels for."""
+    if torch.version.cuda is None or not (built := torch.cuda.get_arch_list()):
+        return None
+    for card in usable_cards():
+        if not any(_runs_on(name, card.capability) for name in built):
+            return (
+                f"this torch has no kernels for the {card.name} (compute capability "
+                f"{'.'.join(map(str, card.capability))}), so every stage would fail. {_remedy(card)}"
+            )
+    return None
+
+
+def _runs_on(built_for: str, card: tuple[int, int]) -> bool:
+    """Code for sm_80 runs on 8.x, and that for compute_80 on anything later too."""
+    kind, _, digits = built_for.partition("_")
+    code = divmod(int(digits.rstrip("af")), 10)
+    return code <= card and (kind == "compute" or code[0] == card[0])
+
+
+def _remedy(card: Card) -> str:
+    driver = _version_of(card.driver) if card.driver else max(LEAST_DRIVER.values())
+    if card.capability >= (7, 5) and driver >= LEAST_DRIVER["13"]:
+        return f"Run `{INSTALL_CUDA_13}`."
+    if CUDA_12_CARDS[0] <= card.capability <= CUDA_12_CARDS[1]:
+        upgrade = f"Upgrade the driver to {LEAST_DRIVER['12']} or later. " * (driver < LEAST_DRIVER["12"])
+        return f"{upgrade}Run `{INSTALL_CUDA_12}`."
+    is_new = card.capability > CUDA_12_CARDS[1]
+    return f"Upgrade the driver to {LEAST_DRIVER['13']} or later." if is_new else "No current torch supports that card."
+
+
+def _version_of(driver: str) -> int:
+    return int(driver.partition(".")[0])
+
+
+def _capability(text: str) -> tuple[int, int]:
+    major, minor = map(int, text.split("."))
+    return major, minor

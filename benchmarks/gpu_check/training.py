@@ -1,0 +1,135 @@
+"""Real jobs on generated rows. The model has the shape's width and two layers, as every stage stores its weights."""
+
+import multiprocessing
+import os
+import signal
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from transformers import BertConfig, BertModel
+
+from bench.backbones import resolve_backbone
+from bench.engine.classifier import in_float64
+from bench.engine.inputs import InputWriter
+from bench.engine.pretrained import write_scratch_backbone
+from bench.engine.resources import Resources
+from bench.engine.worker import attempt, run_job
+from bench.jobs import Context, Job, Texts
+from bench.methods import REGISTRY, Method, Setup
+from bench.methods.core.combining import checked_scores
+from bench.methods.core.stages import ARRAYS, Predict
+from bench.methods.erm import erm
+from bench.planning.graph import Graph
+from bench.spec.recipe import Recipe
+from bench.store import Store
+from benchmarks.workload import SEED, Shape
+
+ROWS, CLASSES = {"train": 192, "dev": 64}, ("a", "b", "c")
+RECIPE = Recipe(epochs=2, lr=1e-4, batch_size=32)
+QUICK = {"inference_steps": 100, "draws": 2, "rho": 0.1}
+"""For the parts that run on the CPU."""
+RESUMED_TOLERANCE = 1e-2
+"""On the relative error of the weights' change. A GPU sums in no fixed order."""
+
+
+@dataclass(frozen=True)
+class Bench:
+    store: Store
+    context: Context
+    writer: InputWriter
+    setup: Setup
+    resources: Resources
+
+    @classmethod
+    def under(cls, folder: Path, shape: Shape, device: str) -> "Bench":
+        random, texts, labels = np.random.RandomState(SEED), {}, {}
+        for split, size in ROWS.items():
+            labels[split] = random.permutation(size) % len(CLASSES)
+            topics, cues = np.where(random.rand(2, size) < 0.8, labels[split], random.randint(3, size=(2, size)))
+            rows = [
+                [f"topic{topic} {'so ' * random.randint(20)}cue0", f"cue{cue}"]
+                for topic, cue in zip(topics, cues, strict=True)
+            ]
+            texts[Texts(split, size, 0)] = np.array(rows, dtype=object)
+        train, dev = texts
+        write_scratch_backbone(model := folder / "model", texts[train].ravel().tolist())
+        sizes: dict[str, Any] = {
+            "hidden_size": shape.width,
+            "intermediate_size": 4 * shape.width,
+            "num_hidden_layers": 2,
+        }
+        torch.manual_seed(SEED)
+        BertModel(BertConfig.from_pretrained(model, num_attention_heads=shape.heads, **sizes)).save_pretrained(model)
+        context = Context("check", len(CLASSES), train, dev, "labels", resolve_backbone(str(model)), RECIPE)
+        writer = InputWriter(store := Store(folder / "run"), context, texts, labels)
+        writer.write_groups("groups", 2 * labels["train"] + random.randint(2, size=train.rows))
+        counts = tuple(np.bincount(labels["train"]).tolist())
+        setup = Setup("check", train.rows, RECIPE.epochs, RECIPE.lr, CLASSES, offline=True, class_counts=counts)
+        return cls(store, context, writer, setup, Resources(1, min(torch.get_num_threads(), 4), int(device == "cuda")))
+
+    def problem_of(self, method: type[Method]) -> str | None:
+        quick = {item.name: QUICK[item.name] for item in method.settings() if item.name in QUICK}
+        model = method.default(self.setup.task).changed(quick).plan(self.setup)
+        context = replace(self.context, train_groups="groups" if method.reads_train_groups else None)
+        goal = Job(Predict(model.checkpoint), context, SEED, context.dev)
+        self.writer.write(jobs := list(Graph(self.store).missing([(goal, ARRAYS)]).values()))
+        for job in jobs:
+            if failure := attempt(job, self.store, self.resources, lambda share: None):
+                return (self.store.root / failure.log).read_text(encoding="utf-8") if failure.log else failure.message
+        outputs = in_float64(load_file(self.store.part(goal.key, ARRAYS)))
+        checked_scores(model.scores(outputs, outputs)[0], context.dev.rows, context.classes)
+        return None
+
+
+def train_every_method(shape: Shape, device: str) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench.under(Path(folder), shape, device)
+        problems = {name: bench.problem_of(method) for name, method in REGISTRY.items()}
+    return [{"method": name, "passed": problem is None, "error": problem} for name, problem in problems.items()]
+
+
+def kill_and_resume(shape: Shape, device: str) -> list[dict[str, Any]]:
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench.under(Path(folder), shape, device)
+        store, job = bench.store, Job(replace(erm(), keep=("last",)), bench.context, SEED)
+        bench.writer.write([job])
+
+        def train() -> tuple[int, torch.Tensor]:
+            steps: list[float] = []
+            run_job(job, store, bench.resources, steps.append)
+            weights = load_file(store.part(job.key, "last"))
+            start = load_file(bench.context.backbone.folder / "model.safetensors")
+            moves = [
+                weights[own] - start[name] for name in sorted(start) if (own := f"encoder.model.{name}") in weights
+            ]
+            store.savepoint(job.key).unlink(missing_ok=True)
+            return len(steps), torch.cat([own.flatten() for own in moves])
+
+        all_steps, whole = train()
+        process = multiprocessing.get_context("spawn").Process(target=_until_killed, args=(job, store, bench.resources))
+        process.start()
+        process.join()
+        steps, resumed = train()
+    error = float((resumed - whole).norm() / whole.norm())
+    went_on = process.exitcode == -signal.SIGKILL and steps == all_steps // RECIPE.epochs
+    return [
+        {
+            "steps": all_steps,
+            "steps_after_kill": steps,
+            "error": error,
+            "passed": went_on and error <= RESUMED_TOLERANCE,
+        }
+    ]
+
+
+def _until_killed(job: Job, store: Store, resources: Resources) -> None:
+    def die_once_saved(share: float) -> None:
+        if store.savepoint(job.key).exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    run_job(job, store, resources, die_once_saved)

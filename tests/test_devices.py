@@ -1,0 +1,190 @@
+"""What is done about GPUs, against a stand-in for the card and for nvidia-smi."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from conftest import call, records_in
+
+from bench import api
+from bench.engine import devices, worker
+from bench.engine.lasting_thread import in_lasting_thread
+from bench.engine.resources import Resources
+from bench.methods.core.stages import SolveLastLayer
+from bench.runners.private_ray import QUIET_ENVIRONMENT
+from bench.spec.recipe import Machine
+from bench.store import Store
+
+CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+
+
+@pytest.fixture
+def pretend(monkeypatch, tmp_path):
+    def machine(card, capability, driver, cuda="13.0"):
+        (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}, {capability}, 16384, {driver}'\n")
+        tool.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        major, minor = map(int, capability.split("."))
+        about = SimpleNamespace(name=card, major=major, minor=minor, total_memory=2**34)
+        monkeypatch.setattr("torch.version.cuda", cuda)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: cuda is not None and driver >= "580")
+        monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+        monkeypatch.setattr("torch.cuda.get_arch_list", lambda: CUDA_13)
+        monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: about)
+        monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (major, minor))
+
+    yield machine
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.enable_cudnn_sdp(True)
+
+
+def dry_run(small, *extra):
+    return call("run", "--tasks", small.file, "--methods", "erm", "--model", "scratch", "--dry-run", *extra)
+
+
+@pytest.mark.parametrize(
+    ("card", "words"),
+    [
+        (("A100", "8.0", "535.104.05"), ["needs driver 580", "driver 535.104.05", "whl/cu126"]),
+        (("Tesla V100", "7.0", "580.65.06"), ["no kernels for the Tesla V100", "whl/cu126"]),
+        (("T4", "7.5", "470.57"), ["Upgrade the driver to 525", "whl/cu126"]),
+        (("B200", "10.0", "570.86"), ["Upgrade the driver to 580"]),
+    ],
+)
+def test_gpu_that_torch_cannot_use_stops_the_run_and_names_the_torch(pretend, small, card, words):
+    pretend(*card)
+    outcome = dry_run(small)
+    assert (outcome.status, [own for own in words if own not in outcome.err]) == (2, [])
+    assert "Profile: cpu" in dry_run(small, "--gpus-per-trial", 0).err
+
+
+@pytest.mark.parametrize("capability", ["7.5", "8.9", "9.0", "10.3", "13.0"])
+def test_cards_that_the_build_covers_are_used(pretend, small, capability):
+    pretend("card", capability, "580.65")
+    assert "Profile: paper" in dry_run(small).err
+
+
+def test_run_that_asks_for_no_gpu_profile_only_warns(pretend, small, monkeypatch):
+    pretend("A100", "8.0", "535.1")
+    outcome = dry_run(small, "--profile", "cpu")
+    assert (outcome.status, "warning: this torch is built for CUDA 13.0" in outcome.err) == (0, True)
+    pretend("A100", "8.0", "580.1", cuda=None)
+    outcome = dry_run(small)
+    assert (outcome.status, "built for the CPU" in outcome.err, "whl/cu130" in outcome.err) == (0, True, True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "A100" not in dry_run(small).err
+
+
+@pytest.mark.parametrize(
+    ("capability", "precision", "device", "products"),
+    [
+        ("9.0", "fp32", "cuda", "high"),
+        ("9.0", "strict", "cuda", "highest"),
+        ("7.5", "fp32", "cuda", "highest"),
+        ("9.0", "fp32", "cpu", "highest"),
+    ],
+)
+def test_tf32_is_used_where_the_card_has_it_and_cudnn_never_attends(pretend, capability, precision, device, products):
+    pretend("card", capability, "580.1")
+    devices.configure_kernels(precision, device)
+    assert torch.get_float32_matmul_precision() == products
+    assert torch.backends.cuda.cudnn_sdp_enabled() == (device == "cpu")
+
+
+def test_strict_is_recorded_and_exported(small):
+    small.run("--set", "precision=strict", "--set", "epochs=1")
+    record = records_in(small.out)["erm", 0]
+    assert (record.protocol.recipe["precision"], record.environment["tf32"]) == ("strict", False)
+    model = api.export(small.out, method="erm", output=small.folder / "model")
+    assert api.predict(model, small.folder / "dev.csv").attrs["accuracy"] == record.scores["dev"].accuracy
+
+
+def test_graphed_jobs_share_one_thread_and_report_in_their_callers(monkeypatch, tmp_path):
+    workers, callers = [], []
+    monkeypatch.setattr(worker, "run_job", lambda *given: workers.append(threading.current_thread()) or given[-1](1))
+    resources = Resources(1, 1, 1, Machine(cuda_graphs=True))
+
+    def trial():
+        report = lambda share: callers.append(threading.current_thread())  # noqa: E731
+        return threading.current_thread(), worker.attempt(SimpleNamespace(key="k"), Store(tmp_path), resources, report)
+
+    ended = [ThreadPoolExecutor(1).submit(trial).result() for _ in range(2)]
+    assert (ended, len(set(callers))) == ([(own, None) for own in callers], 2)
+    assert workers[0] is workers[1] and workers[0] not in callers
+
+
+def test_lasting_thread_passes_on_errors_and_stops_with_its_caller():
+    def for_ever(progress):
+        while True:
+            progress(0)
+
+    with pytest.raises(SystemExit):
+        in_lasting_thread(for_ever, sys.exit)
+    with pytest.raises(ZeroDivisionError):
+        in_lasting_thread(lambda progress: 1 / 0, print)
+
+
+def test_transformers_may_fetch_no_kernels():
+    script = (
+        "import bench.engine.worker\n"
+        "from transformers.integrations.hub_kernels import _kernels_enabled as on\n"
+        "assert not (on() if callable(on) else on)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], env=os.environ | {"USE_HUB_KERNELS": "YES"}).returncode == 0
+
+
+def test_stages_that_use_only_the_cpu_take_no_gpu_and_no_gpu_workers_place(every_method, monkeypatch):
+    for name, value in QUIET_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    from bench.runners.tune import ReadyStages, request_of
+
+    jobs = list(every_method.jobs.values())
+    solver = next(job for job in jobs if isinstance(job.stage, SolveLastLayer))
+    waiting = [*jobs[:1] * 3, solver, solver]
+
+    def next_job(fits):
+        return next((waiting.pop(place) for place, job in enumerate(waiting) if fits(job)), None)
+
+    source = SimpleNamespace(finished=False, store=None, next_job=next_job)
+    searcher = ReadyStages(source, Resources(2, 4, 0.5, cpu_workers=1))
+    *configs, none = (searcher.suggest(str(trial)) for trial in range(4))
+    assert ([request_of(own).required_resources.get("GPU") for own in configs], none) == ([0.5, 0.5, None], None)
+    assert request_of({"job": solver, "resources": Resources(2, 4, 0.5)}).required_resources["GPU"] == 0.5
+
+
+def test_doctor_takes_a_step_shows_no_secret_and_fails_for_an_idle_gpu(pretend, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    outcome = call("doctor")
+    assert (outcome.status, "secret" in outcome.out, torch.__version__ in outcome.out) == (0, False, True)
+    assert "loss 0." in outcome.out.partition("A step on cpu in fp32")[2]
+    pretend("A100", "8.0", "535.1")
+    assert api.doctor().query("not ok")["found"].str.contains("whl/cu126").tolist() == [True]
+    assert call("doctor").status == 1
+
+
+def test_gpu_check_needs_none_of_the_libraries_that_a_bare_image_lacks(tmp_path):
+    absent = ["ray", "datasets", "pydantic", "platformdirs", "tabulate", "threadpoolctl", "sklearn", "requests"]
+    script = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
+        "runpy.run_module('benchmarks.gpu_check', run_name='__main__')"
+    )
+    options = ["--rehearse", "--parts", "parity", "--output", tmp_path / "check.json"]
+    done = subprocess.run([sys.executable, "-c", script, *options], cwd=Path(__file__).parents[1], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    rows = json.loads((tmp_path / "check.json").read_text())["parts"]["parity"]["rows"]
+    assert [row["gradient_error"] > 1e-4 for row in rows] == [False, False, True] * 2
+
+
+@pytest.mark.parametrize(("has_bf16", "precision"), [(True, "fp32"), (True, "bf16"), (False, "fp32")])
+def test_dry_run_suggests_bf16_only_where_it_could_help(small, monkeypatch, has_bf16, precision):
+    monkeypatch.setattr("bench.planning.forecast.cpu_has_bf16", lambda: has_bf16)
+    outcome = small.run("--dry-run", "--set", f"precision={precision}")
+    assert ("precision=bf16 may be faster" in outcome.out) == (has_bf16 and precision == "fp32")
