@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST := .venv-lowest
+QUICK_TESTS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
 
-.PHONY: demo test lint pytest test-cluster test-install gpu-check speed benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -17,7 +19,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 pytest: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK_TESTS)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
@@ -25,11 +27,22 @@ test-cluster: $(INSTALLED)
 test-install: $(INSTALLED)
 	$(BIN)/pytest -m install
 
+# The tests, on the lowest version of each library that pyproject.toml allows. The committed plots are left out,
+# as each version of matplotlib draws other pixels.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip compile --quiet pyproject.toml --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		$(addprefix --extra ,lora mlflow tensorboard wandb xlsx) > $(LOWEST)/versions.txt
+	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --requirement $(LOWEST)/versions.txt --editable . \
+		hypothesis pytest pytest-xdist
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(QUICK_TESTS) --ignore tests/test_committed_leaderboard.py $(ARGS)
+
 # Pass options as in `make speed ARGS=--random-init`.
 speed: $(INSTALLED)
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)
+benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Installs nothing, as a GPU machine may have no network.

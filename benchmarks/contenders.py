@@ -81,7 +81,9 @@ def padded(work: Workload, bf16: bool, stepped: Callable[[], None]) -> Predictor
     return predict
 
 
-def trainer(work: Workload, bf16: bool, stepped: Callable[[], None]) -> Predictor:
+def trainer(
+    work: Workload, bf16: bool, stepped: Callable[[], None], *, sampling: str = "sequential", compiled: bool = False
+) -> Predictor:
     class Report(TrainerCallback):
         def on_step_end(self, *arguments: Any, **options: Any) -> None:
             stepped()
@@ -96,7 +98,8 @@ def trainer(work: Workload, bf16: bool, stepped: Callable[[], None]) -> Predicto
             weight_decay=0.01,
             optim="adamw_torch_fused",
             max_grad_norm=0,
-            train_sampling_strategy="sequential",
+            train_sampling_strategy=sampling,
+            torch_compile=compiled,
             bf16=bf16,
             use_cpu=work.device == "cpu",
             dataloader_pin_memory=work.device == "cuda",
@@ -113,16 +116,18 @@ def trainer(work: Workload, bf16: bool, stepped: Callable[[], None]) -> Predicto
     return lambda rows: loop.predict(rows)
 
 
-PADDED, TRAINER, OURS, MOS, GRAPHS = (
-    "padded to 128",
-    "Trainer",
-    "ours",
-    "ours, MoS with 15 experts",
-    "ours, CUDA graphs",
-)
+PADDED = "padded to 128"
+TRAINER = "Trainer"
+GROUPED = "Trainer, grouped by length"
+COMPILED = "Trainer, grouped by length and compiled"
+OURS = "ours"
+MOS = "ours, MoS with 15 experts"
+GRAPHS = "ours, CUDA graphs"
 CONTENDERS: dict[str, Contender] = {
     PADDED: padded,
     TRAINER: trainer,
+    GROUPED: partial(trainer, sampling="group_by_length"),
+    COMPILED: partial(trainer, sampling="group_by_length", compiled=True),
     OURS: partial(ours, objective=CrossEntropy()),
     MOS: partial(ours, objective=MixtureOfSoftmaxes(15, 0.5, 8, "released")),
     GRAPHS: partial(ours, objective=CrossEntropy(), cuda_graphs=True),

@@ -10,8 +10,9 @@ import torch
 import transformers
 from tabulate import tabulate
 
+from bench.engine.products import linear
 from bench.runners.resources import cpu_has_bf16, machine_size
-from benchmarks.contenders import GRAPHS, MOS, OURS, PADDED, TRAINER
+from benchmarks.contenders import COMPILED, GRAPHS, GROUPED, MOS, OURS, PADDED, TRAINER
 from benchmarks.evaluation import on_mnli_lengths
 from benchmarks.turns import Measured, race
 from benchmarks.workload import BATCH, SHAPES, Workload
@@ -19,6 +20,9 @@ from benchmarks.workload import BATCH, SHAPES, Workload
 GPU_STEPS = 100
 MATMUL_SECONDS = 3
 LOOPS = {"padded": PADDED, "trainer": TRAINER, "ours": OURS, "mos": MOS, "graphs": GRAPHS}
+GROUPED_LOOPS = {"grouped": GROUPED, "compiled": COMPILED}
+GROUPED_STEPS, GROUPED_TURNS = 50, 3
+"""`Trainer` sorts 50 batches at a time, once it has 200. A shorter turn would hold only long texts, or only short."""
 EVALUATE = "evaluate"
 EMULATION_SLOWDOWN = 10
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -30,7 +34,7 @@ def matmul_rate(device: str, precision: str) -> float:
     """Operations per second: the best of several large products."""
     size = 8192 if device == "cuda" else 1536
     matrix = torch.randn(size, size, device=device).to(PRECISIONS[precision])
-    timer, times = timeit.Timer(lambda: (matrix @ matrix.T)[0, 0].item()), [0.0]
+    timer, times = timeit.Timer(lambda: linear(matrix, matrix)[0, 0].item()), [0.0]
     while sum(times) < MATMUL_SECONDS:
         times.append(timer.timeit(1))
     return 2 * size**3 / min(times[1:])
@@ -47,7 +51,7 @@ def comparisons(measured: dict[tuple[str, str], Measured]) -> list[list[str]]:
         ((loop, precision), (other, precision))
         for precision in PRECISIONS
         for loop in (OURS, GRAPHS)
-        for other in (PADDED, TRAINER)
+        for other in (PADDED, TRAINER, GROUPED, COMPILED)
     ]
     pairs += [((OURS, "fp32"), (MOS, "fp32")), ((OURS, "bf16"), (OURS, "fp32"))]
     pairs += [((loop, "bf16"), (PADDED, "fp32")) for loop in (OURS, GRAPHS)]
@@ -76,9 +80,8 @@ def parse_arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
     )
-    parser.add_argument(
-        "--loops", nargs="+", choices=[*LOOPS, EVALUATE], default=[*LOOPS, EVALUATE], help="measure only these"
-    )
+    loops = [*LOOPS, *GROUPED_LOOPS, EVALUATE]
+    parser.add_argument("--loops", nargs="+", choices=loops, default=loops, help="measure only these")
     return parser.parse_args()
 
 
@@ -108,9 +111,27 @@ def main() -> None:
     options = parse_arguments()
     if set(options.loops) & set(LOOPS):
         compare_loops(options)
+    if set(options.loops) & set(GROUPED_LOOPS):
+        compare_with_grouped(options)
     if EVALUATE in options.loops:
         print("\nbench evaluate against pipeline:\n")
         print(on_mnli_lengths(options.turns, options.threads, random_init=options.random_init))
+
+
+def compare_with_grouped(options: argparse.Namespace) -> None:
+    """These baselines train on other batches than ours, as they put texts of like length together."""
+    precision = "bf16" if options.device == "cuda" else "fp32"
+    loops = [OURS, *(loop for name, loop in GROUPED_LOOPS.items() if name in options.loops)]
+    rows = []
+    for name in options.backbones:
+        if name == "bert-base" and options.device == "cpu":  # it would take hours
+            continue
+        print(f"Measuring {name} against batches that are grouped by length.", file=sys.stderr)
+        work = Workload(
+            SHAPES[name], options.device, options.threads, options.random_init, GROUPED_STEPS, GROUPED_TURNS
+        )
+        rows += [[name, *row] for row in comparisons(race(work, [(loop, precision) for loop in loops]))]
+    print("\nAgainst `Trainer` with group_by_length:\n", tabulate(rows, RATIOS, "pipe"), sep="\n")
 
 
 def compare_loops(options: argparse.Namespace) -> None:

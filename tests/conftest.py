@@ -6,6 +6,7 @@ import tempfile
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -172,3 +173,29 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def no_data_folder_from_the_environment(monkeypatch):
     monkeypatch.delenv("BENCH_DATA", raising=False)
+
+
+CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+
+
+@pytest.fixture
+def pretend(monkeypatch, tmp_path):
+    """Stands in for a card and for nvidia-smi."""
+
+    def machine(card, capability, driver, cuda="13.0"):
+        (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}, {capability}, 16384, {driver}'\n")
+        tool.chmod(0o755)
+        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        major, minor = map(int, capability.split("."))
+        about = SimpleNamespace(name=card, major=major, minor=minor, total_memory=2**34)
+        monkeypatch.setattr("torch.version.cuda", cuda)
+        monkeypatch.setattr("torch.cuda.is_available", lambda: cuda is not None and driver >= "580")
+        monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+        monkeypatch.setattr("torch.cuda.get_arch_list", lambda: CUDA_13)
+        monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: about)
+        monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (major, minor))
+
+    yield machine
+    torch.set_float32_matmul_precision("highest")
+    torch.backends.cuda.enable_cudnn_sdp(True)

@@ -82,7 +82,8 @@ def test_command_line_leaves_the_work_to_the_api_and_the_one_writer_imports_no_l
             {"torch", "ray"},
         ),
         (
-            "import bench.engine.worker",
+            # Some releases of transformers import scikit-learn if they find it, and with it pandas.
+            "import sys; sys.modules['sklearn'] = None; import bench.engine.worker",
             {"ray", "datasets", "pandas", "platformdirs", "bench.planning", "bench.runners"},
         ),
         ("import bench.cli.run_verb", {"ray", "transformers", "mlflow", "wandb"}),

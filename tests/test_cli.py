@@ -22,7 +22,7 @@ from conftest import call
         (["--set", "epochs=0"], "greater than or equal to 1"),
         (["--set", "epochs=1.5"], "valid integer"),
         (["--set", "lr=nan"], "finite"),
-        (["--set", "precision=fp16"], "'fp32' or 'bf16'"),
+        (["--set", "precision=fp16"], "'fp32', 'strict' or 'bf16'"),
         (["--set", "confreg.alpha=2"], "less than or equal to 1"),
         (["--set", "max_length=513"], "at most 512 tokens"),
         (["--methods", "jtt", "--set", "jtt.identifier_epochs=4"], "ERM trains for 3"),
@@ -83,14 +83,14 @@ def test_aliases_and_letter_case(small):
     assert "0 of 2 runs" in small.run("--methods", "BERT,erm, groupdro", "--dry-run").out
 
 
-def test_default_profile(small, monkeypatch):
+def test_default_profile(small, monkeypatch, pretend):
     monkeypatch.chdir(small.folder)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     assert call("run", "--dry-run").err.startswith("Profile: smoke")
-    for gpu, profile in ((False, "cpu"), (True, "paper")):
-        monkeypatch.setattr("torch.cuda.is_available", lambda gpu=gpu: gpu)
-        monkeypatch.setattr("torch.cuda.device_count", lambda gpu=gpu: int(gpu))
-        outcome = call("run", "--tasks", small.file, "--model", "scratch", "--dry-run")
-        assert outcome.err.startswith(f"Profile: {profile}")
+    arguments = "run", "--tasks", small.file, "--model", "scratch", "--dry-run"
+    assert call(*arguments).err.startswith("Profile: cpu")
+    pretend("H100", "9.0", "580.65")
+    assert call(*arguments).err.startswith("Profile: paper")
 
 
 @pytest.mark.parametrize(("what", "name"), [("methods", "mos_argmin"), ("tasks", "fever"), ("profiles", "paper")])

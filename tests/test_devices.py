@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -21,29 +22,6 @@ from bench.methods.core.stages import SolveLastLayer
 from bench.runners.private_ray import QUIET_ENVIRONMENT
 from bench.spec.recipe import Machine
 from bench.store import Store
-
-CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
-
-
-@pytest.fixture
-def pretend(monkeypatch, tmp_path):
-    def machine(card, capability, driver, cuda="13.0"):
-        (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}, {capability}, 16384, {driver}'\n")
-        tool.chmod(0o755)
-        monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        major, minor = map(int, capability.split("."))
-        about = SimpleNamespace(name=card, major=major, minor=minor, total_memory=2**34)
-        monkeypatch.setattr("torch.version.cuda", cuda)
-        monkeypatch.setattr("torch.cuda.is_available", lambda: cuda is not None and driver >= "580")
-        monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-        monkeypatch.setattr("torch.cuda.get_arch_list", lambda: CUDA_13)
-        monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: about)
-        monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (major, minor))
-
-    yield machine
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cuda.enable_cudnn_sdp(True)
 
 
 def dry_run(small, *extra):
@@ -147,7 +125,8 @@ def test_stages_that_use_only_the_cpu_take_no_gpu_and_no_gpu_workers_place(every
     from bench.runners.tune import ReadyStages, request_of
 
     jobs = list(every_method.jobs.values())
-    solver = next(job for job in jobs if isinstance(job.stage, SolveLastLayer))
+    quick = next(job for job in jobs if isinstance(job.stage, SolveLastLayer))
+    solver = replace(quick, context=replace(quick.context, train=replace(quick.context.train, rows=400_000)))
     waiting = [*jobs[:1] * 3, solver, solver]
 
     def next_job(fits):
@@ -158,6 +137,7 @@ def test_stages_that_use_only_the_cpu_take_no_gpu_and_no_gpu_workers_place(every
     *configs, none = (searcher.suggest(str(trial)) for trial in range(4))
     assert ([request_of(own).required_resources.get("GPU") for own in configs], none) == ([0.5, 0.5, None], None)
     assert request_of({"job": solver, "resources": Resources(2, 4, 0.5)}).required_resources["GPU"] == 0.5
+    assert request_of({"job": quick, "resources": configs[0]["resources"]}).required_resources["GPU"] == 0.5
 
 
 def test_doctor_takes_a_step_shows_no_secret_and_fails_for_an_idle_gpu(pretend, monkeypatch):
@@ -181,10 +161,3 @@ def test_gpu_check_needs_none_of_the_libraries_that_a_bare_image_lacks(tmp_path)
     assert done.returncode == 0, done.stderr
     rows = json.loads((tmp_path / "check.json").read_text())["parts"]["parity"]["rows"]
     assert [row["gradient_error"] > 1e-4 for row in rows] == [False, False, True] * 2
-
-
-@pytest.mark.parametrize(("has_bf16", "precision"), [(True, "fp32"), (True, "bf16"), (False, "fp32")])
-def test_dry_run_suggests_bf16_only_where_it_could_help(small, monkeypatch, has_bf16, precision):
-    monkeypatch.setattr("bench.planning.forecast.cpu_has_bf16", lambda: has_bf16)
-    outcome = small.run("--dry-run", "--set", f"precision={precision}")
-    assert ("precision=bf16 may be faster" in outcome.out) == (has_bf16 and precision == "fp32")

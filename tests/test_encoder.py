@@ -1,13 +1,15 @@
 import copy
+from collections import defaultdict
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModel
 
-from bench.engine import attention, graphed
+from bench.engine import attention, graphed, products
 from bench.engine.classifier import Classifier
 from bench.engine.dropout import dropout
 from bench.engine.models import build_encoder
@@ -86,6 +88,42 @@ def test_outputs_and_gradients_match_transformers(pack, tokenizer, monkeypatch, 
     ).to(device)
     ours, theirs = encoder(pack(rows, device)), model(**padded).last_hidden_state[:, 0]
     torch.testing.assert_close(with_gradients(ours, model), with_gradients(theirs, model), atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs a torch with oneDNN")
+@pytest.mark.parametrize("frozen", [False, True])
+def test_products_by_onednn_give_the_same_first_and_second_derivatives(pack, monkeypatch, frozen):
+    model = new_model(attention_probs_dropout_prob=0.1).train()  # the fused attention has no second derivative
+    model.encoder.layer[0].output.requires_grad_(not frozen)
+    encoder, learned = build_encoder(model), [own for own in model.parameters() if own.requires_grad]
+    monkeypatch.setattr(products, "LEAST_WIDTH", 0)
+    monkeypatch.setattr(products, "LEAST_ROWS", 0)
+
+    def derivatives(onednn):
+        monkeypatch.setattr(products, "USES_ONEDNN", onednn)
+        torch.manual_seed(0)
+        with torch.profiler.profile() as profile:
+            hidden = encoder(pack())
+        assert any("_linear_pointwise" in event.name for event in profile.events()) == onednn
+        first = torch.autograd.grad(hidden[:, 0].sum(), learned, create_graph=True, materialize_grads=True)
+        norm = sum(own.square().sum() for own in first).sqrt()
+        return hidden, first, torch.autograd.grad(norm, learned, materialize_grads=True)
+
+    torch.testing.assert_close(derivatives(True), derivatives(False), atol=1e-4, rtol=1e-3)
+
+
+def test_under_bf16_on_a_cpu_only_the_weight_products_are_in_bf16(pack):
+    encoder, kinds = build_encoder(new_model()).train(), defaultdict(set)
+
+    class Noting(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            if operation.overloadpacket in (torch.ops.aten.addmm, torch.ops.aten.bmm):
+                kinds[operation.overloadpacket.__name__].add(arguments[0].dtype)
+            return operation(*arguments, **options or {})
+
+    with torch.autocast("cpu", torch.bfloat16), Noting():
+        encoder(pack())
+    assert (torch.bfloat16 in kinds["addmm"], kinds["bmm"]) == (True, {torch.float32})
 
 
 @pytest.mark.parametrize("name", PACKED)

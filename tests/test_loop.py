@@ -1,3 +1,4 @@
+import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -137,6 +138,24 @@ def test_adam_without_bias_correction_and_with_clipping():
         first, second = 0.9 * first + 0.1 * clipped, 0.999 * second + 0.001 * clipped**2
         expected -= 0.01 * (1 - step / 4) * (first / (second.sqrt() + 1e-8) + 0.1 * expected)
     torch.testing.assert_close(layer.weight.detach(), expected)
+
+
+def test_moments_of_an_unused_weight_never_become_subnormal_and_the_weights_are_those_of_adamw():
+    layer, recipe = torch.nn.Linear(2, 1, bias=False), Recipe(epochs=1, lr=0.01, batch_size=1, warmup=0)
+    twin = copy.deepcopy(layer)
+    optimiser, plain = Optimiser(layer, recipe, 1000, Conventions()), build_optimiser(twin, recipe.weight_decay)
+
+    def has_subnormal(moment):
+        return bool(((moment != 0) & (moment.abs() < torch.finfo().tiny)).any())
+
+    for step in range(900):
+        layer.weight.grad, twin.weight.grad = (torch.tensor([[1.0, step == 0]]) for _ in range(2))
+        optimiser.step(step)
+        plain.param_groups[0]["lr"] = 0.01 * ((1000 - step) / 1000)
+        plain.step()
+        assert not has_subnormal(optimiser.state()["0.exp_avg"])
+    assert has_subnormal(plain.state[twin.weight]["exp_avg"])
+    assert layer.weight.equal(twin.weight)
 
 
 def test_reset_makes_the_next_update_a_first_one():

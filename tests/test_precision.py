@@ -3,6 +3,7 @@ import torch
 from conftest import call, records_in, report_json
 
 from bench.errors import UsageError
+from bench.planning.costs import Size
 from bench.runners.resources import Node, Placement
 from bench.spec.run import RunSpec
 
@@ -42,8 +43,18 @@ def test_cuda_graphs_need_a_gpu_and_whole_batches(options):
         Placement(RunSpec(**graphed | options), cluster)
 
 
-def test_cuda_graphs_do_not_choose_the_precision(small, monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
-    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+def test_cuda_graphs_do_not_choose_the_precision(small, pretend):
+    pretend("H100", "9.0", "580.65")
     outcome = call(*small.arguments("--local", "--gpus-per-trial", 1, "--set", "cuda_graphs=true"))
     assert (outcome.status, "Add --set precision=bf16" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("width", "native", "precision", "suggested"),
+    [(128, True, "fp32", True), (32, True, "fp32", False), (128, False, "fp32", False), (128, True, "bf16", False)],
+)
+def test_dry_run_suggests_bf16_only_where_it_is_faster(small, monkeypatch, width, native, precision, suggested):
+    monkeypatch.setattr("bench.planning.forecast.cpu_has_bf16", lambda: native)
+    monkeypatch.setattr("bench.planning.costs.Size.of", lambda context: Size(100, width, 2))
+    outcome = small.run("--dry-run", "--set", f"precision={precision}")
+    assert ("precision=bf16 may be faster" in outcome.out) == suggested

@@ -13,6 +13,29 @@ from conftest import NoisyTask, call, records_in, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
 
+WATCHING = """
+import gc
+from dataclasses import dataclass
+
+from bench.extend import Checkpoint, CrossEntropy, Method, Model, Train, register
+
+
+@dataclass(frozen=True)
+class Watching(CrossEntropy):
+    def loss(self, outputs, batch):
+        assert gc.isenabled()
+        return super().loss(outputs, batch)
+
+
+@register("watching")
+@dataclass(frozen=True, kw_only=True)
+class WatchingErm(Method):
+    "ERM, which fails if the garbage collector is off."
+
+    def plan(self, setup):
+        return Model(Checkpoint(Train(Watching())))
+"""
+
 
 def on_ray(task, *extra):
     command = [sys.executable, "-m", "bench", *map(str, task.arguments("--workers", 2, *extra))]
@@ -42,6 +65,14 @@ def test_every_method_gives_the_same_weights_on_ray(every_method, tmp_path):
     assert outcome.returncode == 0, outcome.stderr
     expected = {place: record.weights for place, record in every_method.records.items() if place[1] == 0}
     assert {place: record.weights for place, record in records_in(task.out).items()} == expected
+
+
+@pytest.mark.cluster
+def test_workers_collect_garbage_while_they_train(small):
+    plugin = small.folder / "watching.py"
+    plugin.write_text(WATCHING)
+    outcome = on_ray(small, "--plugin", plugin, "--methods", "watching")
+    assert outcome.returncode == 0, outcome.stderr
 
 
 @pytest.mark.cluster

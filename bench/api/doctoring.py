@@ -50,7 +50,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "Python", f"{platform.python_version()} on {platform.platform()}"
     for library in LIBRARIES:
         try:
-            yield library, version(library)
+            yield library, torch.__version__ if library == "torch" else version(library)  # with its build
         except PackageNotFoundError:
             yield library, "not installed"
     instructions = torch.backends.cpu.get_cpu_capability() + ", bf16" * cpu_has_bf16()
@@ -70,6 +70,7 @@ def _step(device: torch.device, precision: str) -> tuple[str, bool]:
     data = TrainingData(tokens, Examples(labels, {}, labels.bincount()), np.arange(4), tokens, labels)
     try:
         devices.configure_kernels(precision, device.type)
+        torch.manual_seed(0)
         config = BertConfig(vocab_size=64, hidden_size=128, num_hidden_layers=2, num_attention_heads=2)
         model = Classifier(plain_encoder(BertModel(config)), objective.head(128, 2), bf16=precision == "bf16")
         fitted = fit(model.to(device), Fit(objective), Recipe(epochs=1, lr=1e-3, batch_size=4), data, 0, Hooks())

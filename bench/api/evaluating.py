@@ -147,7 +147,9 @@ def _answers(
     model: Any, entry: Entry, task: Task, key: AnswerKey, class_of_output: Sequence[int]
 ) -> Iterator[tuple[str, OutsideSplit]]:
     for split in task.scored:
-        label, pace = harmless(f"{entry.backbone.name} on {task.name} {split.name}"), 0.5 if sys.stderr.isatty() else 10
+        # A model's whole path would push the count off the screen.
+        label = harmless(f"{Path(entry.backbone.name).name} on {task.name} {split.name}")
+        pace = 0.5 if sys.stderr.isatty() else 10
         with tqdm(desc=label, total=len(split), unit="row", mininterval=pace) as bar:
 
             def show(share: float, bar: Any = bar) -> None:

@@ -12,6 +12,7 @@ from bench.engine.lora import require_peft
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import load_config
 from bench.errors import UsageError
+from bench.importing import collector_paused
 from bench.jobs import Context, Job, count_stages
 from bench.planning.costs import worker_bytes
 from bench.planning.inputs import TaskInputs
@@ -49,7 +50,8 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
         if placement.cluster
         else private_ray((resources.workers + resources.cpu_workers) * resources.threads, torch.cuda.device_count())
     ):
-        from bench.runners.tune import run_on_tune
+        with collector_paused():
+            from bench.runners.tune import run_on_tune
 
         run_on_tune(scheduler, resources)
 

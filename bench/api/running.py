@@ -17,6 +17,7 @@ from bench.code.plugin_versions import PluginCode, assign_versions, save_version
 from bench.console import say, warn
 from bench.engine.devices import why_gpus_are_idle
 from bench.errors import UsageError
+from bench.importing import collector_paused
 from bench.lock import exclusive
 from bench.methods import ConfigError
 from bench.planning.forecast import forecast
@@ -131,7 +132,8 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
             save_config(spec, store.root, loaded.here)
         scheduler = Scheduler(planner, display, bookkeeper.record, bookkeeper.stage_ended)
         if not scheduler.finished:
-            from bench.api.launching import launch  # loads transformers, which a finished run should not wait for
+            with collector_paused():
+                from bench.api.launching import launch  # loads transformers, which a finished run should not wait for
 
             with closing(display):
                 launch(planner, scheduler, placement)

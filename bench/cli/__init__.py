@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from bench.cli.parser import build_parser
 from bench.console import say
 from bench.errors import UsageError
+from bench.importing import collector_paused
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -34,11 +35,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: Namespace) -> int:
-    from bench.results.errors import ResultsError
-    from bench.tasks import TaskError
+    with collector_paused():
+        from bench.results.errors import ResultsError
+        from bench.tasks import TaskError
 
+        verb = importlib.import_module(f"bench.cli.{arguments.verb}_verb")
     try:
-        status: int = importlib.import_module(f"bench.cli.{arguments.verb}_verb").command(arguments)
+        status: int = verb.command(arguments)
     except (UsageError, TaskError, ResultsError) as error:
         say(f"error: {error}")
         return 2

@@ -21,6 +21,11 @@ class Attention(Protocol):
         """[token, query | key | value, head, size] to [token, width], with dropout on the attention weights."""
 
 
+def in_float32_on_a_cpu() -> torch.autocast:
+    """Attention's shapes change with every step, and in bf16 oneDNN would compile and keep a kernel for each."""
+    return torch.autocast("cpu", enabled=False)
+
+
 class Bucketed:
     """Groups the examples of one batch by length, and pads each group to its own longest only."""
 
@@ -43,12 +48,16 @@ class Bucketed:
 
     def __call__(self, projected: Tensor, rate: float) -> Tensor:
         rows = projected.flatten(0, 2).index_select(0, self._sources)
+        with in_float32_on_a_cpu():
+            return self._mixed(rows.float() if rows.is_cpu else rows, rate).view(len(projected), -1)
+
+    def _mixed(self, rows: Tensor, rate: float) -> Tensor:
         parts = iter(rows.split([math.prod(shape) for shape in self._shapes for _ in "qkv"]))
         mixed = []
         for shape, mask in zip(self._shapes, self._masks, strict=True):
             queries, keys, values = (next(parts).view(*shape, -1) for _ in "qkv")
             mixed.append(_attend(queries, keys, values, mask, rate).flatten(0, 2))
-        return torch.cat(mixed).index_select(0, self._places).view(len(projected), -1)
+        return torch.cat(mixed).index_select(0, self._places)
 
 
 def by_length(lengths: Rows, cost: float) -> list[Rows]:

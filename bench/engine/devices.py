@@ -28,8 +28,10 @@ def configure_torch(threads: int, precision: str, device: str = "cpu") -> None:
     torch.set_num_threads(threads)
     configure_kernels(precision, device)
     if precision != "bf16":
-        # oneDNN would keep a GELU kernel for each token count, and these pin gigabytes of heap. bf16 needs the cache.
+        # oneDNN, and torch's wrapper of it, would each keep a kernel for every token count, and these pin gigabytes of
+        # heap. bf16 needs the caches.
         os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "0")
+        os.environ.setdefault("LRU_CACHE_CAPACITY", "1")
 
 
 def configure_kernels(precision: str, device: str) -> None:

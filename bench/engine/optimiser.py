@@ -10,6 +10,8 @@ from bench.spec.recipe import Recipe
 
 BETAS = (0.9, 0.999)
 EPS = 1e-8
+NEGLIGIBLE_MOMENT, FLUSH_INTERVAL = 1e-30, 32
+"""A rare word's moments would decay into subnormal numbers, on which Intel's processors are several times slower."""
 
 
 class Optimiser:
@@ -47,6 +49,13 @@ class Optimiser:
         self._adam.param_groups[0]["weight_decay"] = recipe.weight_decay / undo
         self._adam.step()
         self._adam.zero_grad()
+        if self._updates % FLUSH_INTERVAL == 0:
+            self._flush_moments()
+
+    def _flush_moments(self) -> None:
+        for own in self._adam.state.values():
+            for moment in (own["exp_avg"], own["exp_avg_sq"]) if own["exp_avg"].is_cpu else ():
+                torch.hardshrink(moment, NEGLIGIBLE_MOMENT, out=moment)
 
 
 def build_optimiser(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:

@@ -1,18 +1,19 @@
 """BERT and RoBERTa on tokens packed end to end: the weights and the function of `transformers`, without the padding."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from bench.engine.attention import Attention, Bucketed, attend_from_first
+from bench.engine.attention import Attention, Bucketed, attend_from_first, in_float32_on_a_cpu
 from bench.engine.dropout import dropout
 from bench.engine.encoder import PaddedEncoder
 from bench.engine.lora import weight_of
+from bench.engine.products import linear, through
 from bench.engine.tokens import PackedBatch
 
 PACKABLE = ("bert", "roberta", "xlm-roberta")
@@ -51,7 +52,9 @@ class PackedEncoder(PaddedEncoder):
         *inner, last = self.model.encoder.layer
         hidden = self._through(inner, indices, attention)
         grid, own = hidden.index_select(0, places.flatten()).unflatten(0, places.shape), last.attention.self
-        return _finish_layer(last, attend_from_first(own, grid, real, _rate(own.dropout)), grid[:, 0])
+        with in_float32_on_a_cpu() if grid.is_cpu else nullcontext():
+            mixed = attend_from_first(own, grid, real, _rate(own.dropout))
+        return _finish_layer(last, mixed, grid[:, 0])
 
     def _through(self, layers: Iterable[Any], indices: Tensor, attention: Attention) -> Tensor:
         tables, (words, segments, positions) = self.model.embeddings, indices
@@ -73,19 +76,18 @@ def _inner_layer(layer: Any, attention: Attention, hidden: Tensor) -> Tensor:
 def _project(attention: Any, hidden: Tensor) -> Tensor:
     """Queries, keys and values in one product."""
     parts = attention.query, attention.key, attention.value
-    projected = F.linear(
-        hidden, torch.cat([weight_of(part) for part in parts]), torch.cat([part.bias for part in parts])
-    )
+    projected = linear(hidden, torch.cat([weight_of(part) for part in parts]), torch.cat([part.bias for part in parts]))
     return projected.view(len(hidden), 3, attention.num_attention_heads, -1)
 
 
 def _finish_layer(layer: Any, mixed: Tensor, residual: Tensor) -> Tensor:
     attended = _add_and_norm(layer.attention.output, mixed, residual)
-    return _add_and_norm(layer.output, layer.intermediate(attended), attended)
+    widened = layer.intermediate.intermediate_act_fn(through(layer.intermediate.dense, attended))
+    return _add_and_norm(layer.output, widened, attended)
 
 
 def _add_and_norm(block: Any, values: Tensor, residual: Tensor) -> Tensor:
-    normalised: Tensor = block.LayerNorm(dropout(block.dense(values), _rate(block.dropout)) + residual)
+    normalised: Tensor = block.LayerNorm(dropout(through(block.dense, values), _rate(block.dropout)) + residual)
     return normalised
 
 

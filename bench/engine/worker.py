@@ -18,6 +18,7 @@ from bench.engine.diagnostics import as_numbers
 from bench.engine.files import give_usual_permissions
 from bench.engine.lasting_thread import in_lasting_thread
 from bench.engine.loop import Hooks
+from bench.engine.products import USES_ONEDNN
 from bench.engine.resources import Resources
 from bench.engine.savepoint import Savepoint
 from bench.engine.stages import StageRunner
@@ -112,7 +113,7 @@ def _throttled(progress: Progress) -> Progress:
 
 
 def _environment(device: str, precision: str, machine: Machine) -> dict[str, Any]:
-    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}" + ", oneDNN" * USES_ONEDNN
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,

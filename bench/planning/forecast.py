@@ -14,6 +14,9 @@ from bench.planning.graph import ancestry
 from bench.planning.planner import Planner, Survey
 from bench.runners.resources import Placement, cpu_has_bf16
 
+BF16_WIDTH = 128
+"""The narrowest model for which bf16 was measured to be faster."""
+
 
 def forecast(planner: Planner, survey: Survey, placement: Placement) -> Iterator[str]:
     """Lines of text."""
@@ -54,5 +57,6 @@ def _costs(jobs: list[Job], planner: Planner, placement: Placement) -> Iterator[
         yield "The run may not fit on this disk."
     workers = f"{resources.workers} worker(s) ({resources.device}, {resources.threads} thread(s) each)"
     yield f"Time: very roughly {time} on {workers}."
-    if not (resources.gpus or placement.cluster) and cpu_has_bf16() and jobs[0].context.recipe.precision != "bf16":
+    could_gain = size.width >= BF16_WIDTH and jobs[0].context.recipe.precision != "bf16"
+    if could_gain and not (resources.gpus or placement.cluster) and cpu_has_bf16():
         yield "This processor has bf16 instructions, so --set precision=bf16 may be faster. It changes the numbers."

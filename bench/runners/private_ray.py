@@ -59,6 +59,9 @@ def private_ray(cpus: int, gpus: int) -> Iterator[None]:
                 object_store_memory=256 * 2**20,  # jobs exchange data through the run folder
                 log_to_driver=False,
                 logging_level=logging.ERROR,
-                runtime_env={"env_vars": worker_environment},
+                # A worker imports faster with the garbage collector off. Its first trial turns that on again.
+                runtime_env={"env_vars": worker_environment, "worker_process_setup_hook": "gc.disable"},
+                # Workers that start ahead of need lack that environment, so Ray would never use them.
+                _system_config={"enable_worker_prestart": False, "prestart_worker_first_driver": False},
             )
         yield

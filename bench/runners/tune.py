@@ -5,6 +5,7 @@ What Tune calls a trial is one of our jobs. A trial of ours, a configuration in 
 Import this only once Ray has started, as Ray reads its settings on import.
 """
 
+import gc
 import io
 import logging
 import os
@@ -12,6 +13,7 @@ import tempfile
 import time
 from contextlib import redirect_stdout
 from dataclasses import asdict, replace
+from importlib import import_module
 from typing import Any
 
 from ray import cloudpickle, tune
@@ -22,12 +24,19 @@ from bench import plugins
 from bench.engine.resources import Resources
 from bench.failures import LESS_MEMORY, Failure
 from bench.jobs import Job
+from bench.methods.core.stages import FromText, SolveLastLayer
 from bench.runners.cluster import NO_NODE_SECONDS, code_digest, live_nodes
 from bench.runners.source import JobSource
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
 EDITED = Failure("fault", "shortcut-bench was edited or upgraded after this command began; repeat the command")
 WATCH_SECONDS = 5.0
+ROWS_WORTH_A_WORKER = 10_000
+
+
+def leaves_the_gpu(job: Job) -> bool:
+    """Tune starts a new process for a request of another shape, which only a long stage on the CPU repays."""
+    return isinstance(job.stage, SolveLastLayer | FromText) and job.context.train.rows >= ROWS_WORTH_A_WORKER
 
 
 class ReadyStages(Searcher):
@@ -53,8 +62,8 @@ class ReadyStages(Searcher):
         resources = self._resources
         if not resources.cpu_workers:
             return True
-        alike = sum(own.uses_gpu == job.uses_gpu for own in self.in_flight.values())
-        return alike < (resources.workers if job.uses_gpu else resources.cpu_workers)
+        alike = sum(leaves_the_gpu(own) == leaves_the_gpu(job) for own in self.in_flight.values())
+        return alike < (resources.cpu_workers if leaves_the_gpu(job) else resources.workers)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         self._scheduler.advance(self.in_flight[trial_id], result["share"])
@@ -105,6 +114,11 @@ class Stopped(BaseException):
 def run_trial(config: dict[str, Any]) -> None:
     from bench.engine.worker import attempt
 
+    if not gc.isenabled():  # see `private_ray`
+        import_module("transformers.modeling_utils")
+        gc.freeze()
+        gc.enable()
+
     def report(share: float) -> None:
         try:
             tune.report({"share": share})
@@ -121,7 +135,7 @@ def run_trial(config: dict[str, Any]) -> None:
 
 def request_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     resources = config["resources"]
-    gpus = 0 if resources.cpu_workers and not config["job"].uses_gpu else resources.gpus
+    gpus = 0 if resources.cpu_workers and leaves_the_gpu(config["job"]) else resources.gpus
     return tune.PlacementGroupFactory([{"CPU": resources.threads, "GPU": gpus}])
 
 

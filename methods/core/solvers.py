@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import Bounds, minimize
 from torch import Tensor
 
 ABSENT_LOGIT = -1e4
@@ -30,6 +29,7 @@ def minimise(
     lower_bounds: Tensor | None = None,
 ) -> Tensor:
     """The result is never worse than `start`. All tensors have its shape."""
+    from scipy.optimize import Bounds, minimize  # takes half a second, and most workers never need it
 
     def on_arrays(point: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = value_and_gradient(torch.tensor(point).view_as(start))
