@@ -57,8 +57,7 @@ def _facts() -> Iterator[tuple[str, str]]:
     yield "Processor", f"{cores} core(s) ({instructions}), {in_bytes(memory)} of memory"
     yield "torch's CUDA", " ".join([torch.version.cuda or "none", *torch.cuda.get_arch_list()])
     for card in devices.installed_cards() or devices.usable_cards():
-        about = f"compute capability {'.'.join(map(str, card.capability))}, {in_bytes(card.memory)}"
-        yield "GPU", f"{card.name}: {about}, driver {card.driver or 'unknown'}"
+        yield "GPU", f"{card.name}: {card.generation}, {in_bytes(card.memory)}, driver {card.driver or 'unknown'}"
     yield from ((name, os.environ[name]) for name in SETTINGS if name in os.environ)
     yield from ((name, "set") for name in PRIVATE_SETTINGS if name in os.environ)
 

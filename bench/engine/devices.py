@@ -23,6 +23,10 @@ class Card:
     """In bytes."""
     driver: str = ""
 
+    @property
+    def generation(self) -> str:
+        return "compute capability {}.{}".format(*self.capability)
+
 
 def configure_torch(threads: int, precision: str, device: str = "cpu") -> None:
     torch.set_num_threads(threads)
@@ -88,10 +92,8 @@ def why_gpus_would_fail() -> str | None:
         return None
     for card in usable_cards():
         if not any(_runs_on(name, card.capability) for name in built):
-            return (
-                f"this torch has no kernels for the {card.name} (compute capability "
-                f"{'.'.join(map(str, card.capability))}), so every stage would fail. {_remedy(card)}"
-            )
+            lack = f"this torch has no kernels for the {card.name} ({card.generation})"
+            return f"{lack}, so every stage would fail. {_remedy(card)}"
     return None
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,11 +62,13 @@ class InputWriter:
             backbone = open_tiny(folder)
         as_saved = context.recipe.head == "pretrained" and not tiny
         tokenizer = load_tokenizer(backbone, as_saved=as_saved)
+
+        def tokenise(texts: NDArray[Any], draft: Path) -> None:
+            columns = texts[:, [view.text]] if view and view.text is not None else texts
+            write_tokens(draft, tokenizer, columns.T.tolist(), max_length, as_saved=as_saved)
+
         for name, texts in self.texts.items():
-            if not self.store.holds_inputs(folder := self.store.inputs(name.key_under(view))):
-                columns = texts[:, [view.text]] if view and view.text is not None else texts
-                with self.store.writing_inputs(folder) as draft:
-                    write_tokens(draft, tokenizer, columns.T.tolist(), max_length, as_saved=as_saved)
+            self._once(self.store.inputs(name.key_under(view)), partial(tokenise, texts))
 
     def _once(self, folder: Path, write: Callable[[Path], object]) -> None:
         if not self.store.holds_inputs(folder):
