@@ -4,14 +4,14 @@ INSTALLED := .venv/installed
 LOWEST := .venv-lowest
 QUICK_TESTS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
 
-.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs site leaderboard install
 
 demo: $(INSTALLED)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
 
 # mypy's first pass over torch takes minutes, so it runs beside the tests.
 test: $(INSTALLED)
-	$(MAKE) --jobs 2 --no-print-directory lint pytest
+	$(MAKE) --jobs 2 --no-print-directory lint site pytest
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -54,6 +54,10 @@ pin: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate_methods.py
+
+# Builds the manual into site/, and fails on a broken link or a page that the menu lacks.
+site: $(INSTALLED)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 leaderboard: $(INSTALLED)
 	$(BIN)/python -m leaderboard.build

@@ -1,45 +1,77 @@
-"""Writes LEADERBOARD.md, its plots and the README's excerpt. `make leaderboard` runs it, and a test checks them."""
+"""Writes LEADERBOARD.md, its plots, and the marked parts of other pages. `make leaderboard` runs it."""
 
+import os
 import re
-from pathlib import Path
-from string import Template
+from pathlib import Path, PurePath
+from typing import Any
 
-import pandas as pd
+import jinja2
 
+from bench.results.render.document import Figure, Link
 from bench.results.render.images import image
-from leaderboard.parts import FOLDERS, PLOTS, Parts
+from bench.results.render.markdown import render_block
+from bench.results.sections.wording import interval, joined, seeds_needed, signed
+from leaderboard import paper
+from leaderboard.shift import Shift
+from leaderboard.study import Study, far_below
 
 ROOT = Path(__file__).parents[1]
-COMMITTED_COLUMNS = r"^(split|gold|predicted|score:.*)$"
-EXCERPT = re.compile(r"(?<=<!-- make leaderboard: start -->\n).*(?=<!-- make leaderboard: end -->)", re.DOTALL)
+PLOTS = PurePath("leaderboard/plots")
+PAGES_WITH_MARKED_PARTS = ("README.md", "docs/placebo.md")
+MARKED_PART = re.compile(r"(<!-- make leaderboard: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
-def generated(root: Path = ROOT) -> dict[Path, bytes]:
-    """What each file should hold."""
-    parts = Parts(root / "leaderboard")
-    texts = parts.texts()
-    template, readme = (
-        path.read_text(encoding="utf-8") for path in (root / "leaderboard/template.md", root / "README.md")
-    )
-    excerpt = f"{texts['excerpt']}\n\n{texts['cpu_gains']}\n"
-    return {
-        root / "LEADERBOARD.md": Template(template).substitute(texts).encode(),
-        root / "README.md": EXCERPT.sub(lambda _: excerpt, readme).encode(),
-        **{root / PLOTS / f"{name}.png": image(figure.draw, "png") for name, figure in parts.plots.items()},
-    }
+class Pages:
+    """Fills the templates from what is committed under `root`, and keeps the plots that they place."""
+
+    def __init__(self, root: Path = ROOT) -> None:
+        self.root, folder = root, root / "leaderboard"
+        self.plots: dict[Path, Figure] = {}
+        self.studies = {path.parent.name: Study(path.parent) for path in sorted(folder.glob("*/manifest.json"))}
+        self._templates = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(folder / "templates"),
+            undefined=jinja2.StrictUndefined,
+            keep_trailing_newline=True,
+        )
+        self._templates.filters |= {"signed": signed, "interval": interval, "names": _names}
+        self._templates.filters |= {"score": "{:.1f}".format, "seeds_needed": seeds_needed}
+        self._templates.globals |= {**self.studies, "shift": Shift(folder / "bert_shift.csv"), "paper": paper}
+        self._templates.globals |= {"claim": _claim, "far_below": far_below}
+
+    def texts(self) -> dict[Path, str]:
+        page = self.root / "LEADERBOARD.md"
+        marked = [self.root / name for name in PAGES_WITH_MARKED_PARTS]
+        return {page: self._fill("page", page), **{path: self._with_marked_parts(path) for path in marked}}
+
+    def files(self) -> dict[Path, bytes]:
+        """What each generated file should hold."""
+        texts = {path: text.encode() for path, text in self.texts().items()}
+        return texts | {path: image(figure.draw, "png") for path, figure in self.plots.items()}
+
+    def _with_marked_parts(self, page: Path) -> str:
+        return MARKED_PART.sub(lambda part: part[1] + self._fill(part[2], page), page.read_text(encoding="utf-8"))
+
+    def _fill(self, template: str, page: Path) -> str:
+        def plot(name: str, figure: Figure) -> str:
+            self.plots[path := self.root / PLOTS / f"{name}.png"] = figure
+            link = Link(figure.name, PurePath(os.path.relpath(path, page.parent)))
+            return f"{render_block(link)}\n\n*{figure.caption}*"
+
+        return self._templates.get_template(f"{template}.md").render(plot=plot)
 
 
-def strip_baselines(root: Path = ROOT) -> None:
-    """The baseline's predictions are committed, for the placebos. The examples' ids and annotations are not ours."""
-    for path in (path for name in FOLDERS for path in root.glob(f"leaderboard/{name}/records/*-erm-seed*.parquet")):
-        predictions = pd.read_parquet(path)
-        if (kept := predictions.filter(regex=COMMITTED_COLUMNS)).shape != predictions.shape:
-            kept.to_parquet(path, index=False, compression="zstd")
+def _names(methods: list[str]) -> str:
+    return joined([f"`{method}`" for method in methods]) or "none"
+
+
+def _claim(words: str, holds: Any) -> str:
+    """Words that state a result with no figure in them. The build stops if the records no longer bear them out."""
+    if not holds:
+        raise ValueError(f"the records no longer support {words!r}. Rewrite that sentence in leaderboard/templates.")
+    return words
 
 
 if __name__ == "__main__":
-    strip_baselines()
-    for path, content in generated().items():
-        path.parent.mkdir(exist_ok=True)
+    for path, content in Pages().files().items():
         path.write_bytes(content)
         print(f"Wrote {path.relative_to(ROOT)}")

@@ -4,11 +4,11 @@ import io
 import re
 import shlex
 import shutil
-import subprocess
 
 import numpy as np
+import pandas as pd
 import pytest
-from conftest import call, shared_file
+from conftest import call, report_json, shared_file
 from matplotlib.image import imread
 from pyarrow.parquet import read_schema
 
@@ -16,43 +16,68 @@ from bench.methods import REGISTRY
 from bench.results import sources
 from bench.results.sections.answer import missing
 from bench.results.sections.leaderboard import score_runs
-from leaderboard.build import ROOT, generated
-from leaderboard.parts import PLOTS, Parts
+from leaderboard import measure_shift
+from leaderboard.build import PLOTS, ROOT, Pages
+from leaderboard.collect import collect
+from leaderboard.shift import Shift
 
 FOLDER = ROOT / "leaderboard"
 PAGE = (ROOT / "LEADERBOARD.md").read_text(encoding="utf-8")
 
 
 @pytest.fixture(scope="module")
-def parts():
-    return Parts(FOLDER)
+def pages():
+    return Pages()
 
 
-def stale_files(root):
-    def is_current(path, content):
-        if path.suffix != ".png":
-            return path.read_bytes() == content
-        stored, drawn = imread(path), imread(io.BytesIO(content))
-        return stored.shape == drawn.shape and np.allclose(
-            stored, drawn, atol=0.1
-        )  # platforms smooth edges differently
-
-    files = generated(root)
-    left_over = set((root / PLOTS).iterdir()) - set(files)
-    return {path.name for path in files if not (path.exists() and is_current(path, files[path]))} | left_over
+def is_current(path, content):
+    if path.suffix != ".png":
+        return path.read_bytes() == content
+    stored, drawn = imread(path), imread(io.BytesIO(content))
+    return stored.shape == drawn.shape and np.allclose(stored, drawn, atol=0.1)  # platforms smooth edges differently
 
 
-def test_page_plots_and_excerpt_are_current():
-    assert not stale_files(ROOT), "run `make leaderboard`"
+def test_pages_and_plots_are_current(pages):
+    files = pages.files()
+    stale = [path.name for path, content in files.items() if not (path.exists() and is_current(path, content))]
+    assert stale == [], "run `make leaderboard`"
+    assert set((ROOT / PLOTS).iterdir()) <= set(files)
 
 
-def test_changed_record_makes_them_stale(tmp_path):
-    shutil.copytree(FOLDER, tmp_path / "leaderboard", ignore=shutil.ignore_patterns("stages", "inputs"))
-    for name in ("README.md", "LEADERBOARD.md"):
-        shutil.copy(ROOT / name, tmp_path)
-    (path,) = tmp_path.glob("leaderboard/cpu/records/fever-mos-seed0-*.json")
-    path.write_text(re.sub(r'("symmetric_v1": \{\s*"accuracy": )[\d.]+', r"\g<1>70.0", path.read_text()))
-    assert stale_files(tmp_path) == {"LEADERBOARD.md", "README.md", "cpu_gains.png", "cpu_threshold_fever.png"}
+@pytest.fixture
+def copy(tmp_path):
+    shutil.copytree(FOLDER, tmp_path / "leaderboard")
+    for name in ("README.md", "LEADERBOARD.md", "docs/placebo.md"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    return tmp_path
+
+
+def set_demo_accuracy(root, runs, accuracy):
+    for path in root.glob(f"leaderboard/demo/records/toy-{runs}-*.json"):
+        path.write_text(re.sub(r'("flipped": \{\s*"accuracy": )[\d.]+', rf"\g<1>{accuracy}", path.read_text()))
+
+
+def test_changed_record_makes_the_pages_that_show_it_stale(copy):
+    set_demo_accuracy(copy, "poe_weak-seed0", 80.0)
+    files = Pages(copy).files()
+    assert {path.name for path in files if not is_current(path, files[path])} == {"README.md", "demo_gains.png"}
+
+
+def test_build_stops_at_a_sentence_that_the_records_contradict(copy):
+    set_demo_accuracy(copy, "poe_weak-seed*", 10.0)
+    with pytest.raises(ValueError, match="no longer support 'helps in `make demo`"):
+        Pages(copy).texts()
+
+
+def runs_done(command, name):
+    outcome = call(*shlex.split(command), "--out", FOLDER / name, "--gpus-per-trial", 0, "--dry-run")
+    return int(re.search(r"^(\d+) of \1 runs are done", outcome.out, re.MULTILINE)[1])
+
+
+def test_readme_shows_the_run_that_make_demo_makes():
+    (command,) = re.findall(r"^demo:.*\n\t\$\(BIN\)/bench (.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    assert runs_done(command, "demo") == len(sources.from_folder(FOLDER / "demo").records)
 
 
 @pytest.mark.parametrize("name", ["toy", "cpu"])
@@ -62,43 +87,65 @@ def test_commands_on_the_page_name_exactly_the_committed_records(name, tmp_path,
     if name == "cpu":
         (tmp_path / "data").symlink_to(shared_file("data"))
         monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, revision: tmp_path / revision / file)
-    done = 0
-    for command in re.findall(rf"^bench (run .* --out runs/{name})$", PAGE.replace("\\\n", ""), re.MULTILINE):
-        outcome = call(*shlex.split(command), "--out", FOLDER / name, "--gpus-per-trial", 0, "--dry-run")
-        done += int(re.search(r"^(\d+) of \1 runs are done", outcome.out, re.MULTILINE)[1])
-    assert done == len(sources.from_folder(FOLDER / name).records)
+    tables = PAGE.partition("## Adding to this page")[0].replace("\\\n", "")
+    commands = re.findall(rf"^bench (run .* --out runs/{name})$", tables, re.MULTILINE)
+    assert sum(runs_done(command, name) for command in commands) == len(sources.from_folder(FOLDER / name).records)
 
 
-def test_it_covers_what_it_says(parts):
-    def seeds(report, method):
-        return min(cells[method].n_seeds for cells in report.summary.values())
+def test_it_covers_what_it_says(pages):
+    def seeds(study, method):
+        return min(cells[method].n_seeds for cells in pages.studies[study].report.summary.values())
 
-    assert all(seeds(parts.toy, name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
-    assert all(seeds(parts.real, name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
-    assert parts.real.results.tasks == ["fever", "mnli", "qqp"]
+    assert all(seeds("toy", name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
+    assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
+    assert pages.studies["cpu"].report.results.tasks == ["fever", "mnli", "qqp"]
 
 
-def test_every_method_far_below_erm_is_explained(parts):
-    explained = set(re.findall(r"\*\*`(\w+)`\*\*", PAGE.partition("## Methods far below")[2]))
-    assert explained == {method for method, *_ in parts.far_below}
+def test_every_method_far_below_erm_is_explained(pages):
+    explained = set(re.findall(r"\*\*`([\w:=]+)`\*\*", PAGE.partition("## Methods far below")[2]))
+    trained = [study for study in pages.studies.values() if study.report.baseline]
+    assert explained == {method for study in trained for method, *_ in study.far_below()}
 
 
 def test_only_small_records_with_no_machine_path_are_committed():
-    listed = subprocess.run(["git", "ls-files", "cpu", "toy"], cwd=FOLDER, capture_output=True, text=True)
-    if listed.returncode:
-        pytest.skip("needs a git checkout")
-    files = [FOLDER / name for name in listed.stdout.splitlines()]
-    tables = [path for path in files if path.suffix != ".json"]
-    records = set(files) - set(tables)
-    assert [path.name for path in records if re.search(r'[ "]/\w', path.read_text()) or path.stat().st_size > 1e5] == []
-    assert {path.name.split("-")[1] for path in tables} == {"erm"}
+    files = [path for path in FOLDER.glob("*/**/*") if path.is_file() and "__pycache__" not in path.parts]
+    assert sum(path.stat().st_size for path in files) < 25e6
+    assert {path.suffix for path in files} == {".json", ".parquet", ".png", ".md"}
+    assert [path.name for path in files if path.suffix == ".json" and re.search(r'[ "]/\w', path.read_text())] == []
+    tables = [path for path in files if path.suffix == ".parquet"]
+    assert {path.name.split("-")[1] for path in tables if "hub" not in path.relative_to(FOLDER).parts} == {"erm"}
     columns = {name.partition(":")[0] for path in tables for name in read_schema(path).names}
-    assert columns == {"split", "gold", "predicted", "score"}
+    assert columns <= {"split", "gold", "predicted", "attribute", "score"}
 
 
-def test_every_gain_is_checked_and_none_is_marked_without_signal(parts):
-    for report in (parts.real, parts.toy):
+def test_collected_folder_gives_the_verdicts_of_the_whole_one(tmp_path):
+    whole = ROOT / "tests/fixtures/project_release_0_3/run"
+    collect(whole, tmp_path / "kept")
+    verdicts = report_json(whole)["verdicts"]
+    assert report_json(tmp_path / "kept")["verdicts"] == verdicts
+    assert all(row["placebo_seeds"] for row in verdicts)
+
+
+def test_every_gain_is_checked_and_none_is_marked_without_signal(pages):
+    for report in (study.report for study in pages.studies.values() if study.report.baseline):
         assert list(missing(report)) == []
-    silent = [column for column in parts.real.columns if parts.real.lacks_signal(column)]
+    real = pages.studies["cpu"].report
+    silent = [column for column in real.columns if real.lacks_signal(column)]
     assert ("mnli", "hans") in silent
-    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_runs(parts.real)[own].values()))
+    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_runs(real)[own].values()))
+
+
+def test_committed_shift_is_what_the_logits_give(monkeypatch):
+    monkeypatch.setattr(measure_shift, "OFFSETS", np.array([-2.0, 0.0]))
+    measured = measure_shift.measure(shared_file("data")).set_index(["applied_to", "offset", "seed"])
+    committed = pd.read_csv(measure_shift.MEASURED, index_col=[0, 1, 2])
+    pd.testing.assert_frame_equal(committed.loc[measured.index], measured, atol=1e-4)
+
+
+def test_gain_at_a_cost_is_read_off_the_falling_side_of_the_curve(tmp_path):
+    curve = {-3.0: (70, 80), -2.0: (76, 70), -1.0: (79, 62), 0.0: (80, 60), 1.0: (76, 50)}
+    rows = [("all", offset, seed, dev, hans + seed, hans) for offset, (dev, hans) in curve.items() for seed in (0, 1)]
+    rows += [("full overlap", -2.0, seed, 80, 70, 60) for seed in (0, 1)]
+    pd.DataFrame(rows, columns=pd.read_csv(measure_shift.MEASURED).columns).to_csv(tmp_path / "shift.csv")
+    shift = Shift(tmp_path / "shift.csv")
+    assert [shift.gain_at_cost(change) for change in (-4, -2.5, 0, 1)] == pytest.approx([10, 6, 0, 0])

@@ -10,7 +10,7 @@ from bench.cli.parser import build_parser
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "LEADERBOARD.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "LEADERBOARD.md", ROOT / "leaderboard/plan.md", *sorted(DOCS.glob("*.md"))]
 
 
 def anchors_of(page):
@@ -26,8 +26,8 @@ def test_links_lead_somewhere(page):
 
 
 def test_commands_are_ones_that_bench_takes():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "")
-    commands = re.findall(r"^bench ([^>\n]*)", text, re.MULTILINE)
+    text = "".join(page.read_text(encoding="utf-8") for page in PAGES).replace("\\\n", "").replace("$seed", "0")
+    commands = re.findall(r"^ *bench ([^>\n]*)", text, re.MULTILINE)
     verbs = {build_parser().parse_args(shlex.split(command, comments=True)).verb for command in commands}
     assert verbs >= {"run", "report", "analyze", "score", "export", "predict", "data"}
 
@@ -42,7 +42,7 @@ def test_readme_lists_every_page():
 def test_guide_names_every_public_name_and_shows_the_examples_as_they_are():
     from bench import api, extend
 
-    guide = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("plugins.md", "extending.md"))
+    guide = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("plugins.md", "python.md"))
     assert [name for name in (*extend.__all__, *api.__all__) if not re.search(rf"`@?{name}\b", guide)] == []
     shown = re.findall(r"\(\.\./(examples/\w+\.py)\)[^`]*?```python\n(.*?)```", guide, re.DOTALL)
     assert {file for file, _ in shown} == {f"examples/{path.name}" for path in ROOT.glob("examples/*.py")}

@@ -1,45 +1,109 @@
 """The committed package, installed outside the checkout. It borrows this environment's libraries."""
 
+import os
+import re
 import subprocess
 import sys
 import sysconfig
 import venv
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 pytestmark = pytest.mark.install
 ROOT = Path(__file__).parents[1]
+CLASSES = ["entailment", "neutral", "contradiction"]
+ROWS = 60
 
 
-def succeed(*command, cwd=None):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+def succeed(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_runs_beside_the_users_own_tasks_methods_and_results(tmp_path, source):
-    environment, work, pip = tmp_path / "venv", tmp_path / "work", [sys.executable, "-m", "pip", "--quiet"]
-    package = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        succeed("git", "clone", ROOT, tmp_path / "clone")
-        succeed(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, tmp_path / "clone")
-        (package,) = tmp_path.glob("*.whl")
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, tmp_path_factory):
+    """The folder of the new environment's programs."""
+    scratch, pip = tmp_path_factory.mktemp(request.param), [sys.executable, "-m", "pip", "--quiet"]
+    environment, package = scratch / "venv", f"git+{ROOT.as_uri()}"
+    if request.param == "wheel":
+        succeed("git", "clone", ROOT, scratch / "clone")
+        succeed(*pip, "wheel", "--no-deps", "--wheel-dir", scratch, scratch / "clone")
+        (package,) = scratch.glob("*.whl")
     venv.create(environment)
-    python = environment / "bin" / "python"
-    succeed(*pip, "--python", python, "install", "--no-deps", package)
+    succeed(*pip, "--python", environment / "bin" / "python", "install", "--no-deps", package)
     # A folder that a .pth file names has its own .pth files ignored, and with them the editable install.
     (site,) = environment.glob("lib/*/site-packages")
     (site / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+    return environment / "bin"
 
-    (work / "results").mkdir(parents=True)
+
+@pytest.fixture
+def follow(installed, tmp_path):
+    """Runs the commands under a heading of the README as they are written, on generated rows in place of MNLI."""
+    (mnli := tmp_path / "data/mnli").mkdir(parents=True)
+    premises = [f"The doctor saw {number} lawyers." for number in range(ROWS)]
+    hypotheses = ["The doctor saw lawyers.", "The doctor was tired.", "The doctor saw nobody."] * (ROWS // 3)
+    rows = pd.DataFrame({"premise": premises, "hypothesis": hypotheses, "label": CLASSES * (ROWS // 3)})
+    for split in ("train", "dev"):
+        rows.to_csv(mnli / f"{split}.csv", index=False)
+    merged = rows["label"].where(rows["label"] == "entailment", "non-entailment")
+    rows.assign(label=merged, pairID=rows.index, heuristic="overlap", subcase=merged).to_csv(mnli / "hans.csv")
+    env = os.environ | {"PATH": f"{installed}{os.pathsep}{os.defpath}", "BENCH_DATA": str(tmp_path / "data")}
+
+    def follow(heading):
+        section = (ROOT / "README.md").read_text(encoding="utf-8").split(f"### {heading}\n")[1].split("\n##")[0]
+        for name, content in re.findall(r"`(\w+\.toml)`:\n\n```toml\n(.*?)```", section, re.DOTALL):
+            (tmp_path / name).write_text(content)
+        (commands,) = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+        return succeed("sh", "-e", "-c", commands, cwd=tmp_path, env=env)
+
+    return follow
+
+
+def test_i_have_predictions(follow, tmp_path):
+    right = np.eye(3)[np.tile(np.arange(ROWS) % 3, 2)]
+    rows = pd.DataFrame({"split": np.repeat(["dev", "hans"], ROWS), "id": np.tile(np.arange(ROWS), 2)})
+    shortcut = np.outer(rows["split"] == "hans", [4, 0, 0])
+    for seed in range(3):
+        fixed = 3 * right + np.random.RandomState(seed).normal(size=right.shape)
+        for method, logits in {"plain": fixed + shortcut, "mine": fixed}.items():
+            columns = pd.DataFrame(logits, columns=[f"logit:{name}" for name in CLASSES])
+            rows.join(columns).to_csv(tmp_path / f"{method}_{seed}.csv", index=False)
+    assert "mine helps on hans" in follow("I have predictions")
+
+
+def test_i_have_a_model(follow):
+    assert re.search(r"nli-MiniLM2-L6-H768.*\d+\.\d", follow("I have a model"), re.IGNORECASE)
+
+
+def test_i_have_a_dataset(follow, tmp_path):
+    random = np.random.RandomState(0)
+    liked = random.rand(600) < 0.5
+    cues = np.where(liked ^ (random.rand(600) < 0.15), "popcorn", "parking")
+    texts = [f"{cue} at showing {number}" for number, cue in enumerate(cues)]
+    pd.DataFrame({"text": texts, "label": np.where(liked, "good", "bad")}).to_csv(tmp_path / "reviews.csv", index=False)
+    printed = follow("I have a dataset")
+    assert "popcorn" in printed and "(mined)" in printed and "| reweight " in printed
+
+
+def test_i_have_a_method(follow):
+    printed = follow("I have a method")
+    assert "ok      mine: resuming" in printed and "| mine " in printed
+
+
+def test_runs_beside_the_users_own_tasks_methods_and_results(installed, tmp_path):
+    python = installed / "python"
+    (tmp_path / "results").mkdir()
     for name in ("tasks.py", "results/__init__.py"):
-        (work / name).write_text("raise SystemExit('the wrong module was imported')")
-    (work / "methods.py").write_text((ROOT / "examples/smoothing.py").read_text())
-    assert succeed(python, "-c", "import bench.results; print(bench.results.__file__)", cwd=work).startswith(str(site))
+        (tmp_path / name).write_text("raise SystemExit('the wrong module was imported')")
+    (tmp_path / "methods.py").write_text((ROOT / "examples/smoothing.py").read_text())
+    imported = succeed(python, "-c", "import bench.results; print(bench.results.__file__)", cwd=tmp_path)
+    assert imported.startswith(str(installed.parent))
     options = "--plugin", "methods.py", "--methods", "erm,smoothing", "--seeds", 1, "--trials", 0, "--out", "results"
-    assert "| smoothing " in succeed(environment / "bin" / "bench", "run", *options, cwd=work)
-    succeed(python, "-m", "bench", "new", "method", "mine", cwd=work)
-    assert "ok      mine: resuming" in succeed(python, "-m", "bench", "check", "--plugin", "mine.py", cwd=work)
-    assert "Honda" in succeed(python, "-m", "bench", "report", "results", "--published", "--format", "html", cwd=work)
+    assert "| smoothing " in succeed(installed / "bench", "run", *options, cwd=tmp_path)
+    report = succeed(python, "-m", "bench", "report", "results", "--published", "--format", "html", cwd=tmp_path)
+    assert "Honda" in report

@@ -85,3 +85,32 @@ def test_model_of_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     np.testing.assert_allclose(labelled.filter(like="score:"), expected.filter(like="score:"), atol=1e-5)
     (tmp_path / "bench_model.json").write_text(json.dumps({"version": 2}))
     assert "newer release" in call("predict", tmp_path, model / "expected.csv").err
+
+
+@pytest.fixture
+def grouped(tmp_path, monkeypatch):
+    """From release 0.3: groups, a plugin, a variant, an evaluated classifier and a tracker. Its stages are deleted."""
+    monkeypatch.chdir(shutil.copytree(FIXTURES / "project_release_0_3", tmp_path / "project"))
+    return Path("run")
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"), [(["report", "run"], "report"), (["diagnose", "--tasks", "task.toml"], "diagnosis")]
+)
+def test_grouped_project_gives_what_it_gave(grouped, command, expected):
+    found = json.loads(call(*command, "--format", "json").out)
+    assert_keeps(found, json.loads(Path(f"expected_{expected}.json").read_bytes()))
+
+
+def test_stored_config_repeats_nothing_even_after_a_comment_in_the_plugin(grouped):
+    records = records_in(grouped)
+    Path("plugin.py").write_text(Path("plugin.py").read_text() + "# A comment changes the bytes, and not the code.\n")
+    assert "Nothing to train" in call("run", "--config", grouped / "run.toml").err
+    assert records_in(grouped) == records
+    assert not list(grouped.glob("trackers/tensorboard/**/events.*"))
+
+
+def test_classifier_exported_for_transformers_gives_its_recorded_accuracies(grouped):
+    recorded = {split: own.accuracy for split, own in records_in(grouped)["erm", 1].scores.items()}
+    evaluated = api.evaluate("classifier", tasks="task.toml", out="new")
+    assert dict(zip(evaluated["split"], evaluated["accuracy"], strict=True)) == pytest.approx(recorded)

@@ -1,0 +1,38 @@
+"""Copies what may be committed from a run folder into the leaderboard: no weights, no text and no example ids."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import pandas as pd
+
+from bench.results import sources
+from bench.results.folder import MANIFEST
+from bench.results.predictions import path_of
+
+HERE = Path(__file__).parent
+COMMITTED_COLUMNS = r"^(split|gold|predicted|attribute|score:.*)$"
+
+
+def collect(run: Path, into: Path) -> None:
+    """Placebos need the predictions of `erm`, and intervals over the examples need those of outside models."""
+    records = sources.from_folder(run).records
+    shutil.rmtree(into, ignore_errors=True)
+    (into / "records").mkdir(parents=True)
+    shutil.copy(run / MANIFEST, into)
+    if (run / "searches").exists():
+        shutil.copytree(run / "searches", into / "searches")
+    for record in records:
+        shutil.copy(path_of(run, record).with_suffix(".json"), into / "records")
+        if record.method == "erm" or record.external:
+            predictions = pd.read_parquet(path_of(run, record)).filter(regex=COMMITTED_COLUMNS)
+            predictions.to_parquet(path_of(into, record), index=False, compression="zstd")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="a run folder with the name of its table, such as runs/cebab")
+    run = parser.parse_args().run.resolve()
+    if run.parent == HERE.resolve():
+        parser.error("name the run folder that you trained in, and not its committed copy.")
+    collect(run, HERE / run.name)

@@ -1,0 +1,32 @@
+"""The published Table 2 of Honda et al., as the page shows it."""
+
+from collections import defaultdict
+
+from bench.results import published
+from bench.results.records import ID_SPLIT
+from bench.results.render.document import Table
+from bench.results.sections.wording import spread
+from leaderboard.study import markdown
+
+
+def table_2() -> str:
+    rows: dict[str, dict[str, str]] = defaultdict(dict)
+    for (method, task, split), sample in published.table_2().items():
+        rows[method][f"{task} {split}" + " (ID)" * (split == ID_SPLIT)] = spread(sample)
+    headers = list(rows["erm"])
+    cells = [[method, *(own[name] for name in headers)] for method, own in rows.items()]
+    return markdown([Table(["Method", *headers], cells)])
+
+
+def mean_on_mnli(method: str, split: str) -> float:
+    return published.table_2()[method, "mnli", split].mean
+
+
+def change_on_mnli(method: str, against: str = "erm") -> tuple[float, float]:
+    """The published difference between two methods, on dev and on HANS."""
+    dev, hans = (mean_on_mnli(method, split) - mean_on_mnli(against, split) for split in (ID_SPLIT, "hans"))
+    return dev, hans
+
+
+def changes_on_mnli() -> dict[str, tuple[float, float]]:
+    return {method: change_on_mnli(method) for method, *_ in published.table_2() if method != "erm"}

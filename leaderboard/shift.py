@@ -1,0 +1,137 @@
+"""What a shift alone does to BERT-base: tables and plots from the accuracies that measure_shift.py stored."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib.figure
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from bench.results import comparisons, statistics, verdicts
+from bench.results.render.charts import BLUE, FAINT, GREY, ORANGE
+from bench.results.render.document import Figure, Table
+from bench.results.sections.wording import signed
+from bench.results.verdicts import Claim, Verdict
+from leaderboard import paper
+from leaderboard.study import markdown
+
+JUDGED_OFFSETS = (-1.0, -2.0, -3.0)
+SPLITS = ["dev", "hans"]
+SHIFT_LABEL = "BERT-base as its entailment logit moves"
+
+
+class Judged(NamedTuple):
+    dev_change: float
+    verdict: Verdict
+    """On HANS."""
+
+
+class Shift:
+    def __init__(self, measured: Path) -> None:
+        rows = pd.read_csv(measured)
+        self.blanket = rows[rows["applied_to"] == "all"].set_index(["offset", "seed"])[[*SPLITS, "placebo"]]
+        targeted = rows[rows["applied_to"] == "full overlap"]
+        self.targeted, self.example_offset = targeted.set_index("seed"), float(targeted["offset"].iloc[0])
+        self.baseline = self.blanket.loc[[0.0]].droplevel("offset")
+        self.gains = self.blanket[SPLITS].sub(self.baseline[SPLITS], level="seed")
+        self.curve = self.gains.groupby("offset").mean()
+        self.verdicts = self._judge()
+
+    def gain_at_cost(self, dev_change: float) -> float:
+        """What HANS gains from the fall of the logit that costs this much on dev. A rise on dev allows no fall."""
+        falling = self.curve[self.curve.index <= 0]
+        return float(np.interp(dev_change, falling["dev"].cummax(), falling["hans"]))
+
+    def verdict_table(self) -> str:
+        rows = [
+            [name, signed(dev), signed(own.gain), signed(own.net_gain), own.verdict]
+            for name, (dev, own) in self.verdicts.items()
+        ]
+        return markdown([Table(["Entailment logit", "Dev change", "HANS gain", "Net gain", "Verdict"], rows)])
+
+    def published_table(self) -> str:
+        rows = [
+            [method, *map(signed, (dev, hans, self.gain_at_cost(dev), hans - self.gain_at_cost(dev)))]
+            for method, (dev, hans) in paper.changes_on_mnli().items()
+        ]
+        headers = ["Method", "Dev change", "HANS gain", "A shift's gain at that dev change", "Difference"]
+        return markdown([Table(headers, rows)])
+
+    def against_the_paper(self) -> Figure:
+        caption = (
+            "The orange line is the mean over six BERT-base models as the entailment logit moves, and the faint lines "
+            "are the single models. The points are the paper's Table 2, as changes from the paper's own baseline."
+        )
+        return Figure("a shift against the published gains", caption, self._draw_against_the_paper)
+
+    def explained(self) -> Figure:
+        caption = (
+            "Both changes gain the same on HANS. The shift of every pair pays for it on dev, so it is its own placebo. "
+            "The shift of the pairs with full word overlap costs nothing, so its placebo stays at the baseline."
+        )
+        return Figure("a placebo and a true fix", caption, self._draw_explained)
+
+    def _judge(self) -> dict[str, Judged]:
+        """The rows are one Holm family."""
+        rows = {
+            f"{offset:g} on every pair": self.blanket.loc[[offset]].droplevel("offset") for offset in JUDGED_OFFSETS
+        }
+        rows[f"{self.example_offset:g} on pairs with full word overlap"] = self.targeted
+        base = self.baseline["hans"].tolist()
+        tests = comparisons.family(
+            {(name, ""): statistics.paired(own["hans"].tolist(), base) for name, own in rows.items()}
+        )
+        claims = {
+            name: Claim(
+                tests[name, ""],
+                [float((own["hans"] - self.baseline["hans"]).std())],
+                list(zip(own["hans"], own["placebo"], base, strict=True)),
+            )
+            for name, own in rows.items()
+        }
+        judged = verdicts.judge(claims, signal=True)
+        return {
+            name: Judged(float((own["dev"] - self.baseline["dev"]).mean()), judged[name]) for name, own in rows.items()
+        }
+
+    def _axes(self) -> tuple[matplotlib.figure.Figure, Axes]:
+        figure = matplotlib.figure.Figure((6.4, 3.8), layout="constrained")
+        axes = figure.subplots()
+        axes.plot(self.curve["dev"], self.curve["hans"], color=ORANGE, label=SHIFT_LABEL)
+        axes.plot(0, 0, "o", color=ORANGE)
+        axes.set(xlabel="Change in accuracy on MNLI dev (ID), points", ylabel="Gain on HANS (OOD), points")
+        return figure, axes
+
+    def _draw_against_the_paper(self) -> matplotlib.figure.Figure:
+        figure, axes = self._axes()
+        for _, own in self.gains.groupby("seed"):
+            axes.plot(own["dev"], own["hans"], color=FAINT, linewidth=0.7, zorder=1)
+        changes = paper.changes_on_mnli()
+        axes.plot(*np.transpose(list(changes.values())), "o", color=BLUE, markersize=4, label="Published gains")
+        for place in dict.fromkeys(changes.values()):
+            names = ", ".join(method for method, own in changes.items() if own == place)
+            axes.annotate(names, place, (0, 4), textcoords="offset points", color=BLUE, ha="center")
+        axes.set_xlim(min(dev for dev, _ in changes.values()) - 2, 1.5)
+        axes.legend(frameon=False, loc="lower left")
+        return figure
+
+    def _draw_explained(self) -> matplotlib.figure.Figure:
+        figure, axes = self._axes()
+        blanket = tuple(self.curve.loc[self.example_offset])
+        fix = tuple((self.targeted[SPLITS] - self.baseline[SPLITS]).mean())
+        placebo = fix[0], float((self.targeted["placebo"] - self.baseline["hans"]).mean())
+        axes.plot(*blanket, "o", color=GREY)
+        axes.plot(*fix, "o", color=BLUE)
+        axes.annotate("", fix, placebo, arrowprops={"arrowstyle": "->", "color": BLUE, "shrinkA": 5, "shrinkB": 5})
+        notes = [
+            ("The baseline", (0, 0), ORANGE, (7, -3)),
+            (f"{self.example_offset:g} on every pair:\nplacebo", blanket, GREY, (5, 5)),
+            (f"{self.example_offset:g} on pairs with full\nword overlap: helps", fix, BLUE, (7, -5)),
+            ("net gain", (fix[0], (fix[1] + placebo[1]) / 2), BLUE, (5, 0)),
+        ]
+        for text, place, colour, away in notes:
+            axes.annotate(text, place, away, textcoords="offset points", color=colour)
+        axes.set(xlim=(2 * blanket[0], -0.7 * blanket[0]), ylim=(-0.4 * fix[1], 1.5 * fix[1]))
+        axes.legend(frameon=False, loc="lower left")
+        return figure

@@ -1,0 +1,145 @@
+"""What the templates may say about one committed run folder. Every figure is worked out from its records."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean, median
+
+from bench.api.reporting import select
+from bench.results import sources
+from bench.results.comparisons import Test
+from bench.results.provenance import describe_standing
+from bench.results.records import ID_SPLIT
+from bench.results.render.document import Block, Facts, Figure, Heading, Table
+from bench.results.render.markdown import render_block
+from bench.results.report import Report
+from bench.results.sections import answer, figures, intervals, leaderboard
+from bench.results.sections.wording import spread
+from bench.results.sources import Column
+from bench.results.statistics import Sample
+from bench.results.verdicts import Verdict
+
+REGULARISERS = ("swa", "ensemble", "token_dropout")
+FAR_BELOW = 10
+"""Points of dev accuracy under the baseline's, at which a method needs an explanation."""
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    """The page has headings of its own, and places the figures itself."""
+    return "\n\n".join(render_block(block) for block in blocks if not isinstance(block, Figure | Heading))
+
+
+class Study:
+    def __init__(self, folder: Path) -> None:
+        self.report = select(sources.from_folder(folder))
+
+    def on(self, split: str, task: str | None = None) -> "OnSplit":
+        return OnSplit(self.report, (task or self.report.results.tasks[0], split))
+
+    def figure(self, name: str) -> Figure:
+        return next(own for own in figures.plots(self.report) if isinstance(own, Figure) and own.name == name)
+
+    def id_change(self, method: str) -> float | None:
+        return self.report.overall[method].id_change
+
+    def answers(self) -> str:
+        return markdown([Facts(list(answer.answers(self.report).items()))])
+
+    def verdicts(self) -> str:
+        return markdown([answer.verdict_table(self.report, self.report.methods)])
+
+    def scores(self) -> str:
+        return markdown([*leaderboard.leaderboard(self.report), *leaderboard.problems(self.report)])
+
+    def intervals(self) -> str:
+        return markdown(intervals.intervals(self.report))
+
+    def protocol(self) -> str:
+        return markdown([Facts([*leaderboard.protocol(self.report).items, self._processors()])])
+
+    def files(self) -> str:
+        data = {(r.task, split): own for r in self.report.results.records for split, own in r.data.items()}
+        rows = [
+            [
+                f"{task}/{own.file}",
+                f"{own.file_rows:,}",
+                describe_standing(own.standing, own.official_rows),
+                own.file_sha256 or "",
+            ]
+            for (task, _), own in data.items()
+        ]
+        return markdown([Table(["File", "Rows", "Standing", "SHA-256, uncompressed"], rows)])
+
+    def far_below(self) -> list[list[str]]:
+        """Each row holds a method, a task, the method's dev accuracy and that of `erm`."""
+        rows = []
+        for task in self.report.results.tasks:
+            by_method = self.report.scores[task, ID_SPLIT].items()
+            on_dev = {method: Sample.of([own.accuracy for own in seeds.values()]) for method, seeds in by_method}
+            low = [method for method, own in on_dev.items() if own.mean < on_dev["erm"].mean - FAR_BELOW]
+            rows += [[method, task, spread(on_dev[method]), spread(on_dev["erm"])] for method in sorted(low)]
+        return rows
+
+    def _processors(self) -> tuple[str, str]:
+        runs = Counter(record.environment["hardware"] for record in self.report.results.records)
+        return "Processors", "; ".join(f"{hardware} for {count} runs" for hardware, count in sorted(runs.items())) + "."
+
+
+def far_below(*studies: Study) -> str:
+    return markdown([Table(["Method", "Task", "Dev", "erm"], [row for study in studies for row in study.far_below()])])
+
+
+class OnSplit:
+    """The scores and verdicts on one split."""
+
+    def __init__(self, report: Report, column: Column) -> None:
+        self.report, self.column = report, column
+
+    def __getitem__(self, method: str) -> Verdict:
+        return self.report.verdicts[self.column][method]
+
+    @property
+    def compared(self) -> list[str]:
+        return [method for method in self.report.methods if method in self.report.verdicts[self.column]]
+
+    @property
+    def has_signal(self) -> bool:
+        return not self.report.lacks_signal(self.column)
+
+    def mean(self, method: str) -> float:
+        return self.report.summary[self.column][method].mean
+
+    def called(self, verdict: str) -> list[str]:
+        return [method for method in self.compared if self[method].verdict == verdict]
+
+    def best(self, told: str | None = None) -> str:
+        """The method whose smaller of gain and net gain is the largest, among those told these groups."""
+        among = [method for method in self.compared if told in (None, self.report.overall[method].supervision)]
+        return max(among, key=lambda method: self[method].merit or 0)
+
+    def detectable(self) -> float:
+        """The median over the methods of the smallest gain that the test would find 80% of the time, under Holm."""
+        return median(test.detectable_holm for test in self.report.tests[self.column].values() if test.detectable_holm)
+
+    def share_predicted(self, method: str, label: str) -> float:
+        records = [score.record for score in self.report.scores[self.column][method].values() if score.record]
+        return fmean(100 * own.predicted[label] / own.n for own in (r.scores[self.column[1]] for r in records))
+
+    @cached_property
+    def regulariser(self) -> str:
+        """The plain regulariser that ID dev prefers. The earliest wins a tie."""
+        on_dev = {name: self.report.on_dev(self.column[0], name).values() for name in REGULARISERS}
+        return max(REGULARISERS, key=lambda name: fmean(score.accuracy for score in on_dev[name]))
+
+    @cached_property
+    def against_regulariser(self) -> dict[str, Test]:
+        tests = select(self.report.results, baseline=self.regulariser).tests[self.column]
+        return {method: test for (method, _), test in tests.items()}
+
+    @property
+    def above_regulariser(self) -> list[str]:
+        tests = self.against_regulariser
+        return [
+            own for own in self.compared if own in tests and tests[own].significant and tests[own].comparison.diff > 0
+        ]

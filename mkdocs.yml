@@ -1,0 +1,69 @@
+site_name: shortcut-bench
+site_description: Does this debiasing method really help?
+use_directory_urls: false  # so that the pages also open from a folder, with no server
+
+theme:
+  name: material
+  font: false  # or each page would load its fonts from Google
+  features: [content.code.copy, navigation.sections]
+
+hooks: [docs/site_files.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            extensions: [docs/site_signatures.py]
+            docstring_style: null
+            filters: ["!^_"]
+            heading_level: 3
+            merge_init_into_class: true
+            separate_signature: true
+            show_if_no_docstring: true
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+
+markdown_extensions: [md_in_html, pymdownx.superfences, toc]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - README.md
+  - Results:
+      - LEADERBOARD.md
+      - leaderboard/plan.md
+  - The ideas:
+      - docs/placebo.md
+      - docs/verdicts.md
+      - docs/protocol.md
+      - docs/glossary.md
+  - Guides:
+      - docs/predictions.md
+      - docs/models.md
+      - docs/datasets.md
+      - docs/shortcuts.md
+      - docs/groups.md
+      - docs/plugins.md
+      - docs/tuning.md
+      - docs/reports.md
+      - docs/analyses.md
+      - docs/gpus.md
+      - docs/clusters.md
+  - Reference:
+      - docs/commands.md
+      - docs/methods.md
+      - docs/tasks.md
+      - docs/python.md
+      - docs/reference.md
+      - docs/estimators.md
+      - docs/formats.md
+      - docs/performance.md
+      - docs/architecture.md
