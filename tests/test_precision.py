@@ -4,7 +4,7 @@ from conftest import call, records_in, report_json
 
 from bench.errors import UsageError
 from bench.planning.costs import Size
-from bench.runners.resources import Node, Placement
+from bench.runners.resources import Node, Placement, cpu_has_bf16
 from bench.spec.run import RunSpec
 
 
@@ -26,6 +26,19 @@ def test_bf16_on_a_processor_without_it_warns_and_stays_bf16(small, monkeypatch,
     monkeypatch.setattr("bench.api.launching.cpu_has_bf16", lambda: native)
     assert ("no bf16 instructions" in small.run("--set", "precision=bf16").err) != native
     assert records_in(small.out)["erm", 0].protocol.recipe["precision"] == "bf16"
+
+
+@pytest.mark.parametrize(
+    ("accepted", "avx512", "avx512_bf16", "native"),
+    [(True, True, True, True), (True, True, False, False), (False, False, False, False), (True, False, False, True)],
+    ids=["Zen 4", "Skylake", "Zen 3", "Graviton 3"],
+)
+def test_emulated_bf16_does_not_count_as_native(monkeypatch, accepted, avx512, avx512_bf16, native):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    monkeypatch.setattr(torch.ops.mkldnn, "_is_mkldnn_bf16_supported", lambda: accepted)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_supported", lambda: avx512)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: avx512_bf16)
+    assert cpu_has_bf16() == native
 
 
 def test_float32_is_not_lowered_by_the_process_settings(small):

@@ -148,4 +148,6 @@ def machine_size() -> tuple[int, int]:
 
 
 def cpu_has_bf16() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    # oneDNN accepts bf16 on every processor with AVX-512, and emulates it on the older ones.
+    emulated = torch.cpu._is_avx512_supported() and not torch.cpu._is_avx512_bf16_supported()
+    return torch.backends.mkldnn.is_available() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported()) and not emulated
