@@ -118,7 +118,7 @@ class Shift:
 
     def _draw_explained(self) -> matplotlib.figure.Figure:
         figure, axes = self._axes()
-        blanket = tuple(self.curve.loc[self.example_offset])
+        blanket: tuple[float, ...] = tuple(self.curve.to_dict("index")[self.example_offset].values())
         fix = tuple((self.targeted[SPLITS] - self.baseline[SPLITS]).mean())
         placebo = fix[0], float((self.targeted["placebo"] - self.baseline["hans"]).mean())
         axes.plot(*blanket, "o", color=GREY)
