@@ -1,7 +1,10 @@
 """Copies what may be committed from a run folder into the leaderboard: no weights, no text and no example ids."""
 
 import argparse
+import json
+import shlex
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -14,6 +17,11 @@ HERE = Path(__file__).parent
 COMMITTED_COLUMNS = r"^(split|gold|predicted|attribute|score:.*)$"
 
 
+def without_machine_path(command: str) -> str:
+    """The page calls the data folder `data`, wherever it was on the machine that trained."""
+    return shlex.join("data" if before == "--data" else word for before, word in pairwise(["", *shlex.split(command)]))
+
+
 def collect(run: Path, into: Path) -> None:
     """Placebos need the predictions of `erm`, and intervals over the examples need those of outside models."""
     records = sources.from_folder(run).records
@@ -23,7 +31,10 @@ def collect(run: Path, into: Path) -> None:
     if (run / "searches").exists():
         shutil.copytree(run / "searches", into / "searches")
     for record in records:
-        shutil.copy(path_of(run, record).with_suffix(".json"), into / "records")
+        stored = json.loads(path_of(run, record).with_suffix(".json").read_bytes())
+        stored["command"] = without_machine_path(record.command)
+        text = json.dumps(stored, indent=1, ensure_ascii=False) + "\n"
+        path_of(into, record).with_suffix(".json").write_text(text, encoding="utf-8")
         if record.method == "erm" or record.external:
             predictions = pd.read_parquet(path_of(run, record)).filter(regex=COMMITTED_COLUMNS)
             predictions.to_parquet(path_of(into, record), index=False, compression="zstd")

@@ -10,14 +10,15 @@ from bench.api.reporting import select
 from bench.results import sources
 from bench.results.comparisons import Test
 from bench.results.provenance import describe_standing
-from bench.results.records import ID_SPLIT
+from bench.results.records import ID_SPLIT, Supervision
 from bench.results.render.document import Block, Facts, Figure, Heading, Table
 from bench.results.render.markdown import render_block
 from bench.results.report import Report
 from bench.results.sections import answer, figures, intervals, leaderboard
 from bench.results.sections.wording import spread
+from bench.results.signals import at_chance_on_dev
 from bench.results.sources import Column
-from bench.results.statistics import Sample
+from bench.results.statistics import ALPHA, Sample
 from bench.results.verdicts import Verdict
 
 REGULARISERS = ("swa", "ensemble", "token_dropout")
@@ -113,10 +114,19 @@ class OnSplit:
     def called(self, verdict: str) -> list[str]:
         return [method for method in self.compared if self[method].verdict == verdict]
 
-    def best(self, told: str | None = None) -> str:
-        """The method whose smaller of gain and net gain is the largest, among those told these groups."""
-        among = [method for method in self.compared if told in (None, self.report.overall[method].supervision)]
-        return max(among, key=lambda method: self[method].merit or 0)
+    def told(self, groups: Supervision) -> list[str]:
+        return [method for method in self.compared if self.report.overall[method].supervision == groups]
+
+    def best(self, among: list[str] | None = None) -> str:
+        """The method whose smaller of gain and net gain is the largest."""
+        return max(among or self.compared, key=lambda method: self[method].merit or 0)
+
+    def pass_alone(self, among: list[str]) -> list[str]:
+        """The methods that would be said to help if each were the only one in the study."""
+        records = [record for record in self.report.results.records if record.task == self.column[0]]
+        at_chance = {record.method for record in records if at_chance_on_dev(record)}
+        gaining = [own for own in among if own not in at_chance and (self[own].merit or 0) > 0]
+        return [own for own in gaining if (p := self[own].p) is not None and p < ALPHA]
 
     def detectable(self) -> float:
         """The median over the methods of the smallest gain that the test would find 80% of the time, under Holm."""

@@ -117,7 +117,10 @@ def _selection(records: list[Record]) -> str:
     last = sorted({record.method for record in records if _skips_selection(record)})
     measure = _measure(records[0].protocol.select)
     own_rules = {record.method: own for record in records if (own := _measure(record.selected_by)) != measure}
-    exceptions = [f"{own} for {method}" for method, own in sorted(own_rules.items())]
+    exceptions = [
+        f"{rule} for {', '.join(sorted(method for method, own in own_rules.items() if own == rule))}"
+        for rule in sorted(set(own_rules.values()))
+    ]
     exceptions += [f"the last for {', '.join(last)}"] * bool(last)
     epoch = f"the epoch with the best ID dev {measure}" + (f" ({'; '.join(exceptions)})" if exceptions else "")
     return "; ".join([epoch, *(f"{', '.join(sorted(groups[how]))} {how}" for how in sorted(groups))]) + "."

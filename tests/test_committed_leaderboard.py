@@ -18,11 +18,12 @@ from bench.results.sections.answer import missing
 from bench.results.sections.leaderboard import score_runs
 from leaderboard import measure_shift
 from leaderboard.build import PLOTS, ROOT, Pages
-from leaderboard.collect import collect
+from leaderboard.collect import collect, without_machine_path
 from leaderboard.shift import Shift
 
 FOLDER = ROOT / "leaderboard"
 PAGE = (ROOT / "LEADERBOARD.md").read_text(encoding="utf-8")
+NEED_TWO_TEXTS = {"poe_partial", "poe_overlap"}
 
 
 @pytest.fixture(scope="module")
@@ -80,11 +81,11 @@ def test_readme_shows_the_run_that_make_demo_makes():
     assert runs_done(command, "demo") == len(sources.from_folder(FOLDER / "demo").records)
 
 
-@pytest.mark.parametrize("name", ["toy", "cpu"])
+@pytest.mark.parametrize("name", ["toy", "cpu", "cebab"])
 def test_commands_on_the_page_name_exactly_the_committed_records(name, tmp_path, monkeypatch):
     """A record's name hashes its data, settings and stages' versions, so this fails once the numbers would change."""
     monkeypatch.chdir(tmp_path)
-    if name == "cpu":
+    if name != "toy":
         (tmp_path / "data").symlink_to(shared_file("data"))
         monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, revision: tmp_path / revision / file)
     tables = PAGE.partition("## Adding to this page")[0].replace("\\\n", "")
@@ -97,6 +98,8 @@ def test_it_covers_what_it_says(pages):
         return min(cells[method].n_seeds for cells in pages.studies[study].report.summary.values())
 
     assert all(seeds("toy", name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
+    assert {name for name in REGISTRY if name not in pages.studies["cebab"].report.methods} == NEED_TWO_TEXTS
+    assert all(seeds("cebab", name) == 5 for name in pages.studies["cebab"].report.methods)
     assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
     assert pages.studies["cpu"].report.results.tasks == ["fever", "mnli", "qqp"]
 
@@ -126,6 +129,12 @@ def test_collected_folder_gives_the_verdicts_of_the_whole_one(tmp_path):
     assert all(row["placebo_seeds"] for row in verdicts)
 
 
+@pytest.mark.parametrize("folder", ["data", "/mnt/data", "'/home/ana/my data'"])
+def test_collected_command_names_no_folder_of_the_machine(folder):
+    command = "bench run --tasks cebab:skew=0.9 --data {} --seeds 5"
+    assert without_machine_path(command.format(folder)) == command.format("data")
+
+
 def test_every_gain_is_checked_and_none_is_marked_without_signal(pages):
     for report in (study.report for study in pages.studies.values() if study.report.baseline):
         assert list(missing(report)) == []
@@ -149,3 +158,17 @@ def test_gain_at_a_cost_is_read_off_the_falling_side_of_the_curve(tmp_path):
     pd.DataFrame(rows, columns=pd.read_csv(measure_shift.MEASURED).columns).to_csv(tmp_path / "shift.csv")
     shift = Shift(tmp_path / "shift.csv")
     assert [shift.gain_at_cost(change) for change in (-4, -2.5, 0, 1)] == pytest.approx([10, 6, 0, 0])
+
+
+def test_passing_alone_takes_both_tests_and_no_correction(pages):
+    reviews = pages.studies["cebab"].on("test")
+    for method in reviews.compared:
+        own, test = reviews[method], reviews.report.tests[reviews.column][method, "erm"].comparison
+        both_above_zero = bool(test.interval and test.interval[0] > 0 and own.net_gain_interval[0] > 0)
+        has_a_seed_at_chance = method == "subg:select=worst_group"
+        assert reviews.pass_alone([method]) == [method] * (both_above_zero and not has_a_seed_at_chance)
+    assert reviews.pass_alone(reviews.compared) != reviews.called("helps")
+
+
+def test_methods_that_share_a_selection_rule_are_named_together(pages):
+    assert pages.studies["cebab"].protocol().count("worst-group accuracy for ") == 1
