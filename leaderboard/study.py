@@ -111,6 +111,10 @@ class OnSplit:
     def mean(self, method: str) -> float:
         return self.report.summary[self.column][method].mean
 
+    @property
+    def highest(self) -> str:
+        return max(self.report.summary[self.column], key=self.mean)
+
     def called(self, verdict: str) -> list[str]:
         return [method for method in self.compared if self[method].verdict == verdict]
 

@@ -1,9 +1,11 @@
 """LEADERBOARD.md says what the committed records say, and those are what today's code would make."""
 
 import io
+import json
 import re
 import shlex
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -81,13 +83,27 @@ def test_readme_shows_the_run_that_make_demo_makes():
     assert runs_done(command, "demo") == len(sources.from_folder(FOLDER / "demo").records)
 
 
-@pytest.mark.parametrize("name", ["toy", "cpu", "cebab"])
+def hub_snapshot(folder, revision):
+    """A dry run reads no more of a model than its revision, its type and the order of its labels."""
+    (snapshot := folder / revision).mkdir()
+    config = {"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"]}
+    labels = dict(enumerate(["contradiction", "entailment", "neutral"]))
+    (snapshot / "config.json").write_text(json.dumps(config | {"id2label": labels}))
+    return snapshot
+
+
+def from_hub(latest, _, file, revision):
+    return (latest.with_name(revision) if revision else latest) / file
+
+
+@pytest.mark.parametrize("name", ["toy", "cpu", "cebab", "hans"])
 def test_commands_on_the_page_name_exactly_the_committed_records(name, tmp_path, monkeypatch):
     """A record's name hashes its data, settings and stages' versions, so this fails once the numbers would change."""
     monkeypatch.chdir(tmp_path)
     if name != "toy":
         (tmp_path / "data").symlink_to(shared_file("data"))
-        monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, file, revision: tmp_path / revision / file)
+        snapshot = hub_snapshot(tmp_path, sources.from_folder(FOLDER / name).records[0].protocol.backbone_revision)
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", partial(from_hub, snapshot))
     tables = PAGE.partition("## Adding to this page")[0].replace("\\\n", "")
     commands = re.findall(rf"^bench (run .* --out runs/{name})$", tables, re.MULTILINE)
     assert sum(runs_done(command, name) for command in commands) == len(sources.from_folder(FOLDER / name).records)
@@ -99,7 +115,7 @@ def test_it_covers_what_it_says(pages):
 
     assert all(seeds("toy", name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
     assert {name for name in REGISTRY if name not in pages.studies["cebab"].report.methods} == NEED_TWO_TEXTS
-    assert all(seeds("cebab", name) == 5 for name in pages.studies["cebab"].report.methods)
+    assert all(seeds(study, name) == 5 for study in ("cebab", "hans") for name in pages.studies[study].report.methods)
     assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
     assert pages.studies["cpu"].report.results.tasks == ["fever", "mnli", "qqp"]
 
