@@ -44,6 +44,16 @@ class Study:
     def id_change(self, method: str) -> float | None:
         return self.report.overall[method].id_change
 
+    def called(self, verdict: str) -> list[str]:
+        """The methods that get the verdict on any split."""
+        return [method for method in self.report.methods if verdict in (own.verdict for own in self._of(method))]
+
+    @property
+    def always_ahead(self) -> list[str]:
+        """The methods whose gain and net gain are above zero on every split, whatever the tests say."""
+        merits = {method: [own.merit or 0 for own in self._of(method)] for method in self.report.methods}
+        return [method for method, own in merits.items() if min(own, default=0) > 0]
+
     def answers(self) -> str:
         return markdown([Facts(list(answer.answers(self.report).items()))])
 
@@ -81,6 +91,9 @@ class Study:
             low = [method for method, own in on_dev.items() if own.mean < on_dev["erm"].mean - FAR_BELOW]
             rows += [[method, task, spread(on_dev[method]), spread(on_dev["erm"])] for method in sorted(low)]
         return rows
+
+    def _of(self, method: str) -> list[Verdict]:
+        return [own[method] for own in self.report.verdicts.values() if method in own]
 
     def _processors(self) -> tuple[str, str]:
         runs = Counter(record.environment["hardware"] for record in self.report.results.records)

@@ -96,7 +96,7 @@ def from_hub(latest, _, file, revision):
     return (latest.with_name(revision) if revision else latest) / file
 
 
-@pytest.mark.parametrize("name", ["toy", "cpu", "cebab", "hans"])
+@pytest.mark.parametrize("name", ["toy", "cpu", "cebab", "skews", "hans"])
 def test_commands_on_the_page_name_exactly_the_committed_records(name, tmp_path, monkeypatch):
     """A record's name hashes its data, settings and stages' versions, so this fails once the numbers would change."""
     monkeypatch.chdir(tmp_path)
@@ -115,7 +115,8 @@ def test_it_covers_what_it_says(pages):
 
     assert all(seeds("toy", name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
     assert {name for name in REGISTRY if name not in pages.studies["cebab"].report.methods} == NEED_TWO_TEXTS
-    assert all(seeds(study, name) == 5 for study in ("cebab", "hans") for name in pages.studies[study].report.methods)
+    for study in ("cebab", "skews", "hans"):
+        assert {seeds(study, name) for name in pages.studies[study].report.methods} == {5}
     assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
     assert pages.studies["cpu"].report.results.tasks == ["fever", "mnli", "qqp"]
 
@@ -184,6 +185,13 @@ def test_passing_alone_takes_both_tests_and_no_correction(pages):
         has_a_seed_at_chance = method == "subg:select=worst_group"
         assert reviews.pass_alone([method]) == [method] * (both_above_zero and not has_a_seed_at_chance)
     assert reviews.pass_alone(reviews.compared) != reviews.called("helps")
+
+
+def test_always_ahead_takes_both_gains_on_every_split(pages):
+    skews = pages.studies["skews"]
+    assert all(skews.on("test", task)["token_dropout"].net_gain > 0 for task in skews.report.results.tasks)
+    assert skews.always_ahead == ["groupdro_true"]
+    assert skews.called("hurts") == ["poe_weak"]
 
 
 def test_methods_that_share_a_selection_rule_are_named_together(pages):
