@@ -10,7 +10,7 @@ import jinja2
 from bench.results.render.document import Figure, Link
 from bench.results.render.images import image
 from bench.results.render.markdown import render_block
-from bench.results.sections.wording import interval, joined, seeds_needed, signed
+from bench.results.sections.wording import interval, joined, signed
 from leaderboard import paper
 from leaderboard.shift import Shift
 from leaderboard.study import Study, far_below
@@ -33,8 +33,7 @@ class Pages:
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
         )
-        self._templates.filters |= {"signed": signed, "interval": interval, "names": _names}
-        self._templates.filters |= {"score": "{:.1f}".format, "seeds_needed": seeds_needed}
+        self._templates.filters |= {"signed": signed, "interval": interval, "names": _names, "score": "{:.1f}".format}
         self._templates.globals |= {**self.studies, "shift": Shift(folder / "bert_shift.csv"), "paper": paper}
         self._templates.globals |= {"claim": _claim, "far_below": far_below}
 

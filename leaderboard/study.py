@@ -117,10 +117,6 @@ class OnSplit:
     def compared(self) -> list[str]:
         return [method for method in self.report.methods if method in self.report.verdicts[self.column]]
 
-    @property
-    def has_signal(self) -> bool:
-        return not self.report.lacks_signal(self.column)
-
     def mean(self, method: str) -> float:
         return self.report.summary[self.column][method].mean
 
