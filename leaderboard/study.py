@@ -46,7 +46,7 @@ class Study:
 
     def called(self, verdict: str) -> list[str]:
         """The methods that get the verdict on any split."""
-        return [method for method in self.report.methods if verdict in (own.verdict for own in self._of(method))]
+        return [method for method in self.report.methods if any(own.verdict == verdict for own in self._of(method))]
 
     @property
     def always_ahead(self) -> list[str]:
