@@ -118,6 +118,8 @@ def test_it_covers_what_it_says(pages):
     for study in ("cebab", "skews", "hans"):
         assert {seeds(study, name) for name in pages.studies[study].report.methods} == {5}
     assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
+    on_fever = pages.studies["cpu"].report.summary["fever", "symmetric_v1"]
+    assert {on_fever[name].n_seeds for name in ("erm", "mos_argmin", "erm_balanced", "interpoll", "ensemble")} == {5}
     assert pages.studies["cpu"].report.results.tasks == ["fever", "mnli", "qqp"]
 
 
