@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 LOWEST := .venv-lowest
 QUICK_TESTS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
 
 .PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs site leaderboard install
 
-demo: $(INSTALLED)
+demo: $(RUNNABLE)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
 
 # mypy's first pass over torch takes minutes, so it runs beside the tests.
@@ -64,7 +65,12 @@ leaderboard: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt
+# The demo needs the package alone. The tests and the manual's site need more.
+$(RUNNABLE): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(INSTALLED): $(RUNNABLE)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@

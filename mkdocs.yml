@@ -67,3 +67,4 @@ nav:
       - docs/formats.md
       - docs/performance.md
       - docs/architecture.md
+      - CHANGELOG.md

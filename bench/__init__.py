@@ -1,3 +1,3 @@
 """shortcut-bench: shortcut-mitigation methods compared under one protocol."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

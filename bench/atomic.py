@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DRAFT = ".partial-"
+
 
 @contextmanager
 def replacing(destination: Path, drafts: Path | None = None) -> Iterator[Path]:
@@ -13,7 +15,7 @@ def replacing(destination: Path, drafts: Path | None = None) -> Iterator[Path]:
 
     The draft is made inside `drafts`, which must be on the same file system, or else beside the destination.
     """
-    scratch = (drafts or destination.parent) / f".partial-{uuid.uuid4().hex}"
+    scratch = (drafts or destination.parent) / f"{DRAFT}{uuid.uuid4().hex}"
     scratch.mkdir(parents=True)
     try:
         yield (draft := scratch / destination.name)

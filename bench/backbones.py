@@ -1,6 +1,7 @@
 """Resolves `--model` to a folder and to a revision that keys can hash."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -13,16 +14,47 @@ from bench.errors import UsageError
 from bench.hashing import key_of, sha256_of
 from bench.jobs import Backbone
 from bench.profiles import PROFILES, SCRATCH
+from bench.spec.recipe import Recipe
+from bench.spec.run import CASES, RunSpec
+from bench.spec.values import one_of
 
 SCRATCH_REVISION = "scratch-1"
 MODEL_FILES = (".json", ".txt", ".model", ".safetensors", ".bin")
 CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
 LFS_POINTER = b"version https://git-lfs"
 TRUNCATES_LEFT = re.compile(rb'"truncation_side":\s*"left"|"truncation":\s*\{\s*"direction":\s*"Left"')
+RATES = ((1e5, 3e-3), (2e6, 2e-4), (15e6, 1e-4), (60e6, 5e-5), (200e6, 2e-5), (math.inf, 1e-5))
+"""The learning rate for a backbone with up to so many weights in its layers. The profiles' backbones get their own."""
+LORA_FACTOR, HIGHEST_LORA_RATE = 10, 1e-3
 
 
-def resolve_backbone(name: str, commit: str | None = None) -> Backbone:
+def resolve_backbone(name: str, commit: str | None = None, case: str | None = None) -> Backbone:
     """For a hub model this downloads the configuration only."""
+    return replace(_resolved(name, commit), case=case and one_of("choice", CASES)("--case", case))
+
+
+def recipe_for(spec: RunSpec, backbone: Backbone) -> Recipe:
+    """A profile's learning rate suits its own backbone only, so another gets the rate for its size and kind."""
+    if not spec.model or backbone.name == PROFILES[spec.profile or ""].backbone or spec.pins("lr"):
+        return spec.recipe
+    if not backbone.pretrained:
+        return replace(spec.recipe, lr=RATES[0][1])
+    width, layers = shape_of(backbone)
+    rate = next(rate for most, rate in RATES if 12 * layers * width**2 <= most)
+    if spec.recipe.lora:
+        rate = max(rate, round(min(LORA_FACTOR * rate, HIGHEST_LORA_RATE), 12))
+    return replace(spec.recipe, lr=rate)
+
+
+def shape_of(backbone: Backbone) -> tuple[int, int]:
+    """Its width and its number of layers."""
+    config = read_config(backbone)
+    config = config.get("text_config") or config
+    layers = config.get("num_hidden_layers") or config.get("n_layers") or config.get("n_layer") or 12
+    return config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 768, layers
+
+
+def _resolved(name: str, commit: str | None) -> Backbone:
     if name == SCRATCH:
         return Backbone(name, SCRATCH_REVISION, Path(), pretrained=False)
     if (folder := Path(name).expanduser()).is_dir():

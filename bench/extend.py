@@ -1,5 +1,6 @@
 """What a plugin is built from. These names are public, and keep working in later releases."""
 
+from bench.code.data_files import data_file
 from bench.methods import load_built_ins
 from bench.methods.core.bias import BiasModel, WithBiasModel, bias_model_setting
 from bench.methods.core.combining import Model, blend, ensemble_of
@@ -61,6 +62,7 @@ __all__ = [
     "bias_model_setting",
     "blend",
     "candidates",
+    "data_file",
     "draw_from_groups",
     "ensemble_of",
     "erm",

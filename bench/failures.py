@@ -10,9 +10,10 @@ from typing import Literal, Self
 
 from bench.code.user_files import is_users
 
-Cause = Literal["method", "fault", "died", "disk"]
+Cause = Literal["method", "fault", "machine", "died", "disk"]
 """
 method: it would recur with the same settings, as a NaN loss does. A trial that meets it loses.
+machine: memory, a device or a file failed. That fails the runs that rest on the job, and says nothing of the method.
 fault: any other exception, which fails the runs that rest on the job.
 died: the worker or its node went away, so the job is tried again.
 disk: nothing more can be stored, so the run stops.
@@ -29,6 +30,11 @@ class Failure:
     message: str
     log: str | None = None
     """Relative to the run folder."""
+
+    @property
+    def is_the_methods(self) -> bool:
+        """The seeds that are left are then a sample of the method's lucky ones."""
+        return self.cause in ("method", "fault")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from bench.methods.core.stages import (
 from bench.spec.recipe import RECIPE_KEYS, Recipe
 
 TEXTS_FILE, GROUPS_FILE = "texts.json", "groups.npy"
+CASE_KEPT = "case kept"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,13 @@ class Backbone:
     """Where its files are, if `folder` is only where they will be copied."""
     fixes: tuple[str, ...] = ()
     """What release 0.2 got wrong about it. They enter keys, so that those results are not found again."""
+    case: str | None = None
+    """`keep` or `lower`, where its vocabulary is cased but its tokenizer lowers every text."""
+
+    @property
+    def reading(self) -> list[str]:
+        """All that sets the way it is read apart from its files."""
+        return [*self.fixes, CASE_KEPT] if self.case == "keep" else list(self.fixes)
 
     def copied_to(self, folder: Path) -> "Backbone":
         """For workers that cannot see this machine's files."""

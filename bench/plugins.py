@@ -1,19 +1,22 @@
 """Loads users' methods, tasks and metrics for the length of one command, from files and from entry points."""
 
 import importlib
+import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields
+from dataclasses import Field, dataclass, fields
 from functools import partial
 from importlib.metadata import entry_points
 from importlib.util import cache_from_source
+from itertools import combinations
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from bench.code.built_in import LIVE
+from bench.code.data_files import noting_data_files
 from bench.code.live import Fingerprint
 from bench.code.plugin_versions import PluginCode
 from bench.code.user_files import imported_files, source_of
@@ -69,18 +72,23 @@ def loaded(files: Sequence[Path]) -> Iterator[list[PluginCode]]:
     # The classes of an earlier command's plugin linger until they are collected, under the same module name.
     earlier = set(_kinds())
     try:
-        own = {}
+        modules, data = {}, {}
         for origin in _origins(files):
             # A helper that this program imported earlier may have been edited since, so it is imported again.
             for name, path in origin.helpers({}).items():
                 _drop_bytecode(path)
                 if name in sys.modules and name not in LOADED:
                     set_aside[name] = sys.modules.pop(name)
-            own[origin] = _load(origin)
+            with noting_data_files() as data[origin]:
+                modules[origin] = _load(origin)
         for method in REGISTRY.values():
             if method in before[0].values() and not is_built_in(method):
                 _hash_live(method)
-        yield [_code(origin, files, earlier) for origin, files in own.items()]
+        # A module that two plugins import is run only for the first, and with it the reading of its data files.
+        for first, later in combinations(modules, 2):
+            if modules[first].keys() & modules[later].keys():
+                data[later] += data[first]
+        yield [_code(origin, files, data[origin], earlier) for origin, files in modules.items()]
     finally:
         LIVE.clear()
         for registry, content in zip(REGISTRIES, before, strict=True):
@@ -144,14 +152,15 @@ def _load(origin: Origin) -> dict[str, Path]:
     return own
 
 
-def _code(origin: Origin, files: Mapping[str, Path], earlier: set[type]) -> PluginCode:
+def _code(origin: Origin, files: Mapping[str, Path], data: Sequence[str], earlier: set[type]) -> PluginCode:
     sources = {name: source_of(name, path) for name, path in files.items()}
     kinds = {kind: sources[kind.__module__] for kind in _kinds() if kind.__module__ in sources and kind not in earlier}
     for kind in kinds:
         _check(kind, origin.label)
     neighbours = {name: path for name, path in _files_of(LOADED).items() if origin.is_neighbour(name, path)}
     by_name = {"" if name.startswith(FILE_MODULE) else name: source for name, source in sources.items()}
-    return PluginCode(by_name, kinds, key_of(sorted(map(sha256_of, (neighbours | dict(files)).values()))))
+    checksums = sorted(map(sha256_of, (neighbours | dict(files)).values()))
+    return PluginCode(by_name, kinds, key_of([*checksums, *data]), tuple(data))
 
 
 def _files_of(modules: Mapping[str, ModuleType]) -> dict[str, Path]:
@@ -161,14 +170,25 @@ def _files_of(modules: Mapping[str, ModuleType]) -> dict[str, Path]:
 
 def _check(kind: type, plugin: str) -> None:
     """A setting that is no field would be missing from keys and searches, and results would be mixed up."""
-    declared = {key for key, hint in vars(kind).get("__annotations__", {}).items() if "ClassVar" not in str(hint)}
-    if missing := sorted(declared - {item.name for item in fields(kind)}):
+    declared = {key for key, hint in _annotations(kind).items() if "ClassVar" not in str(hint)}
+    # @dataclass would have put the default in the place of each setting(...).
+    unread = {key for key, value in vars(kind).items() if isinstance(value, Field)}
+    if missing := sorted(unread | (declared - {item.name for item in fields(kind)})):
         raise UsageError(
             f"{plugin}: put @dataclass(frozen=True) above {kind.__name__}, for its setting {missing[0]!r}."
         )
     plain = [item.name for item in kind.settings() if "doc" not in item.metadata] if issubclass(kind, Method) else []
     if plain:
         raise UsageError(f'{plugin}: declare {kind.__name__}.{plain[0]} as setting(DEFAULT, "what it means").')
+
+
+def _annotations(kind: type) -> Mapping[str, object]:
+    """Since Python 3.14 they are worked out on demand, which fails for a name that only a type checker knows."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(kind, format=annotationlib.Format.FORWARDREF)
+    return inspect.get_annotations(kind)
 
 
 def _kinds() -> list[type]:

@@ -14,7 +14,6 @@ from tabulate import tabulate
 from transformers import AutoModelForSequenceClassification, BertConfig, pipeline
 
 from bench.backbones import resolve_backbone
-from bench.console import warn
 from bench.engine.devices import configure_torch
 from bench.engine.outside import OutsideClassifier
 from bench.engine.pretrained import write_scratch_backbone
@@ -42,7 +41,7 @@ def made_up_pairs(rows: int, seed: int) -> Pairs:
 
 def compare(name: str, about: str, turns: list[Pairs]) -> list[str]:
     """The two take turns on the same rows, after a few rows to warm up."""
-    ours = OutsideClassifier.open(resolve_backbone(name), None, warn)
+    ours = OutsideClassifier.open(resolve_backbone(name), None)
     theirs: Any = pipeline("text-classification", name, batch_size=BATCH, dtype=torch.float32)
     names = theirs.model.config.id2label
     contenders: list[Callable[[Pairs], list[str]]] = [

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from bench.hashing import sha256_of
 from bench.results import sources
 from bench.results.folder import MANIFEST
 from bench.results.predictions import path_of
@@ -33,11 +34,12 @@ def collect(run: Path, into: Path) -> None:
     for record in records:
         stored = json.loads(path_of(run, record).with_suffix(".json").read_bytes())
         stored["command"] = without_machine_path(record.command)
-        text = json.dumps(stored, indent=1, ensure_ascii=False) + "\n"
-        path_of(into, record).with_suffix(".json").write_text(text, encoding="utf-8")
         if record.method == "erm" or record.external:
             predictions = pd.read_parquet(path_of(run, record)).filter(regex=COMMITTED_COLUMNS)
             predictions.to_parquet(path_of(into, record), index=False, compression="zstd")
+            stored["predictions_sha256"] = sha256_of(path_of(into, record))
+        text = json.dumps(stored, indent=1, ensure_ascii=False) + "\n"
+        path_of(into, record).with_suffix(".json").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from bench.results.comparisons import Family, Test
+from bench.results.files import shareable_name, shareable_settings
 from bench.results.metrics import ACCURACY, MEASURES
 from bench.results.report import Report
+from bench.results.score_tables import PERCENT
 from bench.results.sections.answer import answers, missing, protocol_line
 from bench.results.sections.cautions import cautions
 from bench.results.sources import Column
@@ -50,9 +52,11 @@ def render_json(report: Report, sections: Collection[str]) -> str:
 
 def render_csv(report: Report, section: str) -> str:
     """One table, unrounded. A CSV has no room for a heading, so each row names its protocol."""
-    protocol = next((record.protocol for record in report.results.trained), None)
-    named = {"profile": protocol.profile, "backbone": protocol.backbone} if protocol else {}
-    rows = [{key: as_text(cell) for key, cell in (row | named).items()} for row in table_rows(report, section)]
+    sources, rows = _sources(report), []
+    for row in table_rows(report, section):
+        profile, backbone = sources.get((row["task"], row["method"]), (None, None))
+        named = {"profile": profile, "backbone": backbone} if report.results.trained else {}
+        rows.append({key: as_text(cell) for key, cell in (row | named).items()})
     text = io.StringIO()
     writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
     if rows:
@@ -61,11 +65,25 @@ def render_csv(report: Report, section: str) -> str:
     return text.getvalue()
 
 
+def _sources(report: Report) -> dict[tuple[str, str], tuple[str, str | None]]:
+    """The profile and the backbone, by task and method. Of a file's predictions neither is known."""
+    found: dict[tuple[str, str], tuple[str, str | None]] = {}
+    for record in report.results.records:
+        model = shareable_name(record.external or "") if record.environment else None
+        backbone = model if record.external else record.protocol.backbone_name
+        # The seeds of an evaluated row are different models.
+        is_one_model = found.get((record.task, record.method), ("", backbone))[1] == backbone
+        found[record.task, record.method] = record.protocol.profile, backbone if is_one_model else None
+    return found
+
+
 def table_rows(report: Report, section: str) -> list[Entry]:
     """One section with a value in each cell, as in its CSV."""
     rows = [_flattened(entry) for entry in TABLES[section](report)]
     if section in ("leaderboard", "tests", "parents", "pairs"):
         return [row | {"metric": report.metric_of((row["task"], row["split"]))} for row in rows]
+    if section in ("measures", "seeds"):  # these read back as a table of scores
+        return [row | {"unit": PERCENT} for row in rows]
     return rows
 
 
@@ -107,6 +125,7 @@ def _scores(report: Report) -> list[Entry]:
             **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
             **{name: own for name, own in score.measures.items() if name not in MEASURES},
             "is_id_test": score.is_id_test,
+            "truncated": score.record.scores[score.split].truncated if score.record else None,
         }
         for score in sorted(
             report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
@@ -139,6 +158,7 @@ def _splits(report: Report) -> list[Entry]:
             "judged": own.judged,
             "metric": report.metric_of(column),
             "ood": report.is_ood(column),
+            "largely_in_train": column in report.largely_in_train,
             "mined": _mined(report, column),
         }
         for column, own in report.splits.items()
@@ -243,6 +263,7 @@ def _runs(report: Report) -> list[Entry]:
     return [
         {
             **{name: getattr(record, name) for name in names},
+            "config": shareable_settings(record.config),
             "selection_rule": record.selection.rule,
             "budget": record.selection.budget,
             "trials": len(record.selection.trials),

@@ -11,9 +11,12 @@ import pyarrow
 
 from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
-from bench.results.records import FORMAT_VERSION, ID_SPLIT, SplitData
+from bench.results.records import FORMAT_VERSION, ID_SPLIT, Record, SplitData
 
 SLICE = "slice:"
+FILE_ID = "file_id"
+LARGELY = 0.5
+"""A split with a greater share of copies of training rows measures memory, and not a method."""
 SEEN_IN = ("train", ID_SPLIT)
 """Each has a column that says which examples also occur there."""
 
@@ -36,13 +39,13 @@ class ExampleFiles:
 
 def save(path: Path, table: pd.DataFrame) -> None:
     table.attrs["version"] = FORMAT_VERSION
-    write_atomically(path, table.to_parquet(index=False))
+    write_atomically(path, table.to_parquet(index=False, write_page_checksum=True))
 
 
 def load(path: Path) -> pd.DataFrame | None:
     """None for a table that is absent or damaged, as repeating the run writes it again."""
     try:
-        table = pd.read_parquet(path)
+        table = pd.read_parquet(path, page_checksum_verification=True)
     except (OSError, pyarrow.ArrowInvalid):
         return None
     if table.attrs.get("version", FORMAT_VERSION) > FORMAT_VERSION:
@@ -53,6 +56,15 @@ def load(path: Path) -> pd.DataFrame | None:
 def require(path: Path) -> pd.DataFrame:
     if (table := load(path)) is None:
         raise ResultsError(
-            f"{path} is missing or damaged. Repeat the `bench run` command, which needs no training for it."
+            f"{path} is missing or damaged. To write it again, repeat the command that made this folder: `bench run`, "
+            "which needs no training for it, `bench evaluate`, or `bench score` with --tasks."
         )
     return table
+
+
+def share_in_train(root: Path, record: Record, split: str) -> float:
+    """The table of examples follows the task file as it is now. Without the table, the record says what it knew."""
+    data = record.data[split]
+    if (facts := load(ExampleFiles.of(root, record.task, record.data, split).facts)) is None:
+        return (data.copies_of_train or 0) / data.rows
+    return int(facts.attrs.get("copies_of_train", facts["train"].sum())) / data.rows

@@ -1,5 +1,6 @@
 """The results in a run folder: records, their predictions, finished searches and the manifest."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ from pydantic import ValidationError
 from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
 from bench.results.files import slug
+from bench.results.generated import CHECKSUMS, start_checksums
 from bench.results.records import FORMAT_VERSION, Manifest, Record, RunEntry, Selection, Stored
 
 S = TypeVar("S", bound=Stored)
 
 MANIFEST = "manifest.json"
+DAMAGED = "its record is damaged"
 
 
 class DamagedFile(ResultsError):
@@ -42,11 +45,32 @@ class RunFolder:
         try:
             return _read(path, Manifest)
         except DamagedFile as error:
-            if isinstance(error.__cause__, ValidationError):  # whole JSON, so another program's and not to be replaced
+            is_alone = path.exists() and not any((self.root / name).exists() for name in (CHECKSUMS, "records"))
+            if is_alone or isinstance(error.__cause__, ValidationError):  # another program's, and not to be replaced
                 raise ResultsError(f"{path} is not a run folder's manifest. Use another folder.") from error
-            raise
+            remedy = "Repeat a command that made this folder, `bench run` if there was one, to make it again."
+            raise DamagedFile(f"{path} is missing or damaged. {remedy}") from error
+
+    def entries(self) -> list[RunEntry]:
+        """For a command that adds to the folder. Without a manifest, the latest record of each outside model's seed.
+
+        `bench run` finds its own records by their keys.
+        """
+        try:
+            return self.manifest().cells
+        except DamagedFile:
+            paths = sorted(self.root.glob("records/*.json"), key=lambda path: path.stat().st_mtime_ns)
+            records = {path.stem: record for path in paths if (record := self.whole_record(path.stem))}
+            entries = [
+                RunEntry(method=record.method, task=record.task, seed=record.seed, record=name)
+                for name, record in records.items()
+                if record.external
+            ]
+            return list({entry.place: entry for entry in entries}.values())
 
     def save_manifest(self, cells: Iterable[RunEntry]) -> None:
+        if not (self.root / MANIFEST).exists():
+            start_checksums(self.root)
         _write(self.root / MANIFEST, Manifest(cells=sorted(cells, key=lambda cell: cell.place)))
 
     @staticmethod
@@ -62,12 +86,14 @@ class RunFolder:
         except DamagedFile:
             return None
 
-    def has_predictions(self, name: str) -> bool:
+    def predictions(self, name: str, record: Record) -> bytes | None:
+        """The file as it was stored. None if it is absent, or has changed since."""
         try:
-            pyarrow.parquet.read_metadata(self.predictions_path(name))  # it is at the end, so a cut file has none
+            content = self.predictions_path(name).read_bytes()
+            pyarrow.parquet.read_metadata(pyarrow.BufferReader(content))  # it is at the end, so a cut file has none
         except (OSError, pyarrow.ArrowInvalid):
-            return False
-        return True
+            return None
+        return content if record.predictions_sha256 in (None, hashlib.sha256(content).hexdigest()) else None
 
     def record_names(self) -> set[str]:
         return {path.stem for path in self.root.glob("records/*.json")}
@@ -75,10 +101,14 @@ class RunFolder:
     def predictions_path(self, name: str) -> Path:
         return self.root / "records" / f"{name}.parquet"
 
-    def save_record(self, name: str, record: Record, predictions: pd.DataFrame) -> None:
+    def save_record(self, name: str, record: Record, predictions: pd.DataFrame) -> Record:
+        """Returns the record as it was stored, with the checksum of the predictions."""
         predictions.attrs["version"] = FORMAT_VERSION
-        write_atomically(self.predictions_path(name), predictions.to_parquet(index=False))
+        content = predictions.to_parquet(index=False)
+        record = record.model_copy(update={"predictions_sha256": hashlib.sha256(content).hexdigest()})
+        write_atomically(self.predictions_path(name), content)
         _write(self.root / "records" / f"{name}.json", record)
+        return record
 
     def selection(self, task: str, method: str, key: str) -> Selection | None:
         try:
@@ -98,11 +128,10 @@ def _write(path: Path, stored: Stored) -> None:
 
 
 def _read(path: Path, model: type[S]) -> S:
-    remedy = "Repeat the `bench run` command to make it again."
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise DamagedFile(f"{path} is missing or damaged. {remedy}") from error
+        raise DamagedFile(f"{path} is missing or damaged.") from error
     version = content.get("version") if isinstance(content, dict) else None
     if isinstance(version, int) and version > FORMAT_VERSION:
         raise ResultsError(f"{path} has format version {version}, from a newer release. Upgrade shortcut-bench.")
@@ -111,4 +140,4 @@ def _read(path: Path, model: type[S]) -> S:
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
-        raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}). {remedy}") from error
+        raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}).") from error

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from bench.results.folder import DamagedFile, RunFolder
+from bench.results.folder import DAMAGED, RunFolder
 from bench.results.records import Record, RunEntry
 
 NOT_FINISHED = "not finished"
@@ -18,24 +18,22 @@ class Ledger:
         self._earlier: dict[tuple[str, str, int], Mapping[str, object]] = {}
         self._stages: dict[tuple[str, str, int], set[str]] = {}
         self._written = False
-        rerun = {(entry.task, entry.method) for entry in self._planned.values()}
-        try:
-            entries = folder.manifest().cells
-        except DamagedFile:
-            entries = []
+        entries = folder.entries()
         for entry in entries:
             if entry.record is None:
-                if (entry.task, entry.method) not in rerun:
-                    self._entries[entry.place] = entry
                 continue
-            try:
-                record = folder.record(entry.record)
+            if record := folder.whole_record(entry.record):
                 self._entries[entry.place], self._earlier[entry.place] = entry, record.conditions
                 self._stages[entry.place] = {stage.key for stage in record.lineage}
-            except DamagedFile:
-                self._entries[entry.place] = entry.model_copy(
-                    update={"record": None, "problem": "its record is damaged"}
-                )
+            else:
+                self._entries[entry.place] = entry.failed(DAMAGED, None, own_fault=False)
+        rerun, with_records = ({place[:2] for place in places} for places in (self._planned, self._earlier))
+        for entry in entries:
+            # Asking for fewer seeds must not hide those that failed, and leave the row its lucky ones.
+            row = entry.place[:2]
+            if entry.record is None and (row not in rerun or (entry.own_fault and row in with_records)):
+                self._entries[entry.place] = entry
+        self._failed_earlier = {place for place, entry in self._entries.items() if entry.own_fault}
 
     @property
     def stages(self) -> set[str]:
@@ -55,6 +53,9 @@ class Ledger:
             if differences:
                 reasons.add(differences[0])
                 del self._earlier[place], self._entries[place]
+                for failed in [failed for failed in self._failed_earlier if failed[:2] == place[:2]]:
+                    self._failed_earlier.remove(failed)
+                    del self._entries[failed]
         finished = [
             RunEntry(method=record.method, task=record.task, seed=record.seed, record=name)
             for name, record in records.items()
@@ -62,5 +63,6 @@ class Ledger:
         for entry in (*finished, *failures):
             self._entries[entry.place] = entry
             self._earlier.pop(entry.place, None)
+            self._failed_earlier.discard(entry.place)
         self._folder.save_manifest((self._planned | self._entries).values())
         return sorted(reasons)

@@ -76,6 +76,6 @@ def _checked(right: NDArray[np.bool_], score: Score) -> NDArray[np.bool_]:
     if abs(100 * np.count_nonzero(right) / len(right) - score.accuracy) > ROUNDING:
         raise ResultsError(
             f"the predictions of {score.run} on {score.split} do not give the accuracy in its record. "
-            "Delete that record, and repeat the `bench run` command to make both again."
+            "Delete that record, and repeat the command that made it."
         )
     return right

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench.results.errors import ResultsError
+from bench.results.outside_seeds import Stored, is_copy
 from bench.results.records import ID_SPLIT
 from bench.results.sources import Results, Score, fold_name
 
@@ -13,6 +14,8 @@ from bench.results.sources import Results, Score, fold_name
 def merge(parts: Sequence[Results]) -> Results:
     """Names that differ only in case or spacing are one, spelled as in records or else as it first appears."""
     scores, repeated = _without_repeats([score for part in parts for score in part.scores])
+    copies = _copied_seeds(scores)
+    scores = [score for score in scores if (score.task, score.method, score.seed) not in copies]
     methods: dict[str, str] = {}
     tasks: dict[str, str] = {}
     splits = {ID_SPLIT: ID_SPLIT}
@@ -33,7 +36,7 @@ def merge(parts: Sequence[Results]) -> Results:
     finished = {(score.task, score.method, score.seed) for score in scores}
     unfinished = {cell.place: cell for part in parts for cell in part.unfinished if cell.place not in finished}
     cells = [unfinished[place] for place in sorted(unfinished)]
-    return Results(scores, cells, sum(part.superseded for part in parts), repeated)
+    return Results(scores, cells, sum(part.superseded for part in parts), repeated, sorted(copies))
 
 
 def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
@@ -42,13 +45,34 @@ def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
     places = {}
     for score in scores:
         if (record := score.record) and score.folder and score.stands_for_record:
-            identity = record.key, *record.weights.values(), *(each.accuracy for each in record.scores.values())
+            identity = (
+                record.key,
+                record.seed,
+                *record.weights.values(),
+                *(each.accuracy for each in record.scores.values()),
+            )
             copies[identity].append((record.train_seconds, score.folder))
-            places[record.key, score.folder] = identity
+            places[record.key, record.seed, score.folder] = identity
     kept = [
-        s for s in scores if not (s.record and s.folder) or min(copies[places[s.record.key, s.folder]])[1] == s.folder
+        s
+        for s in scores
+        if not (s.record and s.folder) or min(copies[places[s.record.key, s.seed, s.folder]])[1] == s.folder
     ]
     return kept, sum(len(folders) > 1 for folders in copies.values())
+
+
+def _copied_seeds(scores: list[Score]) -> set[tuple[str, str, int]]:
+    """`bench score` refuses a copy, but two folders, or one from an earlier release, may hold them."""
+    rows: dict[tuple[str, str], list[Stored]] = defaultdict(list)
+    copies = set()
+    for score in sorted(scores, key=lambda score: score.seed):
+        if score.record and score.record.external and score.folder and score.stands_for_record:
+            row, stored = rows[score.task, score.method], (score.folder, score.record)
+            if any(earlier[1].seed != score.seed and is_copy(earlier, stored) for earlier in row):
+                copies.add((score.task, score.method, score.seed))
+            else:
+                row.append(stored)
+    return copies
 
 
 def check_poolable(results: Results) -> None:

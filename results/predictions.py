@@ -23,14 +23,19 @@ def path_of(root: Path, record: Record) -> Path:
     return RunFolder(root).predictions_path(RunFolder.record_name(record.task, record.method, record.seed, record.key))
 
 
+def is_damaged(root: Path, record: Record) -> bool:
+    path = path_of(root, record)
+    return path.exists() and RunFolder(root).predictions(path.stem, record) is None
+
+
 def read_predicted(root: Path, record: Record) -> dict[str, Labels]:
-    """By split, as indices into its labels. Empty if the file is absent or cut."""
+    """By split, as indices into its labels. Empty if the file is absent or damaged."""
     table = _read(root, record, ["predicted"], with_scores=False)
     return {} if table is None else _labels(table["predicted"], record)
 
 
 def read_answers(root: Path, record: Record) -> dict[str, Answers]:
-    """By split. Empty if the file is absent or cut, or does not give the accuracies in its record."""
+    """By split. Empty if the file is absent or damaged, or does not give the accuracies in its record."""
     if (table := _read(root, record, ["gold", "predicted"], with_scores=True)) is None:
         return {}
     gold, predicted = _labels(table["gold"], record), _labels(table["predicted"], record)
@@ -67,8 +72,10 @@ def indices(names: Sequence[str], labels: Sequence[str]) -> Labels:
 
 
 def _read(root: Path, record: Record, labels: list[str], *, with_scores: bool) -> Any:
+    if (content := RunFolder(root).predictions(path_of(root, record).stem, record)) is None:
+        return None
     try:
-        with pyarrow.parquet.ParquetFile(path_of(root, record), read_dictionary=labels) as file:
+        with pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), read_dictionary=labels) as file:
             names = file.schema_arrow.names if with_scores else []
             scores = [name for name in names if name.startswith(SCORE) or is_group_column(name)]
             table = file.read([*labels, *scores], use_threads=False)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from bench.results.files import without_folders
 from bench.results.records import FROM_FILE, ID_SPLIT, Protocol, Record, SplitData
 from bench.results.sources import Results
 
@@ -48,12 +49,12 @@ def provenance(results: Results) -> list[tuple[str, str]]:
 
 
 def describe_protocol(protocol: Protocol) -> str:
-    backbone = f"{protocol.backbone} (revision {protocol.backbone_revision[:12]})"
+    backbone = f"{protocol.backbone_name} (revision {protocol.backbone_revision[:12]})"
     return f"{protocol.profile}; backbone {backbone}; {describe_settings(protocol.recipe)}."
 
 
 def describe_settings(settings: Mapping[str, object]) -> str:
-    return ", ".join(f"{key}={'all' if value is None else value}" for key, value in settings.items())
+    return without_folders(", ".join(f"{key}={'all' if value is None else value}" for key, value in settings.items()))
 
 
 def describe_data(data: SplitData) -> str:

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from bench.results import flags, statistics
 from bench.results.comparisons import compare
 from bench.results.records import Record, Supervision
-from bench.results.signals import at_chance_on_dev
+from bench.results.signals import collapsed_rows
 from bench.results.sources import Cells, Column, Results, Seeds
 from bench.results.statistics import Comparison
 from bench.results.verdicts import Verdict
@@ -41,7 +41,7 @@ class Overall:
     """Like the seconds, the mean over seeds, summed over the tasks."""
     train_seconds: float | None
     at_chance_on: list[str]
-    """The tasks where a seed is at chance on dev."""
+    """The tasks where a seed is at chance on dev, or failed through the method's own fault."""
     ood_gain_note: str | None
     """Why the gain has no interval."""
     rank_score: float | None = None
@@ -61,7 +61,13 @@ def overall(
     for record in results.records:
         records[record.method].append(record)
     base = _Means.of(scores, on_id, baseline) if baseline else _Means({}, {})
-    rows = {name: _row(_Means.of(scores, on_id, name), base, records[name]) for name in results.methods}
+    collapsed = collapsed_rows(results)
+    rows = {
+        name: _row(
+            _Means.of(scores, on_id, name), base, records[name], {task for task, row in collapsed if row == name}
+        )
+        for name in results.methods
+    }
     if baseline and baseline in rows:
         rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None, ood_gain_note=None)
     rank_scores = _rank_scores(rows, scores, baseline, verdicts or {})
@@ -137,8 +143,7 @@ class _Means:
         return _Means(*(by_task if present and all(by_task.values()) else {} for by_task in (dev, ood)))
 
 
-def _row(own: _Means, base: _Means, records: list[Record]) -> Overall:
-    at_chance = {record.task for record in records if at_chance_on_dev(record)}
+def _row(own: _Means, base: _Means, records: list[Record], at_chance: set[str]) -> Overall:
     one_label = {record.task for record in records if any(map(flags.one_label, record.scores.values()))}
     by_task = [[record for record in records if record.task == task and not record.external] for task in own.dev]
     known = by_task and all(by_task)

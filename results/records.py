@@ -1,11 +1,13 @@
 """The record of one (method, task, seed), and the rule for which records may share a table."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field
+from pydantic import BaseModel, ConfigDict, computed_field, field_serializer, field_validator, model_validator
 
+from bench.results.files import shareable_name, without_folders
 from bench.results.flags import id_flags, stage_flags
 
 FORMAT_VERSION = 1
@@ -18,6 +20,7 @@ EARLIER_TWINS = ("Train(CrossRisk)", "Train(LearnFromFailure)")
 """The stages with two encoders in release 0.2, whose records do not say so."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
 """A protocol's recipe names these only where they have another value."""
+OWN_FAULTS = re.compile(r"failed: (Diverged|MethodFailed)|^its (plan|decision rule)|\(in .*, line \d+, .*\)$")
 Supervision = Literal["nothing", "dev groups", "train groups"]
 """Which annotated groups a run was told, from least to most."""
 
@@ -31,6 +34,15 @@ class Protocol(Stored):
     backbone: str
     backbone_revision: str
     recipe: dict[str, int | float | str | None]
+
+    @property
+    def backbone_name(self) -> str:
+        """Records of earlier releases hold a folder's whole path."""
+        return shareable_name(self.backbone)
+
+    @field_serializer("backbone")
+    def _without_the_path(self, _: str) -> str:
+        return self.backbone_name
 
     @property
     def preset(self) -> str:
@@ -66,7 +78,10 @@ class SplitData(Stored):
     metric: str | None = None
     """What reports show for this split unless they are told otherwise."""
     skew: float | None = None
-    """Of train."""
+    """Of train, as it was asked for."""
+    skew_reached: float | None = None
+    copies_of_train: int | None = None
+    """The rows that repeat a training row. It is 0 where the task file says that they may."""
 
     @property
     def traits(self) -> dict[str, Any]:
@@ -105,6 +120,8 @@ class SplitScore(Stored):
     """For each of the task's classes, the place in `predicted` of the label that it counts as."""
     worst_group_accuracy: float | None = None
     groups: list[GroupScore] | None = None
+    truncated: float | None = None
+    """The share of the examples that were too long for the model to read whole, in percent."""
 
 
 class Trial(Stored):
@@ -206,6 +223,9 @@ class Record(Stored):
     """Under `head=pretrained`: the classifier's output for each class."""
     task_recipe: dict[str, int | float | str | None] = {}
     """Values that the task file put in the place of the protocol's recipe."""
+    keeps_special_tokens: bool = False
+    """Whether a mark such as [SEP] in a text was read as a fine-tuned classifier's own tokenizer reads it."""
+    predictions_sha256: str | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -262,7 +282,8 @@ class Record(Stored):
         }
         stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
         if self.external:
-            return {**data, **stages}
+            length = {f"the max_length of {self.method} on {self.task}": self.environment.get("max_length")}
+            return {**data, **stages, **(length if self.environment else {})}
         # By the method that was tuned, so that a rule is never shown beside a parent with other settings.
         settings = f"the settings of {self.selection.method} on {self.task}"
         conditions: dict[str, object] = {
@@ -299,6 +320,26 @@ class RunEntry(Stored):
     record: str | None = None
     problem: str | None = None
     log: str | None = None
+    own_fault: bool = False
+    """Whether it failed through the method, as by a loss of NaN, and not through the machine."""
+
+    @field_validator("problem")
+    @classmethod
+    def _without_paths(cls, problem: str | None) -> str | None:
+        return problem and without_folders(problem)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_the_message(cls, entry: Any) -> Any:
+        """Manifests of earlier releases have only the message."""
+        if isinstance(entry, dict) and "own_fault" not in entry:
+            return entry | {"own_fault": bool(OWN_FAULTS.search(str(entry.get("problem"))))}
+        return entry
+
+    def failed(self, problem: str, log: str | None, *, own_fault: bool) -> "RunEntry":
+        return RunEntry(
+            method=self.method, task=self.task, seed=self.seed, problem=problem, log=log, own_fault=own_fault
+        )
 
     @property
     def place(self) -> tuple[str, str, int]:

@@ -1,7 +1,6 @@
 """A report's content, whatever its format. Each part is worked out when a section first asks for it."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -12,11 +11,13 @@ from bench.results.baselines import BaselineScores
 from bench.results.breakdowns import GroupResults, Leakage, Slice
 from bench.results.comparisons import Family, Pair
 from bench.results.errors import ResultsError
+from bench.results.examples import LARGELY, share_in_train
 from bench.results.metrics import ACCURACY, METRICS, RANK_BY
 from bench.results.outcomes import Outcomes, read_outcomes
 from bench.results.placebo import Placebo
 from bench.results.pooling import check_poolable
-from bench.results.records import ID_SPLIT, Supervision
+from bench.results.predictions import is_damaged
+from bench.results.records import ID_SPLIT, Record, Supervision
 from bench.results.sources import Cells, Column, Results, Score, Seeds, by_column
 from bench.results.statistics import Sample
 from bench.results.verdicts import Claim, Verdict
@@ -27,6 +28,8 @@ class Summary(Sample):
     planned_seeds: int
     one_label: bool
     """Whether any seed predicted a single label for nearly every example."""
+    truncated: float | None
+    """The share of the examples that were too long to be read whole, in percent, where that is known."""
 
 
 class Report:
@@ -36,9 +39,9 @@ class Report:
         baseline: str | None,
         metric: str | None = None,
         rank_by: str = RANK_BY[0],
-        hidden: Sequence[Score] = (),
+        hidden: Results | None = None,
     ) -> None:
-        """With no `metric`, each task's own is used. `hidden` holds the scores of the sources' other methods, which
+        """With no `metric`, each task's own is used. `hidden` holds the results of the sources' other methods, which
         count only towards a split's signal.
         """
         check_poolable(results)
@@ -51,7 +54,9 @@ class Report:
             set(scores) | empty, key=lambda column: (column[0], column[1] != ID_SPLIT, self.is_ood(column), column[1])
         )
         self.scores = {column: scores.get(column, {}) for column in self.columns}
-        self.splits = signals.split_facts(self.columns, [*results.scores, *filter(self._has_the_same_data, hidden)])
+        hidden = hidden or Results([])
+        every_score = [*results.scores, *filter(self._has_the_same_data, hidden.scores)]
+        self.splits = signals.split_facts(self.columns, Results(every_score, [*results.unfinished, *hidden.unfinished]))
 
     @cached_property
     def overall(self) -> dict[str, ranking.Overall]:
@@ -109,7 +114,25 @@ class Report:
 
     @cached_property
     def ood_columns(self) -> list[Column]:
-        return [column for column in self.columns if self.is_ood(column) and self.scores[column]]
+        """Those that can be judged."""
+        with_scores = [column for column in self.columns if self.is_ood(column) and self.scores[column]]
+        return [column for column in with_scores if column not in self.largely_in_train]
+
+    @cached_property
+    def largely_in_train(self) -> dict[Column, float]:
+        """The splits that mostly repeat training rows, each with that share. They get no verdict."""
+        shares = {}
+        for column, by_method in self.scores.items():
+            scores = (score for seeds in by_method.values() for score in seeds.values())
+            by_folder = {score.folder: score.record for score in scores if score.folder and score.record}
+            shares[column] = min((share_in_train(*stored, column[1]) for stored in by_folder.items()), default=0)
+        return {column: share for column, share in shares.items() if share > LARGELY}
+
+    @cached_property
+    def damaged(self) -> list[Record]:
+        """The records whose predictions are not those that were stored."""
+        runs = [(s.folder, s.record) for s in self.results.scores if s.folder and s.record and s.stands_for_record]
+        return [record for folder, record in runs if is_damaged(folder, record)]
 
     @cached_property
     def baseline_scores(self) -> dict[str, BaselineScores]:
@@ -123,7 +146,7 @@ class Report:
             for task, own in self.baseline_scores.items()
             for method, _ in self._against_baseline
         }
-        collapsed = {(r.task, r.method) for r in self.results.records if signals.at_chance_on_dev(r)}
+        collapsed = signals.collapsed_rows(self.results)
         return {
             column: verdicts.judge(
                 {method: self._claim(column, method, placebos[column[0], method]) for method, _ in self.tests[column]},
@@ -164,7 +187,7 @@ class Report:
         return {
             column: breakdowns.crossed_tests(outcomes, self.scores[column], self._against_baseline)
             for column, outcomes in self.outcomes.items()
-            if outcomes.described and self.is_ood(column) and self.metric_of(column) == ACCURACY
+            if outcomes.described and column in self.ood_columns and self.metric_of(column) == ACCURACY
         }
 
     @cached_property
@@ -275,6 +298,7 @@ def _under(metric: str, score: Score) -> Score:
 
 def _summarise(seeds: Seeds, planned: int) -> Summary:
     one_label = any(flags.one_label(score.record.scores[score.split]) for score in seeds.values() if score.record)
-    return Summary(
-        **vars(Sample.of([score.value for score in seeds.values()])), planned_seeds=planned, one_label=one_label
-    )
+    shares = [score.record.scores[score.split].truncated for score in seeds.values() if score.record]
+    truncated = max((share for share in shares if share is not None), default=None)
+    sample = Sample.of([score.value for score in seeds.values()])
+    return Summary(**vars(sample), planned_seeds=planned, one_label=one_label, truncated=truncated)

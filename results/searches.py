@@ -6,11 +6,9 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from bench.atomic import write_atomically
 from bench.results.errors import ResultsError
+from bench.results.generated import TUNING_FILE
 from bench.results.records import Protocol, Record, Stored, Trial
-
-TUNING_FILE = "tuning.json"
 
 
 class Search(Stored):
@@ -28,7 +26,7 @@ class Searches(Stored):
     searches: list[Search]
 
 
-def write_searches(path: Path, records: Iterable[Record]) -> None:
+def searches_file(records: Iterable[Record]) -> bytes:
     by_search = {(record.task, record.selection.method): record for record in records}
     searches = [
         Search(
@@ -39,7 +37,7 @@ def write_searches(path: Path, records: Iterable[Record]) -> None:
         for (task, _), record in sorted(by_search.items())
     ]
     document = Searches(protocol=next(iter(by_search.values())).protocol, searches=searches)
-    write_atomically(path, (document.model_dump_json(indent=1) + "\n").encode())
+    return (document.model_dump_json(indent=1) + "\n").encode()
 
 
 def read_searches(path: Path) -> Searches:

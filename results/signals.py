@@ -7,7 +7,7 @@ from statistics import fmean
 from bench.results import flags, scoring
 from bench.results.metrics import METRICS
 from bench.results.records import ID_SPLIT, Record
-from bench.results.sources import Column, Score, by_column
+from bench.results.sources import Column, Results, Score, by_column
 
 AUROC_POINTS = 5.0
 BALANCED_POINTS = 2.5
@@ -32,9 +32,14 @@ def at_chance_on_dev(record: Record) -> bool:
     return ID_SPLIT in record.scores and flags.score_at_chance(record.scores[ID_SPLIT])
 
 
-def split_facts(columns: Iterable[Column], scores: Sequence[Score]) -> dict[Column, SplitFacts]:
-    """`scores` holds every row of the sources, so that hiding a method cannot change what has signal."""
-    collapsed = {(s.task, s.method) for s in scores if s.record and at_chance_on_dev(s.record)}
+def collapsed_rows(results: Results) -> set[tuple[str, str]]:
+    """The task and method of each seed that is at chance on dev, or that failed through the method's own fault."""
+    return {(record.task, record.method) for record in results.records if at_chance_on_dev(record)} | results.failed
+
+
+def split_facts(columns: Iterable[Column], every_row: Results) -> dict[Column, SplitFacts]:
+    """`every_row` holds the hidden methods too, so that hiding one cannot change what has signal."""
+    scores, collapsed = every_row.scores, collapsed_rows(every_row)
     cells, facts = by_column(scores), {}
     for column in columns:
         rows = {method: list(seeds.values()) for method, seeds in cells.get(column, {}).items()}

@@ -1,6 +1,6 @@
 """Gathers scores from run folders and plain tables."""
 
-import math
+import shlex
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,15 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-import pandas as pd
-
-from bench.results.errors import ResultsError
-from bench.results.folder import RunFolder
+from bench.results.folder import DAMAGED, DamagedFile, RunFolder
 from bench.results.metrics import ACCURACY, MEASURES
 from bench.results.records import Record, RunEntry, SplitData, SplitScore
-
-SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
-OPTIONAL_COLUMNS = (*(name for name in MEASURES if name not in SCORE_COLUMNS), "is_id_test")
 
 Column = tuple[str, str]
 """(task, split)"""
@@ -79,6 +73,8 @@ class Results:
     superseded: int = 0
     repeated: int = 0
     """Runs that more than one folder holds."""
+    copies: Sequence[tuple[str, str, int]] = ()
+    """The task, method and seed of outside predictions that only repeat another seed's, and so are left out."""
 
     @cached_property
     def records(self) -> list[Record]:
@@ -96,6 +92,11 @@ class Results:
         data = {(record.task, split): own for record in self.records for split, own in record.data.items()}
         return data | {(r.task, split): own for r in self.records for split, own in r.binding_data.items()}
 
+    @cached_property
+    def failed(self) -> set[tuple[str, str]]:
+        """The task and method of each seed that failed through the method's own fault."""
+        return {cell.place[:2] for cell in self.unfinished if cell.own_fault}
+
     @property
     def methods(self) -> list[str]:
         return sorted({score.method for score in self.scores} | {cell.method for cell in self.unfinished})
@@ -107,13 +108,23 @@ class Results:
     def only(self, methods: Collection[str], tasks: Collection[str]) -> "Results":
         scores = [score for score in self.scores if score.method in methods and score.task in tasks]
         unfinished = [cell for cell in self.unfinished if cell.method in methods and cell.task in tasks]
-        return replace(self, scores=scores, unfinished=unfinished)
+        copies = [place for place in self.copies if place[1] in methods and place[0] in tasks]
+        return replace(self, scores=scores, unfinished=unfinished, copies=copies)
 
 
-def from_folder(root: Path) -> Results:
+def from_folder(root: Path, *, mending: bool = False) -> Results:
+    """With `mending`, for a command that adds to the folder, a damaged record is a run without a result."""
     folder = RunFolder.existing(root)
-    cells = folder.manifest().cells
-    records = {cell.record: folder.record(cell.record) for cell in cells if cell.record}
+    cells, damaged = list(folder.manifest().cells), []
+    records: dict[str, Record] = {}
+    for place, cell in enumerate(cells):
+        try:
+            records |= {cell.record: folder.record(cell.record)} if cell.record else {}
+        except DamagedFile as error:
+            cells[place] = cell.failed(DAMAGED, None, own_fault=False)
+            damaged.append((cell, error))
+    if damaged and not mending:
+        raise DamagedFile(f"{damaged[0][1]} {_how_to_mend(root, damaged[0][0], records.values())}")
     scores = [
         Score(
             record.method,
@@ -132,35 +143,15 @@ def from_folder(root: Path) -> Results:
     return Results(scores, [cell for cell in cells if not cell.record], len(folder.record_names() - set(records)))
 
 
-def from_table(cells: pd.DataFrame, places: Sequence[str]) -> Results:
-    """`cells` holds SCORE_COLUMNS and any OPTIONAL_COLUMNS as text. `places` says where each row is in its file."""
-    scores = []
-    for place, row in zip(places, cells.fillna("").to_dict("records"), strict=True):
-        method, task, split, seed_text = (row[name] for name in SCORE_COLUMNS[:4])
-        if not (method and task and split):
-            raise ResultsError(f"{place}: the method, task or split is empty. Fill it in or remove the row.")
-        if not (seed := _number(seed_text)).is_integer():
-            raise ResultsError(f"{place}: the seed {seed_text!r} is not a whole number. Correct it.")
-        measures = {name: _number(row[name].removesuffix("%")) for name in MEASURES if name in row}
-        if not 0 <= measures[ACCURACY] <= 100:
-            raise ResultsError(
-                f"{place}: {method} on {task}/{split}, seed {seed_text}, has the accuracy {row[ACCURACY]!r}. "
-                "Give a percentage from 0 to 100, or remove the row."
-            )
-        known = {name: value for name, value in measures.items() if 0 <= value <= 100}
-        is_id_test = row.get("is_id_test", "").casefold() in ("true", "yes", "1")
-        scores.append(Score(method, task, split, int(seed), known, place, is_id_test=is_id_test))
-    fractions = {name for name in MEASURES if 0 < max(score.measures.get(name, 0) for score in scores) <= 1}
-    if ACCURACY in fractions:
-        raise ResultsError(
-            f"{places[0]} onwards: no accuracy is above 1, so these look like fractions. Multiply them by 100."
-        )
-    # Beside accuracies in percent, another measure that never exceeds 1 can only be a fraction.
-    return Results([replace(score, measures=_in_percent(score.measures, fractions)) for score in scores])
-
-
-def _in_percent(measures: Mapping[str, float], fractions: Collection[str]) -> dict[str, float]:
-    return {name: 100 * value if name in fractions else value for name, value in measures.items()}
+def _how_to_mend(root: Path, lost: RunEntry, others: Collection[Record]) -> str:
+    row = [record for record in others if (record.task, record.method) == lost.place[:2]]
+    by_run = "Repeat the `bench run` command to make it again."
+    options = shlex.join(["--method", lost.method, "--seed", str(lost.seed)])
+    by_score = f"Give its predictions to `bench score` again, or its model to `bench evaluate`, with {options}."
+    if row:
+        return by_score if row[0].external else by_run
+    has_run = any((root / name).exists() for name in ("run.toml", "stages")) or not all(r.external for r in others)
+    return f"{by_run} If it was an outside model's: {by_score}" if has_run else by_score
 
 
 def _measures(score: SplitScore) -> dict[str, float]:
@@ -169,11 +160,3 @@ def _measures(score: SplitScore) -> dict[str, float]:
 
 def fold_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _number(text: str) -> float:
-    """A comma is a decimal mark: no accuracy reaches the thousands. Anything unreadable is NaN."""
-    try:
-        return float(text.replace(",", "."))
-    except ValueError:
-        return math.nan

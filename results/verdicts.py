@@ -47,7 +47,10 @@ class Verdict:
 
 
 def judge(claims: Mapping[str, Claim], *, signal: bool, at_chance: Collection[str] = ()) -> dict[str, Verdict]:
-    """The claims on one split are one Holm family. `at_chance` names the methods with a seed at chance on dev."""
+    """The claims on one split are one Holm family.
+
+    `at_chance` names the methods with a seed that is at chance on dev, or that failed through their own fault.
+    """
     nets = {name: _net_gain(claim) for name, claim in claims.items()}
     both = {name: (claims[name].test.comparison.p, net.p if net else None) for name, net in nets.items()}
     p_values = {name: max(gain, net) for name, (gain, net) in both.items() if gain is not None and net is not None}

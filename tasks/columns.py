@@ -9,6 +9,8 @@ from bench.tasks.errors import TaskError
 
 Wanted = Mapping[str, Sequence[str]]
 """Each column to read, with the names that it may have in a file, best first."""
+FILE_ID = "the file's ids"
+"""The name under which a column of ids is read that the task file does not declare. A fault in it stops nothing."""
 
 
 def fold_column(name: object) -> str:

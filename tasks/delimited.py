@@ -21,12 +21,13 @@ R_ROW_NAMES = re.compile(r'".*"\n"\d+"')
 TOTAL_WORDS = ("total", "totals", "grandtotal", "sum")
 
 
-def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
+def parse_delimited(path: Path, text: str, required: Wanted, *, every_row: bool = False) -> pd.DataFrame:
     if not text.strip():
         return pd.DataFrame()
     limits.check_line_lengths(path, text)
     header_line, separator = _find_header(path, text, required)
     body = _with_doubled_quotes(text.split("\n", header_line - 1)[-1], separator)
+    body = body.rstrip("\n") + "\n"  # blank lines at the end are no rows
     quoted = uses_quoting(path, body, separator, header_line)
 
     def parse(body: str, rows: int | None = None) -> tuple[pd.DataFrame, int]:
@@ -47,7 +48,7 @@ def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
         return frame.set_axis(lines[:-1]), lines[-1]
 
     try:
-        return rows_under_header(parse(body)[0])
+        return rows_under_header(parse(body)[0], every_row=every_row)
     except pd.errors.ParserError as error:
         ragged = re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", str(error))
         if ragged is None:
@@ -61,8 +62,13 @@ def parse_delimited(path: Path, text: str, required: Wanted) -> pd.DataFrame:
         raise TaskError(f"{path}, line {line}: {seen} fields, but the header has {expected}. {remedy}.") from error
 
 
-def rows_under_header(cells: pd.DataFrame) -> pd.DataFrame:
-    """The first row names the columns. Empty rows, repeats of the header and a last row of totals are dropped."""
+def rows_under_header(cells: pd.DataFrame, *, every_row: bool = False) -> pd.DataFrame:
+    """The first row names the columns. Empty rows, repeats of the header and a last row of totals are dropped.
+
+    In a table of one column each of those could be a text, so `every_row` keeps them.
+    """
+    if every_row and cells.shape[1] == 1:
+        return cells.iloc[1:].set_axis(pd.Index(cells.iloc[0]), axis="columns")
     stripped = cells.apply(lambda column: column.str.strip().str.removeprefix("\ufeff").str.casefold())
     holds_data = stripped.ne("").any(axis=1) & stripped.ne(stripped.iloc[0]).any(axis=1)
     rows: pd.DataFrame = cells[holds_data.to_numpy(bool)].set_axis(pd.Index(cells.iloc[0]), axis="columns")
@@ -81,8 +87,10 @@ def _ends_in_totals(frame: pd.DataFrame) -> bool:
     if len(frame) < 2 or fold_column(frame.iat[-1, 0]).removesuffix(":") not in TOTAL_WORDS:
         return False
     filled = frame.iloc[:, 1:].loc[:, frame.iloc[-1, 1:].str.strip().ne("").to_numpy()]
+    if filled.empty:
+        return False
     numbers = filled.replace(",", ".", regex=True).apply(pd.to_numeric, errors="coerce")
-    return not numbers.empty and bool(np.allclose(numbers.iloc[:-1].sum(), numbers.iloc[-1]))
+    return bool(np.allclose(numbers.iloc[:-1].sum(), numbers.iloc[-1]))
 
 
 def parse_by_position(path: Path, text: str, positions: Mapping[str, int]) -> pd.DataFrame:

@@ -5,8 +5,9 @@ import os
 import re
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 import platformdirs
@@ -42,21 +43,62 @@ def fetch(official: Official, label: str, check: Callable[[Path], object]) -> Pa
     path = cached_path(official)
     if path.is_file() and not _hash_problem(path, official):
         return path
+    sources = [partial(_from_its_address, official.url or "", label)]
+    if official.bundle and official.layouts:
+        sources.append(partial(_from_bundle, official.bundle, official.layouts[0].path, label))
+    causes = []
+    for source in sources:
+        try:
+            _store(source, path, official, check)
+        except DownloadFailed as error:
+            causes.append(str(error))
+        except OSError as error:
+            raise DownloadFailed(f"cannot write to {path.parent} ({error.strerror}); set BENCH_CACHE") from error
+        else:
+            return path
+    raise DownloadFailed("; and from the bundle: ".join(causes))
+
+
+def _store(source: Callable[[Path], None], path: Path, official: Official, check: Callable[[Path], object]) -> None:
+    with replacing(path) as draft:
+        source(draft)
+        if problem := _hash_problem(draft, official):
+            raise DownloadFailed(problem)
+        try:
+            check(draft)
+        except TaskError as error:
+            raise DownloadFailed(f"it is not the expected table{str(error).removeprefix(str(draft))}") from error
+
+
+def _from_its_address(url: str, label: str, draft: Path) -> None:
+    if (on_hub := HUB_FILE.fullmatch(url)) and not os.environ.get("BENCH_MIRROR"):
+        shutil.copyfile(_from_hub(*on_hub.groups()), draft)
+    else:
+        _download(_mirrored(url), draft, label)
+
+
+def _from_bundle(folder_url: str, member: str, label: str, draft: Path) -> None:
+    """One file of a Google Drive folder. The rest of the folder is only listed."""
+    if os.environ.get("BENCH_MIRROR"):
+        _download(_mirrored(f"{folder_url}/{member}"), draft, label)
+        return
+    import gdown
+    import requests
+
+    options: dict[str, Any] = {"use_cookies": False, "timeout": (CONNECT_SECONDS, READ_SECONDS)}
     try:
-        with replacing(path) as draft:
-            if (on_hub := HUB_FILE.fullmatch(official.url or "")) and not os.environ.get("BENCH_MIRROR"):
-                shutil.copyfile(_from_hub(*on_hub.groups()), draft)
-            else:
-                _download(_mirrored(official.url or ""), draft, label)
-            if problem := _hash_problem(draft, official):
-                raise DownloadFailed(problem)
-            try:
-                check(draft)
-            except TaskError as error:
-                raise DownloadFailed(f"it is not the expected table{str(error).removeprefix(str(draft))}") from error
-    except OSError as error:
-        raise DownloadFailed(f"cannot write to {path.parent} ({error.strerror}); set BENCH_CACHE") from error
-    return path
+        listed: list[Any] = gdown.download_folder(folder_url, quiet=True, skip_download=True, **options)
+        if not (found := [file.id for file in listed if Path(file.path).match(member)]):
+            raise DownloadFailed(f"it has no file {member}")
+        with draft.open("wb") as file, tqdm(desc=label, unit="B", unit_scale=True, mininterval=1) as bar:
+
+            def show(done: int, total: int | None) -> None:
+                bar.total = total
+                bar.update(done - bar.n)
+
+            gdown.download(id=found[0], output=file, quiet=True, progress=show, **options)
+    except (gdown.exceptions.DownloadError, requests.RequestException) as error:
+        raise DownloadFailed(f"Google Drive did not supply it: {' '.join(str(error).split())[:200]}") from error
 
 
 def _mirrored(url: str) -> str:

@@ -32,4 +32,5 @@ def read_hub_split(
     for column, feature in rows.features.items():
         if isinstance(feature, datasets.ClassLabel) and column.casefold() in map(str.casefold, label_names):
             frame[column] = frame[column].map({-1: "-", **dict(enumerate(feature.names))})
-    return Path(f"{name.replace('/', ':')}[{split.split}]"), frame
+    shown = local.resolve().name if local.is_dir() else name.replace("/", ":")
+    return Path(f"{shown}[{split.split}]"), frame

@@ -1,19 +1,24 @@
 """Turns a task file into checked examples. Every fault in the data is found here, before any training."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bench.tasks.attributes import attribute_spellings, doubts_about_groups, read_attribute, read_membership
 from bench.tasks.cells import check_double_meanings, label_indices, read_texts
 from bench.tasks.classes import doubts_about_classes, inferred_classes
+from bench.tasks.columns import FILE_ID
+from bench.tasks.copies import families
 from bench.tasks.derived import FLIPPED, hold_out, with_cue
 from bench.tasks.errors import TaskError
 from bench.tasks.generated import GeneratedTask
-from bench.tasks.labels import label_space
+from bench.tasks.labels import fold_label, label_space
 from bench.tasks.limits import MAX_CLASSES
 from bench.tasks.locating import Frames, Locator
 from bench.tasks.preparing import kept_rows, with_computed
@@ -53,7 +58,9 @@ def name_under_skew(name: str, skew: float | None) -> str:
 def _named_by_skew(task: Task, skew: float | None) -> Task:
     if skew is None:
         return task
-    return replace(task, name=name_under_skew(task.name, skew), extends=task.extends or task.name)
+    by_row = task.held_out_by_row and _named_by_skew(task.held_out_by_row, skew)
+    name = name_under_skew(task.name, skew)
+    return replace(task, name=name, extends=task.extends or task.name, held_out_by_row=by_row)
 
 
 class _Loader:
@@ -89,19 +96,34 @@ class _Loader:
         splits = {name: self._build(name, table, classes) for name, table in tables.items()}
         if len(np.unique(splits["train"].labels)) < 2:
             raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
+        task = self._task(classes, splits, families)
+        if "dev" in splits and not spec.cue:
+            return task
+        with suppress(TaskError):  # that draw then never made a run folder
+            by_row = self._task(classes, splits, lambda split: np.arange(len(split)))
+            if any(ours.digest != theirs.digest for ours, theirs in zip(task.scored, by_row.scored, strict=True)):
+                return replace(task, held_out_by_row=by_row)
+        return task
+
+    def _task(
+        self, classes: tuple[str, ...], read: Mapping[str, Split], families_of: Callable[[Split], NDArray[np.int64]]
+    ) -> Task:
+        """Makes the splits that no file holds, and applies the skew and the cue."""
+        spec, splits, warnings = self.spec, dict(read), list(self.warnings)
         last = spec.text.index(spec.hypothesis or spec.text[-1])
         for name in [*["dev"] * ("dev" not in splits), *[FLIPPED] * bool(spec.cue)]:
-            splits["train"], splits[name] = hold_out(splits["train"], name, spec.holdout, spec.holdout_seed)
+            train = splits["train"]
+            splits["train"], splits[name] = hold_out(train, name, spec.holdout, spec.holdout_seed, families_of(train))
         in_distribution = ["train", "dev", *["test"] * bool(spec.test)]
         if spec.attribute:
-            self.warnings += doubts_about_groups(splits["train"], spec.train.official)
+            warnings += doubts_about_groups(splits["train"], spec.train.official)
         if spec.skew is not None:
             agreeing = agreeing_values(splits["train"])
             splits |= {name: skewed(splits[name], spec.skew, agreeing) for name in in_distribution}
         if spec.cue:
             self._check_cue(spec.cue, len(classes))
             splits |= {name: with_cue(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
-        self.warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
+        warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
         return Task(
             spec.name,
             classes,
@@ -109,7 +131,7 @@ class _Loader:
             splits["dev"],
             {name: split for name, split in splits.items() if name not in in_distribution},
             absent=tuple(name for name in spec.ood if name not in splits),
-            warnings=tuple(self.warnings),
+            warnings=tuple(warnings),
             hypothesis=last if len(spec.text) == 2 else None,
             phrases=tuple(spec.phrases),
             column_names=self._column_names(),
@@ -176,10 +198,23 @@ class _Loader:
         clustered_by = split.id if split.cluster_suffixes else split.cluster
         suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
         details = self._details(name, whole)
-        left_out = tuple(details["id"][~labelled])
+        left_out, file_ids = tuple(details["id"][~labelled]), _file_ids(whole, details["id"])
         details = details[labelled].assign(**self._groups(name, table))
-        others = self._others(name, table) if self.with_others else None
-        return Split(name, texts, labels[labelled], space, details, origin, suffixes, left_out, others)
+        by = self.spec.holdout_by if name == "train" else None
+        return Split(
+            name,
+            texts,
+            labels[labelled],
+            space,
+            details,
+            origin,
+            suffixes,
+            left_out,
+            others=self._others(name, table) if self.with_others else None,
+            file_ids=file_ids,
+            holdout_by=table.cells[by].fillna("").map(fold_label) if by else None,
+            may_repeat_train=split.may_repeat_train,
+        )
 
     def _groups(self, name: str, table: Table) -> dict[str, "pd.Series[str]"]:
         if (column := self.spec.attribute_of(name)) is None:
@@ -193,7 +228,7 @@ class _Loader:
     def _others(self, name: str, table: Table) -> pd.DataFrame:
         label = self.spec.label_of(name)
         label_source = self.spec.computed[label].source if label in self.spec.computed else None
-        others = table.cells.drop(columns=[*self.spec.texts_of(name), label, label_source], errors="ignore")
+        others = table.cells.drop(columns=[*self.spec.texts_of(name), label, label_source, FILE_ID], errors="ignore")
         others = others.rename(columns=lambda column: column.removeprefix(OTHER))
         return others.loc[:, ~others.columns.duplicated()].fillna("")
 
@@ -209,6 +244,10 @@ class _Loader:
             place = table.place(repeated.index[0])
             raise TaskError(f"{place}: the id {repeated.iloc[0]!r} is repeated. Make the ids unique.")
         return details
+
+
+def _file_ids(table: Table, row_numbers: "pd.Series[str]") -> dict[str, str] | None:
+    return dict(zip(row_numbers, table.cells[FILE_ID].fillna(""), strict=True)) if FILE_ID in table.cells else None
 
 
 def _standing(table: Table, official: Official | None) -> Standing:

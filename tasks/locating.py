@@ -131,6 +131,12 @@ class Locator:
         try:
             return read(download.fetch(official, f"{spec.name} {name}", read))
         except download.DownloadFailed as error:
+            if official.bundle:
+                raise DataMissing(
+                    f"cannot download the {name} split of {spec.name} ({error}). Where Google Drive can be reached, "
+                    f"run `gdown --folder {official.bundle} -O dataset`, and then pass --data dataset. "
+                    + official.source
+                ) from error
             file = f"{target}{download.cached_path(official).suffix.replace('.txt', '.tsv')}"
             if (split.member or split.keep) and official.layouts:  # one file holds several splits
                 file = str(target.parents[1] / official.layouts[0].path)

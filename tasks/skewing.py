@@ -53,5 +53,4 @@ def skewed(split: Split, skew: float, agreeing: Mapping[int, str]) -> Split:
         chosen += [agree[: size - differing], differ[:differing]]
     kept = np.sort(np.concatenate(chosen))
     removed = split.details["id"].iloc[np.setdiff1d(order, kept)]
-    notes = (*split.origin.notes, f"sampled so that the attribute agrees with the label in {100 * skew:g}%")
-    return replace(split.take(kept), left_out=(*split.left_out, *removed), origin=replace(split.origin, notes=notes))
+    return replace(split.take(kept), left_out=(*split.left_out, *removed), agreeing=agreeing)

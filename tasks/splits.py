@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 from bench.tasks.labels import LabelSpace
 
 ATTRIBUTE, SUBGROUP = "attribute", "subgroup:"
+HELD_OUT = "held out of train"
+MEASURABLE_GROUP = 30
+"""A cap leaves each group this many examples, or all that it has."""
 Standing = Literal["official", "unverified", "unofficial", "generated", "own"]
 # Not all that is no letter: symbols, emoji and the vowel signs of many scripts tell texts apart.
 _WITHOUT_PUNCTUATION = dict.fromkeys(
@@ -59,6 +62,13 @@ class Split:
     """The ids of the file's rows that are unlabelled, or that a cap or a skew removed."""
     others: pd.DataFrame | None = None
     """The file's columns beside the texts and the label. Only a diagnosis reads them."""
+    file_ids: Mapping[str, str] | None = None
+    """Where `id` is only the row's number, and the file has a column of ids too: those, by the number."""
+    holdout_by: "pd.Series[str] | None" = None
+    """Rows with one value here are held out together."""
+    agreeing: Mapping[int, str] | None = None
+    """Under a skew: the attribute value that agrees with each label."""
+    may_repeat_train: bool = False
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -67,14 +77,58 @@ class Split:
         """A fixed random sample that depends on the number of rows alone, and so never on labels."""
         if rows is None or rows >= len(self):
             return self
-        # RandomState's stream is frozen across NumPy releases; Generator's is not.
-        kept, removed = map(np.sort, np.split(np.random.RandomState(0).permutation(len(self)), [rows]))
+        kept, removed = map(np.sort, np.split(self._sampling_order, [rows]))
         return replace(self.take(kept), left_out=(*self.left_out, *self.details["id"].iloc[removed]))
+
+    def capped_for_scoring(self, rows: int | None) -> Self:
+        """The same sample, drawn on until it has every label and can measure every group.
+
+        A metric would otherwise pass over what the cap dropped. Adding chosen rows would bias the accuracy.
+        """
+        if rows is None or rows >= len(self):
+            return self
+        drawn = self.details.iloc[self._sampling_order].assign(label=self.labels[self._sampling_order])
+        drawn = drawn.reset_index(drop=True)
+        needed = [drawn.groupby("label").head(1)]
+        if subgroups := [name for name in drawn.columns if name.startswith(SUBGROUP)]:
+            needed += [drawn[drawn[name] == "yes"].groupby("label").head(MEASURABLE_GROUP) for name in subgroups]
+        elif ATTRIBUTE in drawn:
+            needed.append(drawn.groupby(["label", ATTRIBUTE]).head(MEASURABLE_GROUP))
+        return self.capped(max(rows, int(pd.concat(needed).index.max()) + 1))
+
+    @cached_property
+    def _sampling_order(self) -> NDArray[np.intp]:
+        # RandomState's stream is frozen across NumPy releases; Generator's is not.
+        return np.random.RandomState(0).permutation(len(self))
 
     def take(self, rows: NDArray[np.intp]) -> Self:
         texts, details = self.texts.iloc[rows], self.details.iloc[rows]
         others = None if self.others is None else self.others.iloc[rows]
-        return replace(self, texts=texts, labels=self.labels[rows], details=details, others=others)
+        holdout_by = None if self.holdout_by is None else self.holdout_by.iloc[rows]
+        return replace(
+            self, texts=texts, labels=self.labels[rows], details=details, others=others, holdout_by=holdout_by
+        )
+
+    @property
+    def is_held_out(self) -> bool:
+        return HELD_OUT in self.origin.notes
+
+    @property
+    def skew_reached(self) -> float | None:
+        """Few rows, or a cap, can leave it far from the skew that was asked for."""
+        if self.agreeing is None:
+            return None
+        return float(
+            np.mean(self.details[ATTRIBUTE].to_numpy() == [self.agreeing.get(n) for n in self.labels.tolist()])
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        """How the split was made, if not just by reading."""
+        if self.skew_reached is None:
+            return list(self.origin.notes)
+        share = round(100 * self.skew_reached, 1)
+        return [*self.origin.notes, f"sampled so that the attribute agrees with the label in {share:g}%"]
 
     @property
     def clusters(self) -> "pd.Series[str] | None":
@@ -86,13 +140,26 @@ class Split:
 
     def occurs_in(self, other: "Split") -> NDArray[np.bool_]:
         """Whether each example's texts, in either order, are a row of `other`. Case and punctuation do not count."""
-        known = set(other.folded_texts)
-        swapped = ("\t".join(texts.split("\t")[::-1]) for texts in self.folded_texts)
-        return np.array([not known.isdisjoint(both) for both in zip(self.folded_texts, swapped, strict=True)])
+        return _among(self.texts_in_either_order, other.texts_in_either_order)
+
+    def occurs_as_given_in(self, other: "Split") -> NDArray[np.bool_]:
+        return _among(self.folded_texts, other.folded_texts)
+
+    def repeats(self, other: "Split") -> NDArray[np.bool_]:
+        """A pair with its texts swapped is another example, unless it also keeps its label."""
+        labels_there = np.array(self.space.of_class)[other.labels].tolist()
+        here = zip(self.texts_in_either_order, self.labels.tolist(), strict=True)
+        return self.occurs_as_given_in(other) | _among(
+            here, zip(other.texts_in_either_order, labels_there, strict=True)
+        )
 
     @cached_property
     def folded_texts(self) -> list[str]:
-        return ["\t".join(map(_fold, texts)) for texts in self.texts.to_numpy().tolist()]
+        return ["\t".join(map(fold_text, texts)) for texts in self.texts.to_numpy().tolist()]
+
+    @cached_property
+    def texts_in_either_order(self) -> list[str]:
+        return ["\t".join(sorted(texts.split("\t"))) for texts in self.folded_texts]
 
     @cached_property
     def text_digest(self) -> str:
@@ -138,9 +205,12 @@ class Task:
     skew: float | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """As the task file states it."""
+    held_out_by_row: "Task | None" = None
+    """Where it differs: the task as it is if rows are held out one by one, as in the run folders of release 0.3."""
 
     def capped(self, max_train: int | None, max_eval: int | None) -> Self:
-        return self.with_splits([self.train.capped(max_train), *(split.capped(max_eval) for split in self.scored)])
+        scored = (split.capped_for_scoring(max_eval) for split in self.scored)
+        return self.with_splits([self.train.capped(max_train), *scored])
 
     def with_splits(self, splits: Iterable[Split]) -> Self:
         """`splits` replace those of the same names."""
@@ -151,6 +221,13 @@ class Task:
     @property
     def scored(self) -> list[Split]:
         return [self.dev, *([] if self.test is None else [self.test]), *self.ood.values()]
+
+    @cached_property
+    def copies_of_train(self) -> dict[str, int]:
+        """For each scored split, its rows that repeat a training row, unless the task file says that this is meant."""
+        return {
+            split.name: 0 if split.may_repeat_train else int(split.repeats(self.train).sum()) for split in self.scored
+        }
 
     def traits_of(self, split: Split) -> dict[str, Any]:
         """What reports must know about a split beside its examples. Empty for a split that is in no way special."""
@@ -164,7 +241,12 @@ class Task:
         return {name: value for name, value in traits.items() if value}
 
 
-def _fold(text: str) -> str:
+def _among(rows: Iterable[object], others: Iterable[object]) -> NDArray[np.bool_]:
+    known = set(others)
+    return np.array([row in known for row in rows], bool)
+
+
+def fold_text(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().translate(_WITHOUT_PUNCTUATION) or text
 
 

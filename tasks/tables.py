@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pandas as pd
-import pyarrow.parquet
 
 from bench.tasks import limits
-from bench.tasks.columns import Wanted, column_places, find_column, missing_column
+from bench.tasks.columns import FILE_ID, Wanted, column_places, find_column, missing_column
 from bench.tasks.delimited import parse_by_position, parse_delimited
 from bench.tasks.errors import TaskError
 from bench.tasks.json_rows import parse_json_array, parse_json_lines
+from bench.tasks.parquet import parse_parquet
 from bench.tasks.workbook import parse_workbook
 
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
@@ -59,10 +59,12 @@ def read_table(
     with_others: bool = False,
     mend: Callable[[str], str] = str,
     join: Mapping[str, int] | None = None,
+    every_row: bool = False,
 ) -> Table:
     """Column names match in any letter case. Empty rows, a title and a row of totals are passed over.
 
     `member` names the file inside a zip archive. `with_others` also reads the columns that were not asked for.
+    With `every_row`, a file of one column keeps its empty rows, which are then empty texts.
     """
     is_archive = path.suffix.lower() == ".zip" and member is not None
     kind = (member if is_archive and member else path.name).lower().removesuffix(".gz").rpartition(".")[2]
@@ -76,11 +78,12 @@ def read_table(
         content = _unzipped(path, content, member)
     unit: Unit = "row"
     if kind == "parquet":
-        frame = _parse_parquet(path, content)
+        frame = parse_parquet(path, content)
     elif kind == "xlsx":
-        frame = parse_workbook(path, content, required)
+        frame = parse_workbook(path, content, required, optional or {}, every_row=every_row)
     else:
-        frame, unit = _parse_text(path, kind, mend(_decode(path, content, encoding)), required, positions)
+        text = mend(_decode(path, content, encoding))
+        frame, unit = _parse_text(path, kind, text, required, positions, every_row=every_row)
     return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others, join=join)
 
 
@@ -100,8 +103,11 @@ def pick_columns(
     table = Table(path, pd.DataFrame(index=frame.index), sha256, unit, tuple(map(str, frame.columns)))
     places, columns, unread = column_places(frame.columns), {}, dict(enumerate(table.headers))
     for name, spellings in {**(optional or {}), **required}.items():
-        position = find_column(path, places, spellings)
-        if position is not None:
+        if name == FILE_ID:
+            with suppress(TaskError):
+                if (position := find_column(path, places, spellings)) is not None:
+                    columns[name] = _as_text(table, name, frame.iloc[:, position])
+        elif (position := find_column(path, places, spellings)) is not None:
             column = frame.iloc[:, position]
             columns[name] = _as_text(table, name, _joined(column, join[name]) if join and name in join else column)
             unread.pop(position, None)
@@ -151,26 +157,15 @@ def _decode(path: Path, content: bytes, encoding: str | None) -> str:
 
 
 def _parse_text(
-    path: Path, kind: str, text: str, required: Wanted, positions: Mapping[str, int] | None
+    path: Path, kind: str, text: str, required: Wanted, positions: Mapping[str, int] | None, *, every_row: bool
 ) -> tuple[pd.DataFrame, Unit]:
     if kind == "json" and re.match(r"\s*\[", text):
         return parse_json_array(path, text), "row"
     if kind in ("json", "jsonl", "ndjson"):  # `datasets` saves JSON Lines as .json
         return parse_json_lines(path, text), "line"
-    return parse_by_position(path, text, positions) if positions else parse_delimited(path, text, required), "line"
-
-
-def _parse_parquet(path: Path, content: bytes) -> pd.DataFrame:
-    try:
-        about = pyarrow.parquet.read_metadata(io.BytesIO(content))
-        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
-        frame = pd.read_parquet(io.BytesIO(content)) if size <= limits.MAX_EXPANDED_BYTES else pd.DataFrame()
-    except (ValueError, OSError) as error:
-        raise TaskError(f"{path}: not a readable Parquet file ({error}). Copy or download it again.") from error
-    limits.check_expanded_size(path, size)
-    # pandas hides a column that was saved as the index.
-    hidden = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    return (frame.reset_index(hidden) if hidden else frame).set_axis(range(1, len(frame) + 1))
+    if positions:
+        return parse_by_position(path, text, positions), "line"
+    return parse_delimited(path, text, required, every_row=every_row), "line"
 
 
 def _joined(column: "pd.Series[Any]", place: int) -> "pd.Series[Any]":

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from bench.tasks.columns import fold_column
+from bench.tasks.columns import FILE_ID, fold_column
 from bench.tasks.labels import fold_label
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -57,6 +57,8 @@ class Official(_Section):
     """How else to get it."""
     url: str | None = None
     layouts: list[Layout] = []
+    bundle: str | None = None
+    """A Google Drive folder that holds the file in the place of the first layout, for when `url` fails."""
     group_rows: list[int] | None = None
     """For train: the size of each group, by label and then by attribute value."""
 
@@ -112,6 +114,8 @@ class SplitFile(_FromHub):
     cluster_suffixes: Names = []
     official: Official | None = None
     encoding: Encoding | None = None
+    may_repeat_train: bool = False
+    """Whether it is meant that most of its rows are also in train."""
 
     @model_validator(mode="before")
     @classmethod
@@ -154,6 +158,8 @@ class TaskFile(_FromHub):
     computed: dict[str, Computed] = {}
     holdout: Annotated[float, Field(gt=0, le=0.5)] = 0.1
     holdout_seed: Seed = 0
+    holdout_by: str | None = None
+    """A column of train. Rows with one value in it are held out together."""
     cue: Cue | None = None
     encoding: Encoding | None = None
     extends: str | None = None
@@ -221,9 +227,18 @@ class TaskFile(_FromHub):
     def columns(self, name: str) -> tuple[Spellings, Spellings]:
         """The required and the optional columns of a split's file, each with the names that it may have."""
         required, optional = [*self.texts_of(name), self.label_of(name)], [*self.details_of(name).values()]
+        if name == "train" and self.holdout_by:
+            required.append(self.holdout_by)
         # Someone else's test set may lack the attribute.
         (optional if name in self.ood else required).extend(filter(None, [self.attribute_of(name), *self.subgroups]))
-        return self._in_the_file([*required, *self.keep_of(name)]), self._in_the_file(optional)
+        undeclared_id = {} if self.splits[name].id else {FILE_ID: self.id_columns}
+        return self._in_the_file([*required, *self.keep_of(name)]), self._in_the_file(optional) | undeclared_id
+
+    @property
+    def id_columns(self) -> list[str]:
+        """What a column of ids may be called, in the data and in predictions."""
+        declared = [split.id for split in self.splits.values() if split.id]
+        return list(dict.fromkeys([*(own for name in declared for own in (name, *self.aliases.get(name, []))), "id"]))
 
     def _in_the_file(self, columns: list[str]) -> Spellings:
         sources = [(self.computed[name].source or name) if name in self.computed else name for name in columns]

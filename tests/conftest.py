@@ -1,9 +1,10 @@
 import io
 import json
 import os
+import shlex
 import socket
 import tempfile
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -106,6 +107,11 @@ class SmallTask:
         usual = ["--profile", "smoke", "--methods", "erm", "--seeds", 1, "--trials", 0, "--gpus-per-trial", 0]
         return ["run", "--tasks", self.file, "--out", self.out, *usual, "--set", "threads=1", *extra]
 
+    def repeat(self, record, *extra):
+        """A record's command names files from the folder that has them."""
+        with chdir(self.folder):
+            return call(*shlex.split(record.command)[1:], *extra)
+
     def run(self, *extra, status=0):
         outcome = call(*self.arguments("--local", *extra))
         assert outcome.status == status, outcome.err
@@ -125,7 +131,10 @@ class NoisyTask(SmallTask):
             table = pd.DataFrame({"words": words, "cue": [f"cue{cue}" for cue in cues], "label": labels})
             table["site"] = np.where(np.random.RandomState(1).rand(size) < 0.35 + 0.3 * (labels == 0), "north", "south")
             table.assign(label=[f"class{label}" for label in labels]).to_csv(folder / f"{split}.csv", index=False)
-        self.file.write_text('attribute = "site"\n' + self.file.read_text().replace('["words", "cue"]', text))
+        # There are so few different texts that every split repeats train.
+        keys = self.file.read_text().replace('["words", "cue"]', text) + "may_repeat_train = true\n"
+        as_table = 'dev = { path = "dev.csv", may_repeat_train = true }'
+        self.file.write_text('attribute = "site"\n' + keys.replace('dev = "dev.csv"', as_table))
 
     def arguments(self, *extra):
         quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2", "dfr_true.draws=2"]

@@ -141,7 +141,11 @@ def test_classical_mixtures_are_analysed_on_request(every_method):
 
 @pytest.mark.parametrize(
     ("deleted", "options", "message"),
-    [("stages", [], "no longer in"), ("texts", [], "Repeat the `bench run`"), ("inputs", ["--seed", 7], "one of 0, 1")],
+    [
+        ("stages", [], "no longer in"),
+        ("texts", [], "repeat the command that made this folder"),
+        ("inputs", ["--seed", 7], "one of 0, 1"),
+    ],
 )
 def test_what_is_missing_is_named(run, tmp_path, deleted, options, message):
     folder = shutil.copytree(run.out, tmp_path / "copy", ignore=shutil.ignore_patterns(deleted))

@@ -103,11 +103,13 @@ def test_records_alone_still_give_a_report_and_a_repeat_restores_the_rest(run, c
     assert report_json(copy) == run.report
 
 
-def test_predictions_of_another_run_are_refused(copy):
+def test_predictions_of_another_run_are_not_used(copy):
     first, second = (next(copy.glob(f"records/*{name}*.parquet")) for name in ("erm-seed0", "focal-seed1"))
     table = pd.read_parquet(first)
     table.assign(predicted=table["gold"]).to_parquet(second)
-    assert "focal on small, seed 1" in call("report", copy).err
+    report = report_json(copy)
+    assert "focal on small, seed 1, are damaged" in " ".join(report["answer"]["cautions"])
+    assert "focal" not in {row["method"] for row in report["slices"]}
 
 
 def test_folder_from_before_the_tables_of_examples_gives_its_classes():

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import call, report_json, shared_file
+from conftest import NoisyTask, call, report_json, shared_file
 from matplotlib.image import imread
 from pyarrow.parquet import read_schema
 
@@ -141,7 +141,8 @@ def test_only_small_records_with_no_machine_path_are_committed():
 
 
 def test_collected_folder_gives_the_verdicts_of_the_whole_one(tmp_path):
-    whole = ROOT / "tests/fixtures/project_release_0_3/run"
+    (task := NoisyTask(tmp_path)).run("--methods", "erm,rwg", "--seeds", 2, "--set", "epochs=1")
+    whole = task.out
     collect(whole, tmp_path / "kept")
     verdicts = report_json(whole)["verdicts"]
     assert report_json(tmp_path / "kept")["verdicts"] == verdicts

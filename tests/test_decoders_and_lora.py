@@ -217,7 +217,9 @@ def test_git_lfs_pointer_is_named(small, tmp_path, file):
 def test_cased_vocabulary_is_never_lowered_in_silence(small, tmp_path, lowers):
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "Good", "Bad"]
     tokenizer = BertTokenizer(vocab={word: place for place, word in enumerate(words)}, do_lower_case=lowers)
-    outcome = small.run("--model", write_model(tmp_path / "model", "bert", tokenizer=tokenizer), "--dry-run")
+    outcome = small.run(
+        "--model", write_model(tmp_path / "model", "bert", tokenizer=tokenizer), "--dry-run", status=2 * lowers
+    )
     assert ("is cased, but its tokenizer" in outcome.err) == lowers
 
 

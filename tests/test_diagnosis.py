@@ -8,10 +8,10 @@ import pytest
 from conftest import call, report_json, shared_file
 
 from bench import api
-from bench.diagnosis.corpus import words_of
 from bench.diagnosis.examining import examine
 from bench.tasks import builtin_tasks, load_task
 from bench.tasks.loading import load_train_and_dev
+from bench.tasks.words import words_of
 
 
 def reviews(rows=1200, seed=0):
@@ -191,3 +191,32 @@ def test_finds_the_cue_in_toy():
 def test_finds_the_known_shortcuts_in_a_sample_of_real_data(name, expected):
     task, _ = load_train_and_dev(builtin_tasks()[name], shared_file("data"), None)
     assert expected in brief(own.as_data() for own in examine(task.capped(8000, 2000)).findings[:10])
+
+
+def test_finds_a_word_in_thai(tmp_path):
+    random, good = np.random.RandomState(0), np.arange(600) % 2 == 0
+    words = ["อาหาร", "ร้าน", "วันนี้", "พนักงาน", "ราคา", "ที่จอดรถ", "มาก", "เพื่อน", "โต๊ะ", "น้ำ"]
+    cues = np.where(random.rand(600) < np.where(good, 0.8, 0.1), "อร่อย", "")
+    texts = ["".join(random.permutation([*random.choice(words, 8), cue])) for cue in cues]
+    top = diagnosed(task_of(tmp_path, pd.DataFrame({"text": texts, "label": np.where(good, "good", "bad")})))[
+        "findings"
+    ][0]
+    assert (top["kind"], top["label"], top["feature"] in "อร่อย") == ("token", "good", True)
+
+
+def test_data_check_counts_each_chinese_character(tmp_path):
+    random = np.random.RandomState(0)
+    texts = ["".join(map(chr, random.randint(0x4E00, 0x5E00, 200))) for _ in range(40)]
+    checked = api.check_data(tasks=task_of(tmp_path, pd.DataFrame({"text": texts, "label": ["a", "b"] * 20})))
+    assert (checked["truncated"].tolist(), checked["max_tokens"].tolist()) == ([100, 100], [202, 202])
+
+
+def test_swapped_pairs_are_no_copies_and_their_reversed_label_is_a_shortcut(tmp_path):
+    train = pd.DataFrame({"a": reviews(90)["text"], "b": reviews(90, 1)["text"], "label": ["x", "y"] * 45})
+    swapped = train.rename(columns={"a": "b", "b": "a"}).replace({"label": {"x": "y", "y": "x"}})
+    swapped[:60].to_csv(tmp_path / "dev.csv", index=False)
+    task = task_of(tmp_path, train, '["a", "b"]', 'dev = "dev.csv"')
+    assert api.check_data(tasks=task).iloc[1][["in_train", "swapped_in_train"]].tolist() == [0, 60]
+    top = diagnosed(task)["findings"][0]
+    assert (top["kind"], top["strength"], "swapped" in top["description"]) == ("duplicate", 1, True)
+    assert "far below" in call("diagnose", "--tasks", task).out

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pandas as pd
 import pytest
+import requests
 from conftest import call, records_in
 
 from bench.tasks import TaskError, builtin_tasks, load_task, read_task_file
@@ -144,11 +145,9 @@ def test_hub_files_follow_the_hubs_own_settings(server, task, tmp_path):
 def test_dead_fever_links_give_both_ways_on_and_stop_no_other_task(server, small):
     server.answers["/www.dropbox.com/s/v1a0depfg7jp90f/fever.train.jsonl?dl=1"] = 404, {}, PAGE
     error = small.run("--tasks", f"fever,{small.file}", "--set", "epochs=1", status=1).err.rpartition("error: ")[2]
-    assert [
-        own for own in ("fever did not run", "posthoc-control-moe", "the task fever_gold") if own not in error
-    ] == []
+    assert [own for own in ("fever did not run", "gdown --folder", "the task fever_gold") if own not in error] == []
     assert [record.task for record in records_in(small.out).values()] == ["small"]
-    assert len(server.asked) == 1
+    assert len(server.asked) == 2
 
 
 def test_fever_gold_joins_its_evidence_and_never_takes_the_files_of_fever(server, tmp_path):
@@ -305,3 +304,55 @@ def test_qqp_with_quoted_line_breaks_loses_no_row(tmp_path):
     rows = [QQP_HEADER, '7|1|2|"two', 'lines"|c|1', "8|3|4|d|e|0"]
     write(tmp_path, {f"qqp/{split}.tsv": rows for split in ("train", "dev")})
     assert contents(load_task(builtin_tasks()["qqp"], tmp_path).train)[0] == ["two\nlines", "c", "duplicate"]
+
+
+def fever_rows():
+    rows = [{"id": name, "claim": name, "evidence": "e", "gold_label": name} for name in ("SUPPORTS", "REFUTES")]
+    return "\n".join(map(json.dumps, rows)).encode()
+
+
+def drive_folder(title, *entries):
+    links = "".join(f'<a href="https://drive.google.com/{place}">{name}</a>' for name, place in entries)
+    return 200, {"Content-Type": "text/html"}, f"<title>{title}</title>{links}".encode()
+
+
+@pytest.fixture
+def drive(server, monkeypatch):
+    """With no mirror set, every request of `requests`, and so of gdown, goes to the server on loopback."""
+
+    def send(adapter, request, send=requests.adapters.HTTPAdapter.send, **options):
+        local = request.copy()
+        local.url = f"http://127.0.0.1:{server.server_port}/{request.url.partition('://')[2]}"
+        response = send(adapter, local, **options | {"proxies": {}})
+        response.url = request.url
+        return response
+
+    monkeypatch.delenv("BENCH_MIRROR")
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", send)
+    fever, listing = read_task_file(builtin_tasks()["fever"]), "/drive.google.com/embeddedfolderview?id="
+    server.top = listing + fever.train.official.bundle.rpartition("/")[2]
+    ids = {"fever": "f" * 33, "train": "t" * 33, "dev": "d" * 33}
+    server.answers[server.top] = drive_folder(
+        "dataset", ("fever", f"drive/folders/{ids['fever']}"), ("big", f"file/d/{'b' * 33}/view")
+    )
+    files = [(f"fever.{split}.jsonl", f"file/d/{ids[split]}/view") for split in ("train", "dev")]
+    server.answers[listing + ids["fever"]] = drive_folder("fever", *files)
+    for split in ("train", "dev"):
+        server.answers[fever.splits[split].official.url.removeprefix("https:/")] = 404, {}, PAGE
+        attachment = {"Content-Disposition": f'attachment; filename="fever.{split}.jsonl"'}
+        server.answers[f"/drive.google.com/uc?id={ids[split]}"] = 200, attachment, fever_rows()
+    return server
+
+
+def test_fever_comes_from_the_bundle_where_its_links_are_dead(drive):
+    task, _ = load_train_and_dev(builtin_tasks()["fever"], None, None)
+    assert (len(task.train), len(task.dev), cached(drive)) == (2, 2, ["fever.dev.jsonl", "fever.train.jsonl"])
+    assert not [path for path in drive.asked if "bbb" in path]
+
+
+def test_without_the_bundle_the_message_gives_the_command(drive):
+    drive.answers[drive.top] = 403, {}, PAGE
+    with pytest.raises(
+        TaskError, match=r"404.*Google Drive.*`gdown --folder https://drive\S+ -O dataset`.*--data dataset"
+    ):
+        load_train_and_dev(builtin_tasks()["fever"], None, None)

@@ -82,7 +82,7 @@ def test_refusals_lose_nothing(small):
     assert "no seed 4" in call(*export, small.folder / "m", "--seed", 4).err
     assert call(*export, small.folder / "m").status == 0
     assert "for mixtures" in call("predict", small.folder / "m", dev, "--rule", "argmin").err
-    assert "is the input" in call("predict", small.folder / "m", dev, "--output", dev).err
+    assert "is also an input" in call("predict", small.folder / "m", dev, "--output", dev).err
     call("clean", small.out)
     assert "no longer in" in call(*export, small.folder / "late").err
     assert not (small.folder / "late").exists()

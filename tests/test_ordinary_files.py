@@ -3,9 +3,17 @@
 import gzip
 import io
 import json
+import re
+import resource
+import subprocess
 import sys
+import zipfile
+from functools import partial
 
+import numpy as np
+import openpyxl
 import pandas as pd
+import pyarrow.parquet
 import pytest
 from conftest import NoisyTask, call, records_in, report_json
 
@@ -182,7 +190,7 @@ def test_ids_saved_as_the_index_of_a_parquet_file_are_kept(full_run, tmp_path):
 def test_pair_with_its_texts_swapped_has_leaked(small):
     row = pd.read_csv(small.folder / "train.csv").iloc[0]
     (small.folder / "flipped.csv").write_text(f"words,cue,label\n{row['cue']},{row['words']},red\nnew,words,red\n")
-    assert api.check_data(tasks=small.file)["in_train"].iloc[-1] == 1
+    assert api.check_data(tasks=small.file)["swapped_in_train"].iloc[-1] == 1
 
 
 @pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
@@ -215,3 +223,120 @@ def test_csv_that_we_wrote_reads_back_with_the_same_names(tmp_path):
     call("report", tmp_path / "first.json", "--format", "csv", "--sections", "seeds", "--output", tmp_path / "ours.csv")
     found = report_json(tmp_path / "ours.csv")["scores"]
     assert {(row["method"], row["task"], row["split"]) for row in found} == {(name, "+t", "=s") for name in names}
+
+
+def book_with(cells, **patches):
+    """`patches` replace bytes in the sheet, for what openpyxl cannot write."""
+    book, content, patched = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    for row in (["text", "label", "note"], ["first", 1], ["second", 0]):
+        book.active.append(row)
+    for place, value in cells.items():
+        book.active[place] = value
+        book.active[place].fill = openpyxl.styles.PatternFill("solid", "FFFF00")
+    book.save(content)
+    with zipfile.ZipFile(content) as source, zipfile.ZipFile(patched, "w", zipfile.ZIP_DEFLATED) as target:
+        for name in source.namelist():
+            part = source.read(name)
+            for old, new in patches.values():
+                part = re.sub(old, new, part)
+            target.writestr(name, part)
+    return patched.getvalue()
+
+
+def test_a_formula_needs_its_saved_value_where_it_is_read(tmp_path):
+    formulas = {"A3": '=UPPER("x")', "B3": "=1-1"}
+    with pytest.raises(TaskError, match="row 3: 'text' holds a formula with no saved value"):
+        read(tmp_path, "book.xlsx", book_with(formulas))
+    zero = (rb"<v ?/>|<v></v>", b"<v>0</v>")
+    with pytest.raises(TaskError, match="'label' holds a formula"):
+        read(tmp_path, "book.xlsx", book_with({"B3": "=0+1"}, placeholder=zero))
+    calculated = book_with({"B3": "=1-1"}, value=zero, flag=(b' fullCalcOnLoad="1"', b""))
+    for content in (calculated, book_with({"C2": "=1+1"})):
+        assert read(tmp_path, "book.xlsx", content).to_numpy().tolist() == [["first", "1"], ["second", "0"]]
+
+
+def test_a_workbooks_line_breaks_are_those_of_a_csv_file(tmp_path):
+    assert read(tmp_path, "book.xlsx", book_with({"A2": "two_x000D_\nlines"}))["text"].iloc[0] == "two\nlines"
+
+
+def check_under_a_memory_cap(folder, name):
+    (folder / "t.toml").write_text(f'name = "t"\ntext = "text"\nlabel = "label"\ntrain = "{name}"\ndev = "{name}"')
+    command = [sys.executable, "-m", "bench", "data", "check", "--tasks", folder / "t.toml"]
+    cap = partial(resource.setrlimit, resource.RLIMIT_AS, (4 * 10**9,) * 2)
+    return subprocess.run(command, capture_output=True, text=True, preexec_fn=cap)
+
+
+def test_far_cells_of_a_workbook_cost_nothing(tmp_path):
+    (tmp_path / "book.xlsx").write_bytes(book_with({"XFD1": None, "XFD100000": None}))
+    assert "0 1, 1 1" in check_under_a_memory_cap(tmp_path, "book.xlsx").stdout
+
+
+@pytest.mark.parametrize("form", ["dictionary", "in a list", "deltas", "empty"])
+def test_a_small_parquet_file_that_expands_is_refused_unread(tmp_path, form):
+    repeated = pyarrow.DictionaryArray.from_arrays(np.zeros(3000, np.int32), ["a" * 10**6])
+    options = {"compression": "zstd", "store_schema": False}
+    if form == "deltas":
+        options |= {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY", "data_page_size": 2**30}
+    columns = {
+        "dictionary": lambda: repeated,
+        "in a list": lambda: pyarrow.ListArray.from_arrays([0, 3000], repeated),
+        "deltas": lambda: pyarrow.chunked_array([pyarrow.array(["a" * 10**6] * 10)] * 300),
+        "empty": lambda: pyarrow.chunked_array([pyarrow.nulls(10**6, pyarrow.int64())] * 300),
+    }
+    pyarrow.parquet.write_table(pyarrow.table({"text": columns[form]()}), tmp_path / "rows.parquet", **options)
+    assert "expands to more than the limit" in check_under_a_memory_cap(tmp_path, "rows.parquet").stderr
+
+
+@pytest.fixture(scope="module")
+def one_text_model(tmp_path_factory):
+    task = NoisyTask(tmp_path_factory.mktemp("one_text"), text='"words"')
+    task.run("--set", "epochs=1")
+    return api.export(task.out, method="erm", output=task.folder / "model")
+
+
+@pytest.mark.parametrize("kind", ["pandas", "spreadsheet", "xlsx", "jsonl", "parquet"])
+@pytest.mark.parametrize("last", ["Total", "topic0"])
+def test_a_file_to_be_labelled_gets_one_answer_for_each_row(one_text_model, tmp_path, kind, last):
+    texts = ["topic1", "", "words", "topic2", last]
+    rows, file = pd.DataFrame({"words": texts}).replace("", None), tmp_path / f"new.{kind}"
+    if kind == "spreadsheet":
+        (file := tmp_path / "new.csv").write_text("\r\n".join(["words", *texts, "", ""]))
+    elif kind == "pandas":
+        rows.to_csv(file := tmp_path / "new.csv", index=False)
+    elif kind == "jsonl":
+        rows.to_json(file, orient="records", lines=True)
+    else:
+        (rows.to_excel if kind == "xlsx" else rows.to_parquet)(file, index=False)
+    pd.DataFrame({"words": texts, "number": 7}).to_csv(tmp_path / "clean.csv", index=False)
+    labelled = api.predict(one_text_model, file)
+    assert labelled["id"].tolist() == list("01234")
+    assert labelled.equals(api.predict(one_text_model, tmp_path / "clean.csv"))
+
+
+def table_of_scores(tmp_path, worst, **columns):
+    rows = {"method": "erm", "task": "t", "split": "hard", "seed": [0, 1], "accuracy": [50, 52]}
+    pd.DataFrame(rows | {"worst_group_accuracy": worst} | columns).to_csv(tmp_path / "scores.csv", index=False)
+    return tmp_path / "scores.csv"
+
+
+@pytest.mark.parametrize(
+    ("worst", "columns", "mean"),
+    [(["0.5%", "0.7 %"], {}, 0.6), ([0.5, 0.7], {"Unit": "Percent"}, 0.6), ([0.5, 0.7], {"unit": "fraction"}, 60)],
+)
+def test_a_unit_is_taken_as_it_is_stated(tmp_path, worst, columns, mean):
+    table = table_of_scores(tmp_path, worst, **columns)
+    assert api.report(table, metric="worst_group")["mean"].item() == pytest.approx(mean)
+    call("report", table, "--format", "csv", "--sections", "seeds", "--output", tmp_path / "again.csv")
+    assert api.report(tmp_path / "again.csv", metric="worst_group")["mean"].item() == pytest.approx(mean)
+    assert api.report(table)["mean"].item() == 51
+
+
+def test_a_unit_is_never_guessed(tmp_path):
+    assert "no worst_group_accuracy is above 1" in call("report", table_of_scores(tmp_path, [0.5, 0.7])).err
+    mixed = table_of_scores(tmp_path, [5, 7], method=["erm", "mine"], split="dev", accuracy=[84, 0.85])
+    assert "no accuracy of mine on t is above 1" in call("report", mixed).err
+
+
+def test_a_stray_mark_makes_no_second_method(tmp_path):
+    table = table_of_scores(tmp_path, [5, 7], method=["erm.", "erm"])
+    assert "line 2: the method 'erm.' looks like a mistyped 'erm'" in call("report", table).err

@@ -50,8 +50,8 @@ def uneven(small):
 def test_evaluate_gives_the_models_own_scores_under_their_names(uneven, tmp_path, family):
     family, settings = ("modernbert", {"classifier_pooling": "mean"}) if " " in family else (family, {})
     model = write_model(tmp_path / "model", family, BACKWARDS, **settings)
-    api.evaluate(model, tasks=uneven.file, out=uneven.out)
-    assert_scores(uneven.out, records_in(uneven.out)[str(model), 0], own_probabilities(model, tmp_path / "flipped.csv"))
+    api.evaluate(model, tasks=uneven.file, out=uneven.out, trust_labels=True)
+    assert_scores(uneven.out, records_in(uneven.out)["model", 0], own_probabilities(model, tmp_path / "flipped.csv"))
 
 
 def test_unnamed_outputs_need_labels_which_leave_named_ones_alone(small, tmp_path):
@@ -65,7 +65,7 @@ def test_unnamed_outputs_need_labels_which_leave_named_ones_alone(small, tmp_pat
     assert "names 3 classes" in call(*command, "--labels", "red,blue,red").err
     assert "Did you mean 'blue'" in call(*command, "--labels", "red,bleu").err
     for labels, is_same in (("blue,red", False), ("LABEL_1=blue,LABEL_0=red", True)):
-        assert call(*command, "--labels", labels).status == 0
+        assert call(*command, "--labels", labels, "--replace").status == 0
         first, second = (own.scores["dev"] for own in records_in(small.out).values())
         assert second.auroc == pytest.approx(first.auroc if is_same else 100 - first.auroc)
 
@@ -91,7 +91,7 @@ def test_checkpoints_are_seeds_or_rows_with_intervals_over_examples(small, tmp_p
     report, records = report_json(small.out), records_in(small.out)
     assert {(row["method"], row["n_seeds"]) for row in report["summary"]} == {
         ("both", 2),
-        *((str(own), 1) for own in models),
+        *((own.name, 1) for own in models),
     }
     first, second = (row for row in report["intervals"] if row["split"] == "flipped")
     rows = [predictions_of(small.out, records[own["method"], 0]).query("split == 'flipped'") for own in (second, first)]

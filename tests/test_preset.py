@@ -1,10 +1,9 @@
 """`--preset published`, and how values published for BERT-base scale."""
 
-import shlex
 from dataclasses import astuple
 
 import pytest
-from conftest import NoisyTask, call, records_in
+from conftest import NoisyTask, records_in
 from safetensors.torch import load_file
 
 from bench.methods import REGISTRY, Setup
@@ -72,5 +71,5 @@ def test_run_under_the_preset_says_so_and_never_mixes_with_the_shared_recipe(tmp
     weights = load_file(task.out / "stages" / records["jtt", 0].model_key / "best.safetensors")
     assert "encoder.dense.weight" in weights
     assert {name for name in weights if name.startswith("head.")} == {"head.out.weight", "head.out.bias"}
-    again = call(*shlex.split(records["jtt", 0].command)[1:], "--dry-run", "--out", task.out)
+    again = task.repeat(records["jtt", 0], "--dry-run", "--out", task.out)
     assert "1 of 1 runs are done" in again.out

@@ -1,6 +1,5 @@
 """The `run` command end to end, in this process."""
 
-import shlex
 import shutil
 
 import pandas as pd
@@ -98,7 +97,7 @@ def test_new_ood_text_costs_one_prediction_and_no_training(small):
 
 def test_result_does_not_depend_on_what_else_ran_and_the_recorded_command_repeats_it(full_run, tmp_path):
     record = records_in(full_run.out)["confreg_last", 2]
-    outcome = call(*shlex.split(record.command)[1:], "--local", "--gpus-per-trial", 0, "--out", tmp_path)
+    outcome = full_run.repeat(record, "--local", "--gpus-per-trial", 0, "--out", tmp_path)
     assert outcome.status == 0
     again = records_in(tmp_path)["confreg_last", 2]
     assert (again.key, again.weights) == (record.key, record.weights)

@@ -35,8 +35,10 @@ def score(folder, rows, *options):
 
 
 def test_outside_model_joins_the_report_marked_and_survives_a_run(run, folder, answers):
-    for seed in (0, 1):
-        assert "80.00% of 50" in score(folder, answers, "--split", "flipped", "--seed", seed).out
+    gold = pd.read_csv(run.folder / "flipped.csv")["label"]
+    other = gold.where(gold.index < 40, gold.map({"red": "blue", "blue": "red"}))
+    for seed, rows in enumerate([answers, answers.assign(Prediction=other)]):
+        assert "80.00% of 50" in score(folder, rows, "--split", "flipped", "--seed", seed).out
     assert "Nothing to train" in run.run("--seeds", 2, "--out", folder).err
     report = report_json(folder)
     assert [(row["split"], row["mean"], row["n_seeds"]) for row in report["summary"] if row["method"] == "Mine"] == [
@@ -55,7 +57,7 @@ def test_splits_add_up_over_calls_and_our_own_predictions_score_as_recorded(fold
     assert score(folder, predictions_of(folder, record), "--split", "dev").status == 0
     scores = records_in(folder)["Mine", 0].scores
     assert (scores["flipped"].accuracy, scores["dev"].accuracy) == (80, record.scores["dev"].accuracy)
-    score(folder, predictions_of(folder, record))
+    score(folder, predictions_of(folder, record), "--replace")
     assert records_in(folder)["Mine", 0].scores["flipped"].accuracy == record.scores["flipped"].accuracy
     assert {row["method"] for row in report_json(folder)["slices"]} == {"erm", "Mine"}
 
@@ -83,7 +85,10 @@ def test_data_file_is_not_taken_for_predictions(run, folder, answers):
     data = pd.read_csv(run.folder / "flipped.csv").reset_index(names="id")
     assert "looks like the data" in score(folder, data, "--split", "flipped").err
     assert "100.00%" in score(folder, data.assign(predicted=data["label"]), "--split", "flipped").out
-    assert "80.00%" in score(folder, answers.rename(columns={"Prediction": "label"}), "--split", "flipped").out
+    assert (
+        "80.00%"
+        in score(folder, answers.rename(columns={"Prediction": "label"}), "--split", "flipped", "--replace").out
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,3 +140,15 @@ def test_python_functions_do_what_the_verbs_do(small, capsys):
         api.run(seeds=0)
     with pytest.raises(RuntimeError, match="1 of 1 runs failed"):
         api.run(methods="jtt", seeds=1, set={"threads": 1, "jtt.lambda_up": 1e39}, **options)
+
+
+def test_report_takes_its_flags_as_keywords(run):
+    assert api.report(run.out, sections="seeds").equals(api.report(run.out, section="seeds"))
+    assert ("accuracy" in api.report(run.out, sections=["seeds"]), len(api.report(run.out, published=True))) == (
+        True,
+        0,
+    )
+    run.run("--methods", "erm,focal", "--seeds", 2, "--out", run.folder / "two")
+    assert api.report(run.folder / "two", all_pairs=True).equals(api.report(run.folder / "two", section="pairs"))
+    with pytest.raises(ValueError, match="one table"):
+        api.report(run.out, sections="tests,seeds")

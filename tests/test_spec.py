@@ -1,7 +1,6 @@
 """One description of a run: as flags, as keywords and as a config file, with variants that change the recipe."""
 
 import inspect
-import shlex
 import tomllib
 from dataclasses import fields, make_dataclass, replace
 from pathlib import Path
@@ -50,7 +49,7 @@ def test_bad_keywords_raise_value_error(function, options, message):
 
 
 def test_keywords_that_only_shaped_printed_output_are_still_taken(full_run):
-    assert len(api.report(full_run.out, format="json", sections="tests", methods="mos")) == 4
+    assert len(api.report(full_run.out, format="json", methods="mos")) == 4
     assert "paper" in set(api.listing("Profiles", json=True)["name"])
 
 
@@ -86,7 +85,7 @@ def test_variant_is_reported_exported_and_kept_out_of_the_search(small):
     for record in (erm, refit):
         model = api.export(small.out, method=record.method, output=small.folder / record.key)
         assert api.predict(model, small.folder / "dev.csv").attrs["accuracy"] == record.scores["dev"].accuracy
-        assert "1 of 1 runs are done" in call(*shlex.split(record.command)[1:], "--dry-run", "--out", small.out).out
+        assert "1 of 1 runs are done" in small.repeat(record, "--dry-run", "--out", small.out).out
     assert "unknown setting of erm" in small.run("--methods", "erm:max_train=10", status=2).err
 
 

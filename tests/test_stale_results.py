@@ -173,3 +173,28 @@ def test_damaged_tokens_are_made_again_and_a_damaged_export_is_refused(small):
     model = api.export(small.out, method="erm", output=small.folder / "model")
     flip_a_byte(model / "head.safetensors")
     assert "head.safetensors is damaged" in call("predict", model, small.folder / "dev.csv").err
+
+
+def test_a_plugins_data_file_is_part_of_its_key(small):
+    source = EXAMPLE.replace("return F.", "return FACTOR * F.").replace(
+        "register, setting", "data_file, register, setting"
+    )
+    (plugin := small.folder / "mine.py").write_text(source + 'FACTOR = int(data_file("factor.txt"))\n')
+    losses = []
+    for factor in ("1", "2", "2"):
+        (small.folder / "factor.txt").write_text(factor)
+        outcome = small.run("--plugin", plugin, "--methods", "smoothing", "--set", "epochs=1")
+        losses.append(records_in(small.out)["smoothing", 0].lineage[-1].epochs[0]["train_loss"])
+    assert (losses[1], "Nothing to train" in outcome.err) == (pytest.approx(2 * losses[0], rel=0.01), True)
+    plugin.write_text(source.replace("FACTOR", 'int(data_file("factor.txt"))'))
+    assert "at the top of the plugin" in small.run("--plugin", plugin, "--methods", "smoothing", status=1).err
+
+
+@pytest.mark.parametrize("hint", [": float", ""])
+def test_settings_without_the_dataclass_decorator_are_never_lost(small, hint):
+    """Without an annotation the class is what Python 3.14 shows: nothing in its `vars` names the setting's type."""
+    source = EXAMPLE.replace("@dataclass(frozen=True, kw_only=True)\n", "").replace(
+        ": float = setting", f"{hint} = setting"
+    )
+    (plugin := small.folder / "mine.py").write_text(source)
+    assert "put @dataclass" in small.run("--plugin", plugin, "--methods", "smoothing", status=2).err

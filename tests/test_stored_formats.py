@@ -1,6 +1,7 @@
 """What earlier releases stored must open whole. Never remake these fixtures: a new format gets new ones."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -63,8 +64,15 @@ def test_new_method_builds_on_stored_weights(project):
 
 
 def test_stored_winners_can_be_run_from(project):
-    assert call(*RUN, "--methods", "mos", "--configs", project / "tuning.json", "--out", "new").status == 0
-    assert records_in(Path("new"))["mos", 0].model_key == records_in(project)["mos", 0].model_key
+    stored = records_in(project)["mos", 0]
+    assert call(*RUN, "--methods", "mos", "--configs", project / "tuning.json", "--out", project).status == 0
+    again = records_in(project)["mos", 0]
+    assert (again.model_key, again.selection.rule) == (stored.model_key, "a configs file")
+
+
+def test_a_new_folder_holds_out_no_copy_of_a_training_row(project):
+    assert "This folder goes on with those rows" in call(*AS_STORED).err
+    assert api.check_data(tasks="task.toml").set_index("split")["in_train"][["dev", "flipped"]].tolist() == [0, 0]
 
 
 def test_stored_weights_export_to_the_stored_predictions(project):
@@ -98,6 +106,15 @@ def grouped(tmp_path, monkeypatch):
     ("command", "expected"), [(["report", "run"], "report"), (["diagnose", "--tasks", "task.toml"], "diagnosis")]
 )
 def test_grouped_project_gives_what_it_gave(grouped, command, expected):
+    """Its few different texts are in every split, which a task file must now allow."""
+    before = report_json(grouped)
+    assert_keeps(before["scores"], json.loads(Path("expected_report.json").read_bytes())["scores"])
+    assert before["verdicts"] == []
+    allowed = re.sub(
+        r'(dev|test) = (".*")', r"\1 = { path = \2, may_repeat_train = true }", Path("task.toml").read_text()
+    )
+    Path("task.toml").write_text(f"{allowed}may_repeat_train = true\n")
+    assert "Nothing to train" in call("run", "--config", grouped / "run.toml").err
     found = json.loads(call(*command, "--format", "json").out)
     assert_keeps(found, json.loads(Path(f"expected_{expected}.json").read_bytes()))
 

@@ -1,10 +1,9 @@
 """Searches as the command line offers them: added dimensions, selection rules, and the file of winners."""
 
 import json
-import shlex
 
 import pytest
-from conftest import NoisyTask, call, predictions_of, records_in, report_json, stages_in
+from conftest import NoisyTask, predictions_of, records_in, report_json, stages_in
 
 
 @pytest.fixture
@@ -31,7 +30,7 @@ def test_searched_recipe_reaches_every_stage_and_equals_a_run_with_that_recipe(t
     assert "erm" in outcome.out.split("in 2 of at most 2 trials, which also chose its epochs")[0].split(";")[-1]
     task.run("--set", f"epochs={erm.config['epochs']}", "--out", tmp_path / "plain")
     assert records_in(tmp_path / "plain")["erm", 0].weights == erm.weights
-    assert "1 of 1 runs are done" in call(*shlex.split(erm.command)[1:], "--dry-run", "--out", task.out).out
+    assert "1 of 1 runs are done" in task.repeat(erm, "--dry-run", "--out", task.out).out
 
 
 def test_added_dimensions_share_the_cap_and_the_default_is_tried_if_listed(task):

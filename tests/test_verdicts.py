@@ -120,7 +120,7 @@ def test_hidden_row_gives_a_split_signal_unless_it_is_at_chance_on_dev(task, cop
     rows.loc[rows["split"] == "noise", "logit:yes"] = np.where(task.gold["noise"], -1, 1)  # backwards counts too
     task.score(rows, "seer", out=copy)
     assert verdicts_of(copy, "--methods", "shifted", split="noise") == {"shifted": "placebo"}
-    task.score(rows.assign(**{"logit:yes": 1}), "seer", "--split", "dev", out=copy)
+    task.score(rows.assign(**{"logit:yes": 1}), "seer", "--split", "dev", "--replace", out=copy)
     assert verdicts_of(copy, "--methods", "shifted", split="noise") == {"shifted": "no signal"}
 
 
@@ -193,7 +193,7 @@ def probabilities(rows):
     [
         (probabilities, {}),
         (lambda rows: rows.assign(predicted=np.where(rows["logit:yes"] > 0, "yes", "no")), {}),
-        (lambda rows: rows.assign(label="yes"), {}),
+        (lambda rows: rows.assign(label=np.where(rows["logit:yes"] > 0, "yes", "no")), {}),
         (lambda rows: rows.rename(columns={"logit:yes": "Logit: YES"}).iloc[::-1, ::-1], {"sep": ";", "decimal": ","}),
     ],
     ids=["probabilities", "with predicted", "with another label column", "from a spreadsheet"],
@@ -226,7 +226,7 @@ def test_faulty_class_scores_leave_no_folder(task, tmp_path, change, message):
 def test_predicted_prevails_with_a_warning_over_scores_that_disagree_or_are_faulty(task, copy):
     rows = task.logits(0).assign(predicted="no")
     for given, warning in ((rows, "not the class with the highest score"), (rows.drop(columns="logit:no"), "no AUROC")):
-        outcome = task.score(given, "constant", "--split", "hard", out=copy)
+        outcome = task.score(given, "constant", "--split", "hard", "--replace", out=copy)
         assert ("75.00%" in outcome.out, warning in outcome.err) == (True, True)
 
 

@@ -50,13 +50,14 @@ def run(spec: RunSpec) -> pd.DataFrame:
         show(outcome.forecast)
     if outcome.problem:
         raise RuntimeError(outcome.problem)
-    return pd.DataFrame(table_rows(outcome.report, "leaderboard") if outcome.report else [])
+    return pd.DataFrame(table_rows(outcome.leaderboard.report, "leaderboard") if outcome.leaderboard else [])
 
 
 @public
 def report(
     *sources: Place,
-    section: str = "leaderboard",
+    section: str | None = None,
+    sections: Names | None = None,
     baseline: str | None = None,
     methods: Names | None = None,
     tasks: Names | None = None,
@@ -66,11 +67,12 @@ def report(
     published: bool = False,
     plugin: Names | None = None,
 ) -> pd.DataFrame:
-    """One section, with the columns of its CSV."""
+    """One section, by default the leaderboard, with the columns of its CSV. `sections` is the name of the flag."""
     from bench.api.reporting import one_table, read_report, section_names
     from bench.results.data_formats import table_rows
 
-    table = one_table(section_names(section, all_pairs=all_pairs, published=published))
+    named = [name for given in (section, sections) if given for name in values.as_names("--sections", given)]
+    table = one_table(section_names(named or None, all_pairs=all_pairs, published=published))
     with plugins_for(plugin, metric=metric):
         return pd.DataFrame(table_rows(read_report(sources, baseline, methods, tasks, metric, rank_by), table))
 
@@ -119,11 +121,14 @@ def score(
     tasks: Names | None = None,
     data: Place | None = None,
     plugin: Names | None = None,
+    replace: bool = False,
+    trust_labels: bool = False,
 ) -> pd.DataFrame:
     """Stores an outside model's predictions, and returns its accuracy on each split of the file."""
     from bench.api.scoring import Submission, load_named_task, submit
 
-    submission = Submission(_path(file), str(method), _whole("--seed", seed) or 0, _word(task), _word(split))
+    place = str(method), _whole("--seed", seed) or 0, _word(task), _word(split)
+    submission = Submission(_path(file), *place, bool(replace), bool(trust_labels))
     with plugins_for(plugin, tasks=tasks or None):
         names = values.optional_names("--tasks", tasks or None)
         loaded = load_named_task(names, _word(task), values.data_folder(data)) if names else None
@@ -141,6 +146,9 @@ def evaluate(
     labels: Names | None = None,
     set: Assignments | None = None,
     plugin: Names | None = None,
+    case: str | None = None,
+    replace: bool = False,
+    trust_labels: bool = False,
 ) -> pd.DataFrame:
     """Scores fine-tuned classifiers. A row for each model and split, with an interval over the examples."""
     from bench.api.evaluating import DEFAULT_FOLDER, Request, evaluate_models
@@ -148,8 +156,9 @@ def evaluate(
     names = [values.as_word("a model", own) for each in models for own in (each if isinstance(each, list) else [each])]
     where = values.as_names("--tasks", tasks), values.data_folder(data), _path(out or DEFAULT_FOLDER)
     rows = _word(method), _whole("--seed", seed) or 0
+    classes, switches = values.optional_names("--labels", labels), (bool(replace), bool(trust_labels))
     with plugins_for(plugin, tasks=tasks):
-        return evaluate_models(Request(names, *where, *rows, values.optional_names("--labels", labels), set or ()))
+        return evaluate_models(Request(names, *where, *rows, classes, set or (), _word(case), *switches))
 
 
 @public
@@ -179,7 +188,7 @@ def export(
 def predict(
     model: Place, file: Place, *, rule: str | None = None, text: Names | None = None, plugin: Names | None = None
 ) -> pd.DataFrame:
-    """A row for each of the file's. The table's `attrs` hold the `accuracy` and a mixture's `shift`, or None."""
+    """A row for each of the file's. The table's `attrs` hold `accuracy`, `truncated` and a mixture's `shift`."""
     from bench.api.models import predict_file
 
     columns, plugins = values.optional_names("--text", text), values.as_paths("--plugin", plugin or ())
@@ -194,12 +203,13 @@ def check_data(
     model: Place | None = None,
     max_length: int | None = None,
     plugin: Names | None = None,
+    case: str | None = None,
 ) -> pd.DataFrame:
     """A row for each split, with its file, labels, lengths and duplicates."""
     from bench.api.data import describe_tasks, token_counter
 
     with plugins_for(plugin, tasks=tasks or None):
-        return describe_tasks(tasks, data, _stop, token_counter(_word(model)), max_length)
+        return describe_tasks(tasks, data, _stop, token_counter(_word(model), _word(case)), max_length)
 
 
 @public

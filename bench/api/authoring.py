@@ -14,6 +14,7 @@ from string import Template
 import pandas as pd
 
 from bench import plugins
+from bench.api.outputs import write_file
 from bench.authoring import checks
 from bench.console import say
 from bench.errors import UsageError
@@ -36,11 +37,10 @@ def write_plugin(name: str, folder: Path) -> Path:
         raise UsageError(f"{existing[0]} exists. Choose another name or another --output.")
     if find_spec(module) or keyword.iskeyword(module):
         raise UsageError(f"{module}.py would hide a name that Python already has. Choose another name.")
-    folder.mkdir(parents=True, exist_ok=True)
     words = {"name": name, "module": module, "title": module.title().replace("_", "")}
     for kind, path in paths.items():
         template = package_files("bench.authoring").joinpath(f"{kind}.py.template").read_text(encoding="utf-8")
-        path.write_text(Template(template).substitute(words), encoding="utf-8")
+        write_file(path, Template(template).substitute(words).encode(), "--output")
     command = shlex.join(["bench", "run", "--plugin", str(paths["method"]), "--methods", f"erm,{name}"])
     say(f"Wrote {paths['method']} and {paths['test']}. Next: {command}")
     return paths["method"]

@@ -1,6 +1,5 @@
 """Describes the splits of tasks, and so downloads them."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,16 +7,15 @@ import numpy as np
 import pandas as pd
 
 from bench.api.names import find_tasks, warn_about
-from bench.console import warn
 from bench.profiles import SCRATCH
 from bench.results.provenance import describe_standing
 from bench.spec import values
 from bench.spec.recipe import Recipe
 from bench.spec.values import Names, Place
 from bench.tasks import Split, Task, TaskError
+from bench.tasks.words import count_pieces
 
 USUAL_TASKS = ["fever", "mnli", "qqp", "toy"]
-PIECE = re.compile(r"\w+|[^\w\s]")
 CHUNK, MOST_LABELS = 10_000, 10
 
 Counter = Callable[[Split], list[int]]
@@ -57,13 +55,13 @@ def _file(split: Split) -> dict[str, Any]:
     labels = ", ".join(f"{name} {count:,}" for name, count in zip(split.space.names, counts, strict=True))
     if len(counts) > MOST_LABELS:
         labels = f"{len(counts):,} classes, of {counts.min():,} to {counts.max():,} rows"
-    standing = ", ".join([describe_standing(origin.standing, origin.official_rows), *origin.notes])
+    standing = ", ".join([describe_standing(origin.standing, origin.official_rows), *split.notes])
     return {"file": origin.file, "rows": len(split), "labels": labels, "standing": standing}
 
 
 def _contents(split: Split, train: Split, lengths: np.ndarray, max_length: int) -> dict[str, Any]:
     rows = pd.DataFrame({"texts": split.folded_texts, "label": split.labels})
-    repeated = rows.duplicated("texts")
+    repeated, in_train = rows.duplicated("texts"), int(split.occurs_as_given_in(train).sum())
     return {
         "unlabelled": split.origin.unlabelled,
         "median_tokens": round(float(np.median(lengths))),
@@ -71,19 +69,20 @@ def _contents(split: Split, train: Split, lengths: np.ndarray, max_length: int) 
         "truncated": round(100 * float((lengths > max_length).mean()), 2),
         "duplicates": int(repeated.sum()),
         "conflicting": int((repeated & ~rows.duplicated()).sum()),
-        "in_train": None if split is train else int(split.occurs_in(train).sum()),
+        "in_train": None if split is train else in_train,
+        "swapped_in_train": None if split is train else int(split.occurs_in(train).sum()) - in_train,
     }
 
 
-def token_counter(model: str | None) -> Counter:
+def token_counter(model: str | None, case: str | None = None) -> Counter:
     """With no model nothing is downloaded, and the count is about the least that a subword tokenizer could give."""
     if model in (None, SCRATCH):
-        return lambda split: [1 + sum(len(PIECE.findall(text)) + 1 for text in row) for row in split.texts.to_numpy()]
+        return lambda split: [1 + sum(count_pieces(text) + 1 for text in row) for row in split.texts.to_numpy()]
     from bench.backbones import resolve_backbone
     from bench.engine.checking import check_backbone
     from bench.engine.pretrained import load_tokenizer
 
-    check_backbone(backbone := resolve_backbone(model or ""), max_length=0, warn=warn)
+    check_backbone(backbone := resolve_backbone(model or "", case=case), max_length=0)
     tokenizer = load_tokenizer(backbone)
 
     def count(split: Split) -> list[int]:

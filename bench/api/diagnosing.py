@@ -2,7 +2,8 @@
 
 import shlex
 
-from bench.api.names import find_tasks, require_empty_folder, warn_about
+from bench.api.names import find_tasks, warn_about
+from bench.api.outputs import filling, require_empty_folder
 from bench.console import say, warn
 from bench.diagnosis.examining import Diagnosis, examine
 from bench.diagnosis.mining import TASK_FILE, Mined, mine, write_mined_task
@@ -31,7 +32,8 @@ def diagnose_task(
     if not folder:
         return diagnosis, None
     mined = mine(diagnosis, chosen)
-    write_mined_task(folder, task, spec, mined)
+    with filling(folder) as draft:
+        write_mined_task(draft, task, spec, mined)
     rows, command = int(mined.rows.sum()), shlex.join(["bench", "run", "--tasks", str(folder / TASK_FILE)])
     say(f"Wrote {folder}, with {rows:,} rows mined against {mined.description}. Next: {command}")
     if rows < SMALL_GROUP:

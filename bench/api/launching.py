@@ -4,26 +4,30 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from bench.console import say, warn
 from bench.engine.checking import check_backbone
 from bench.engine.lora import require_peft
+from bench.engine.outside import OutsideClassifier
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import load_config
 from bench.errors import UsageError
 from bench.importing import collector_paused
 from bench.jobs import Context, Job, count_stages
+from bench.options.outputs import check_class_order
 from bench.planning.costs import worker_bytes
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
 from bench.planning.scheduler import Scheduler
+from bench.results.sections.cautions import MANY_TRUNCATED
 from bench.runners.cluster import check_nodes
 from bench.runners.local import run_locally
 from bench.runners.private_ray import private_ray
 from bench.runners.resources import Placement, cpu_has_bf16
 
-MANY_TRUNCATED = 0.05
+ROWS_TO_CHECK_LABELS = 200
 
 
 def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
@@ -32,6 +36,8 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
     every_node_works = not placement.cluster or check_nodes(placement.cluster, resources, planner.store)
     resources = replace(resources, cpu_workers=int(bool(resources.gpus) and every_node_works))
     check_model(jobs, placement)
+    for inputs in planner.tasks if not placement.spec.trust_labels else ():
+        _check_labels_of_classifier(inputs)
     if again := [job for job in jobs if job.trains and planner.graph.receipt(job)]:
         say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
     if begun := [job for job in jobs if planner.store.savepoint(job.key).exists()]:
@@ -64,12 +70,24 @@ def check_model(jobs: Sequence[Job], placement: Placement) -> None:
     if machine.cuda_graphs and (has_lora or machine.gradient_checkpointing):
         raise UsageError("cuda_graphs does not go with lora or gradient_checkpointing. Leave one out.")
     max_length = max(job.context.recipe.max_length for job in jobs)
-    check_backbone(context.backbone, max_length, warn, context.recipe.head, recomputes=machine.gradient_checkpointing)
+    check_backbone(context.backbone, max_length, context.recipe.head, recomputes=machine.gradient_checkpointing)
     _check_precision_and_path(context, placement)
 
 
+def _check_labels_of_classifier(inputs: TaskInputs) -> None:
+    if (output_of_class := inputs.context.output_of_class) is None:
+        return
+    backbone, dev = inputs.context.backbone, inputs.task.dev.capped(ROWS_TO_CHECK_LABELS)
+    classifier = OutsideClassifier.open(
+        replace(backbone, folder=backbone.origin or backbone.folder), inputs.context.recipe.max_length
+    )
+    predicted = classifier.logits(dev.texts.to_numpy().T.tolist())[:, output_of_class].argmax(axis=1)
+    check_class_order(backbone, inputs.task, np.argsort(output_of_class).tolist(), predicted, dev.labels)
+
+
 def _warn_of_truncation(inputs: TaskInputs) -> None:
-    cut = [f"{share:.0%} of {split}" for split, share in inputs.truncated_shares().items() if share >= MANY_TRUNCATED]
+    shares = {split.name: inputs.truncated(split) or 0 for split in (inputs.task.train, *inputs.task.scored)}
+    cut = [f"{share:.0f}% of {split}" for split, share in shares.items() if share >= MANY_TRUNCATED]
     if cut:
         warn(
             f"{inputs.task.name}: max_length={inputs.context.recipe.max_length} truncates {', '.join(cut)}, so the "

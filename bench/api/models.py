@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from bench import plugins
-from bench.api.names import find_name, find_task, require_empty_folder
-from bench.atomic import replacing
+from bench.api.names import find_name, find_task
+from bench.api.outputs import filling, require_empty_folder
 from bench.console import say
 from bench.engine.files import give_usual_permissions
 from bench.errors import UsageError
@@ -48,8 +48,7 @@ def export_model(
     chosen_by = "the best on ID dev" if seed is None else "as asked for"
     with plugins.loaded(plugin_files) as code:
         exported = extract(Store(root), record, backbone, code)
-        with replacing(output.resolve()) as draft:
-            draft.mkdir()
+        with filling(output) as draft:
             if form == "transformers":
                 save_for_transformers(exported, draft, some_dev_texts(root, record))
             else:

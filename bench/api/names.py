@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.console import warn
+from bench.console import say, warn
 from bench.errors import UsageError, unknown
 from bench.results.sources import fold_name
 from bench.spec.values import as_number, split_task_word
@@ -55,14 +55,18 @@ def _skew(word: str, setting: str) -> float | None:
     return skew
 
 
-def require_empty_folder(output: Path) -> None:
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise UsageError(f"--output {output} exists and is not an empty folder. Choose another, or delete it.")
-
-
 def warn_about(task: Task) -> None:
     for warning in task.warnings:
         warn(warning)
+
+
+def say_what_the_cap_keeps(task: Task, max_eval: int | None) -> None:
+    for split in task.scored:
+        if max_eval and len(split) > max_eval:
+            say(
+                f"{task.name} {split.name} keeps {len(split):,} rows: max_eval={max_eval} would leave out a label, or "
+                "leave a group too few examples to measure."
+            )
 
 
 def known_name(typed: str, names: Mapping[str, str]) -> str | None:

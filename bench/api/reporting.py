@@ -1,18 +1,21 @@
 """Reads a report's sources, chooses its rows and sections, and keeps a run folder's own report current."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from bench.api.names import find_name, known_name
-from bench.atomic import write_atomically
+from bench.console import warn
 from bench.errors import UsageError
 from bench.results import sources
 from bench.results.completing import completed, with_metric
 from bench.results.data_formats import TABLES, as_typed
+from bench.results.generated import LEADERBOARD, write_generated
 from bench.results.metrics import METRICS, RANK_BY
 from bench.results.pooling import merge
 from bench.results.render.markdown import render_markdown
 from bench.results.report import Report
+from bench.results.score_tables import OPTIONAL_COLUMNS, SCORE_COLUMNS, from_table
 from bench.results.sections import SECTIONS, document
 from bench.results.sources import Results, fold_name
 from bench.spec import values
@@ -20,18 +23,23 @@ from bench.spec.values import Names, Place
 from bench.tasks import read_table
 
 DEFAULT_BASELINES = ("erm", "untouched")
-LEADERBOARD = "leaderboard.md"
 
 
-def save_leaderboard(root: Path) -> tuple[Report, str] | None:
-    """Writes a run folder's own report, and returns it with its text, unless no run has finished."""
-    results = sources.from_folder(root)
+@dataclass(frozen=True)
+class Leaderboard:
+    report: Report
+    markdown: str
+    file: Path | None
+
+
+def save_leaderboard(root: Path) -> Leaderboard | None:
+    """Writes a run folder's own report, unless no run has finished."""
+    results = merge([sources.from_folder(root, mending=True)])
     if not results.scores:
-        (root / LEADERBOARD).unlink(missing_ok=True)
+        write_generated(root, LEADERBOARD, None, warn)
         return None
-    text = render_markdown(document(report := select(results)))
-    write_atomically(root / LEADERBOARD, text.encode())
-    return report, text
+    markdown = render_markdown(document(report := select(results)))
+    return Leaderboard(report, markdown, write_generated(root, LEADERBOARD, markdown.encode(), warn))
 
 
 def read_report(
@@ -88,7 +96,7 @@ def select(
         every_method = with_metric(every_method, METRICS[metric])
     if not (results := every_method.only(shown, tasks)).scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
-    return Report(results, baseline, metric, rank_by, [own for own in every_method.scores if own.method not in shown])
+    return Report(results, baseline, metric, rank_by, every_method.only(set(every_method.methods) - shown, tasks))
 
 
 def _methods(name: str, names: Mapping[str, str]) -> list[str]:
@@ -107,7 +115,7 @@ def _read(path: Path) -> Results:
         return sources.from_folder(path)
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a run folder or a CSV file of scores.")
-    required, optional = ({name: [name] for name in own} for own in (sources.SCORE_COLUMNS, sources.OPTIONAL_COLUMNS))
+    required, optional = ({name: [name] for name in own} for own in (SCORE_COLUMNS, OPTIONAL_COLUMNS))
     table = read_table(path, required, optional)
     names = {name: table.cells[name].fillna("").map(as_typed) for name in ("method", "task", "split")}
-    return sources.from_table(table.cells.assign(**names), [table.place(line) for line in table.cells.index])
+    return from_table(table.cells.assign(**names), [table.place(line) for line in table.cells.index])

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from bench import plugins
-from bench.api.names import find_tasks
-from bench.api.reporting import save_leaderboard
+from bench.api.names import find_tasks, say_what_the_cap_keeps
+from bench.api.reporting import Leaderboard, save_leaderboard
 from bench.code.built_in import is_live
 from bench.code.plugin_versions import PluginCode, assign_versions, save_versions
 from bench.console import say, warn
@@ -26,13 +26,15 @@ from bench.planning.planner import Planner
 from bench.planning.progress import ProgressDisplay
 from bench.planning.request import LoadedSpec
 from bench.planning.scheduler import Scheduler
+from bench.recording.answer_keys import with_the_folders_holdout
 from bench.recording.bookkeeper import Bookkeeper
 from bench.recording.example_tables import describe_examples
 from bench.recording.trackers import require_trackers
 from bench.recording.tracking import Tracking
+from bench.results.folder import RunFolder
+from bench.results.generated import TUNING_FILE, write_generated
 from bench.results.provenance import describe_protocol, describe_settings
-from bench.results.report import Report
-from bench.results.searches import TUNING_FILE, write_searches
+from bench.results.searches import searches_file
 from bench.results.sections.cautions import collapses
 from bench.runners.cluster import joined, submitted_address
 from bench.runners.resources import Placement
@@ -51,8 +53,7 @@ class Outcome:
     """Says how many runs failed, if any did."""
     forecast: str | None = None
     """What a dry run gives in place of a report."""
-    report: Report | None = None
-    markdown: str = ""
+    leaderboard: Leaderboard | None = None
 
 
 def carry_out(spec: RunSpec) -> Outcome:
@@ -114,8 +115,10 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
     versions = assign_versions(code, store.root)
     if placement.cluster:
         backbone = backbone.copied_to(store.inputs(backbone.revision))
-    planner = Planner(loaded, [TaskInputs(task, backbone, spec, store) for task in loaded.tasks.values()], store)
+    tasks = [_as_held_out_before(task, store) for task in loaded.tasks.values()]
+    planner = Planner(loaded, [TaskInputs(task, backbone, spec, store) for task in tasks], store)
     for inputs in planner.tasks:
+        say_what_the_cap_keeps(inputs.task, inputs.context.recipe.max_eval)
         if inputs.task_recipe:
             say(f"The task {inputs.task.name} sets {describe_settings(inputs.task_recipe)}.")
     for reason in planner.left_out:
@@ -139,18 +142,29 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
                 launch(planner, scheduler, placement)
         elif not bookkeeper.failed:
             say("Nothing to train: every run is already done.")
-        if not save_config(spec, store.root, loaded.here):
+        tuned = [study.tuning.start for study in planner.studies]
+        names = [name for method in tuned for name in ((method.variant_of or method).name, *method.aliases)]
+        if not save_config(spec, store.root, loaded.here, names):
             warn(f"{store.root / FOLDER_CONFIG} is your own file, so this command is not written to it.")
         for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
             describe_examples(inputs.task, store.root)
-        report, markdown = save_leaderboard(store.root) or (None, "")
+        leaderboard = save_leaderboard(store.root)
+        report = leaderboard.report if leaderboard else None
         if report and report.results.trained and not spec.configs:  # a run from a configs file must not replace it
-            write_searches(store.root / TUNING_FILE, report.results.trained)
+            write_generated(store.root, TUNING_FILE, searches_file(report.results.trained), warn)
     for caution in collapses(report, {(run.task, run.method) for run in planner.runs}) if report else ():
         warn(caution)
     status, failed = shlex.join(["bench", "status", str(store.root)]), len(bookkeeper.failed)
     problem = f"{failed} of {len(planner.runs)} runs failed. See `{status}`, or repeat the command to retry."
-    return Outcome(store.root, problem if failed else None, report=report, markdown=markdown)
+    return Outcome(store.root, problem if failed else None, leaderboard=leaderboard)
+
+
+def _as_held_out_before(task: Task, store: Store) -> Task:
+    if task.held_out_by_row is None:
+        return task
+    folder = RunFolder(store.root)
+    records = (folder.whole_record(entry.record) for entry in folder.entries() if entry.record)
+    return with_the_folders_holdout(task, list(filter(None, records)), warn)
 
 
 def _dry_run(planner: Planner, placement: Placement) -> Outcome:

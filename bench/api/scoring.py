@@ -11,12 +11,14 @@ from bench.api.reporting import save_leaderboard
 from bench.console import warn
 from bench.errors import UsageError
 from bench.lock import exclusive
-from bench.recording.answer_keys import AnswerKey, as_in_the_folder
+from bench.recording.answer_keys import AnswerKey, as_in_the_folder, with_the_folders_holdout
 from bench.recording.example_tables import describe_examples
 from bench.recording.outside import Warn, aligned, read_predictions
 from bench.results import sources
-from bench.results.external import OutsideSplit, add_external
-from bench.results.folder import MANIFEST
+from bench.results.class_order import better_order
+from bench.results.external import OutsideSeed, OutsideSplit, add_external, check_external
+from bench.results.folder import DAMAGED, MANIFEST, DamagedFile, RunFolder
+from bench.results.records import ID_SPLIT
 from bench.results.sources import Results, fold_name
 from bench.store import Store
 from bench.tasks import Task
@@ -33,16 +35,8 @@ class Submission:
     seed: int
     task: str | None
     split: str | None
-
-
-@dataclass(frozen=True)
-class Checked:
-    """All that is to be stored. Nothing is written before it has been made."""
-
-    key: AnswerKey
-    task: Task | None
-    method: str
-    splits: dict[str, OutsideSplit]
+    replace: bool = False
+    trust_labels: bool = False
 
 
 def load_named_task(names: Sequence[str], chosen: str | None, data: Path | None) -> Task:
@@ -54,45 +48,76 @@ def load_named_task(names: Sequence[str], chosen: str | None, data: Path | None)
 def submit(root: Path, submission: Submission, task: Task | None) -> pd.DataFrame:
     """Without `task`, the examples are those that the folder already describes."""
     if not (root / MANIFEST).exists():  # the lock makes the folder, which bad input should not leave behind
-        _check(root, submission, task, lambda _: None)
+        _checked(root, submission, task, lambda _: None)
     with exclusive(Store(root)):
-        checked = _check(root, submission, task, warn)
-        if checked.task:
-            describe_examples(checked.task, root)
-        splits = checked.splits
-        record = add_external(root, checked.key.task, checked.method, submission.seed, splits, submission.file.name)
+        seed, task = _checked(root, submission, task, warn)
+        check_external(root, seed, lambda _: None)
+        if task:
+            describe_examples(task, root)
+        record = add_external(root, seed, warn)
         save_leaderboard(root)
     place = {"method": record.method, "task": record.task, "seed": record.seed}
     return pd.DataFrame(
         [
             {**place, "split": split, "accuracy": record.scores[split].accuracy, "n": record.scores[split].n}
-            for split in splits
+            for split in seed.splits
         ]
     )
 
 
-def _check(root: Path, submission: Submission, task: Task | None, warn: Warn) -> Checked:
+def held_by(root: Path) -> Results:
+    """What a folder holds that predictions are to be added to. A manifest of outside models alone is mended."""
+    if not (root / MANIFEST).exists():
+        return Results([])
+    try:
+        return sources.from_folder(root, mending=True)
+    except DamagedFile:
+        folder = RunFolder(root)
+        if not all(record.external for record in map(folder.whole_record, folder.record_names()) if record):
+            raise
+    warn(f"{root / MANIFEST} is damaged. It is made again, from the latest record of each seed.")
+    folder.save_manifest(folder.entries())
+    return sources.from_folder(root, mending=True)
+
+
+def _checked(root: Path, submission: Submission, task: Task | None, warn: Warn) -> tuple[OutsideSeed, Task | None]:
+    """All that is to be stored, and the task on the rows that the folder's results are of."""
     if not (task or (root / MANIFEST).exists()):
         raise UsageError(f"{root} is not a run folder: it has no {MANIFEST}. {GIVE_TASKS}")
-    results = sources.from_folder(root) if (root / MANIFEST).exists() else Results([])
+    results = held_by(root)
     name = task.name if task else find_task((own.task for own in results.records), submission.task, GIVE_TASKS)
     records = [record for record in results.records if record.task == name]
     if task:
-        key = AnswerKey.of_task(task := as_in_the_folder(task, records, USE_THE_FOLDERS))
+        task = as_in_the_folder(with_the_folders_holdout(task, records, warn), records, USE_THE_FOLDERS)
+        key = AnswerKey.of_task(task)
     else:
         key = AnswerKey.of_record(root, max(records, key=lambda record: (not record.external, len(record.data))))
-    method = free_name(results, submission.method)
-    tables = _by_split(read_predictions(submission.file, key), key.splits, submission.split)
-    return Checked(key, task, method, {split: aligned(table, key, split, warn) for split, table in tables.items()})
+    method, table = free_name(results, submission.method), read_predictions(submission.file, key)
+    splits = {
+        name: aligned(rows, key, name, warn) for name, rows in _by_split(table, key.splits, submission.split).items()
+    }
+    if ID_SPLIT in splits and not submission.trust_labels:
+        _check_class_order(submission.file, key.task.classes, splits[ID_SPLIT])
+    seed = OutsideSeed(key.task, method, submission.seed, splits, submission.file.name)
+    if submission.replace:
+        # A file for the whole seed must not leave the splits that it lacks to the earlier model.
+        seed = replace(seed, replaces="its splits" if submission.split else "the seed")
+    return seed, task
+
+
+def _check_class_order(file: Path, classes: Sequence[str], dev: OutsideSplit) -> None:
+    if better := better_order(dev.answers.predicted, dev.answers.gold, len(classes)):
+        raise UsageError(
+            f"{file}: {better.finding}. Its classes were read as {', '.join(classes)}, and seem to be "
+            f"{', '.join(classes[place] for place in better.meant)}. Check that against the model, and name its "
+            "answers or columns by the right classes. If they are right, add --trust-labels."
+        )
 
 
 def free_name(results: Results, typed: str) -> str:
     taken = {fold_name(name) for record in results.trained for name in (record.method, *record.aliases)}
-    if (
-        not typed.strip()
-        or "," in typed
-        or fold_name(typed) in taken | {fold_name(c.method) for c in results.unfinished}
-    ):
+    taken |= {fold_name(entry.method) for entry in results.unfinished if entry.problem != DAMAGED}
+    if not typed.strip() or "," in typed or fold_name(typed) in taken:
         raise UsageError(
             f"--method {typed!r} is empty, has a comma, or names a method that is trained here. Choose another."
         )

@@ -13,7 +13,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 FOR_THE_COMMAND_LINE = {"output", "check", "plots"}
-WITHOUT_EFFECT = {"report": {"format", "sections"}, "analyze": {"format"}, "listing": {"json"}}
+WITHOUT_EFFECT = {"report": {"format"}, "analyze": {"format"}, "listing": {"json"}}
 """Flags that only shape printed output. Release 0.2 took them as keywords, so they are still accepted."""
 
 

@@ -19,13 +19,14 @@ CONTENTS = {
     "duplicates": "Duplicates",
     "conflicting": "With another label",
     "in_train": "In train",
+    "swapped_in_train": "Swapped in train",
 }
 
 
 def command(arguments: Namespace) -> int:
     """Goes on after a faulty task, so that one call shows the first fault of each."""
     errors: list[TaskError] = []
-    count = token_counter(arguments.model) if arguments.action == "check" else None
+    count = token_counter(arguments.model, arguments.case) if arguments.action == "check" else None
     with plugins_for(arguments.plugin, tasks=arguments.tasks or None):
         table = describe_tasks(arguments.tasks, arguments.data, errors.append, count, arguments.max_length)
     for error in errors:
@@ -38,6 +39,7 @@ def command(arguments: Namespace) -> int:
         show(f"\n{_aligned(table[table['rows'].notna()], CONTENTS)}\n")
         show(f"Tokens are {counted}. Rows over {limit} are truncated.")
         show("Duplicates repeat an earlier row's texts, apart from case, spacing and punctuation.")
+        show("Swapped in train counts the pairs that train has only with their two texts in the other order.")
     return 2 if errors else 0
 
 

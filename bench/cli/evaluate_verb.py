@@ -8,11 +8,11 @@ from bench.api.evaluating import DEFAULT_FOLDER
 from bench.console import say, show
 from bench.results.sections.intervals import IGNORES_SEEDS
 
-HEADERS = ["Model", "Seed", "Split", "Rows", "Accuracy", "95% interval", "AUROC"]
+HEADERS = ["Model", "Seed", "Split", "Rows", "Accuracy", "95% interval", "AUROC", "Texts cut, %"]
 
 
 def command(arguments: Namespace) -> int:
-    names = "tasks", "data", "out", "method", "seed", "labels", "set", "plugin"
+    names = "tasks", "data", "out", "method", "seed", "labels", "set", "plugin", "case", "replace", "trust_labels"
     table = api.evaluate(*arguments.models, **{name: getattr(arguments, name) for name in names})
     rows = [
         [
@@ -23,6 +23,7 @@ def command(arguments: Namespace) -> int:
             f"{own['accuracy']:.1f}",
             f"{own['low']:.1f} to {own['high']:.1f}",
             f"{own['auroc']:.1f}" if own["auroc"] >= 0 else "",
+            f"{own['truncated']:.1f}",
         ]
         for own in table.astype({"auroc": float}).to_dict("records")
     ]

@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path, PurePath
 
+from bench.api.outputs import check_output_file, write_file
 from bench.console import emit, say
 from bench.errors import UsageError
 from bench.results.render.document import Document
@@ -18,28 +19,14 @@ from bench.results.render.terminal import render_terminal
 from bench.results.report import Report
 from bench.results.sections.screen import first_screen
 
-STORED = (
-    "manifest.json",
-    "tuning.json",
-    "run.toml",
-    "plugins.json",
-    "records",
-    "searches",
-    "stages",
-    "savepoints",
-    "inputs",
-    "examples",
-    "texts",
-)
-
 
 def deliver(arguments: Namespace, inputs: Sequence[Path], document: Document, text: str | None = None) -> int:
     """`text` is for a format that is no document, which then supplies the plots only."""
     text = _render(document, arguments) if text is None else text
     if arguments.check:
         return _check(arguments.check, text)
-    if arguments.output and _is_input(arguments.output, inputs):
-        raise UsageError(f"--output {arguments.output} is also an input. Write the report to another file.")
+    if arguments.output:
+        check_output_file(arguments.output, [*inputs, *getattr(arguments, "plugin", ())])
     for name, figure in document.figures.items() if arguments.plots else ():
         for kind in ("png", "pdf"):
             write_file(arguments.plots / f"{name}.{kind}", image(figure.draw, kind), "--plots")
@@ -72,21 +59,6 @@ def _render(document: Document, arguments: Namespace) -> str:
     beside = (arguments.output or arguments.check or Path("file")).parent
     plots = PurePath(os.path.relpath(arguments.plots, beside)) if arguments.plots else None
     return (render_latex if arguments.format == "latex" else render_markdown)(document, plots)
-
-
-def _is_input(path: Path, inputs: Sequence[Path]) -> bool:
-    kept = [
-        place for source in inputs for place in ([source / name for name in STORED] if source.is_dir() else [source])
-    ]
-    return any(path.resolve().is_relative_to(place.resolve()) for place in kept)
-
-
-def write_file(path: Path, content: bytes, flag: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
-    except OSError as error:
-        raise UsageError(f"cannot write {path} ({error.strerror}). Choose another {flag}.") from error
 
 
 def _check(path: Path, text: str) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 import bench
 from bench.errors import unknown
 from bench.results.metrics import METRICS, RANK_BY
-from bench.spec.run import RunSpec, flag_of, is_repeatable
+from bench.spec.run import CASE_HELP, CASES, TRUST_HELP, RunSpec, flag_of, is_repeatable
 
 
 def build_parser() -> ArgumentParser:
@@ -124,6 +124,7 @@ def _add_score_options(score: ArgumentParser) -> None:
     score.add_argument("--task", help="needed if the folder has several")
     score.add_argument("--split", help="needed if the file has no such column")
     score.add_argument("--seed", default=0, metavar="N", help="default: 0")
+    _add_guards(score)
 
 
 def _add_evaluate_options(evaluate: ArgumentParser) -> None:
@@ -138,6 +139,8 @@ def _add_evaluate_options(evaluate: ArgumentParser) -> None:
     evaluate.add_argument(
         "--set", action="append", metavar="KEY=VALUE", help="max_eval, threads, or max_length (default: the model's)"
     )
+    _add_case(evaluate)
+    _add_guards(evaluate)
 
 
 def _add_export_options(export: ArgumentParser) -> None:
@@ -186,6 +189,7 @@ def _add_data_options(data: ArgumentParser) -> None:
         "--model", metavar="NAME|DIR", help="count this backbone's tokens; default: words and punctuation"
     )
     data.add_argument("--max-length", metavar="N", help="default: the task's, or else 128")
+    _add_case(data)
     _add_data(data)
     _add_plugin(data)
 
@@ -205,6 +209,15 @@ def _add_output(parser: ArgumentParser, *formats: str) -> None:
         "--check", type=_path, metavar="FILE", help="write nothing, and exit with 1 if this file differs"
     )
     parser.add_argument("--plots", type=_path, metavar="DIR", help="write the plots here, as PNG and PDF")
+
+
+def _add_guards(parser: ArgumentParser) -> None:
+    parser.add_argument("--replace", action="store_true", help="replace a seed that already has other predictions")
+    parser.add_argument("--trust-labels", action="store_true", help=TRUST_HELP)
+
+
+def _add_case(parser: ArgumentParser) -> None:
+    parser.add_argument("--case", metavar="|".join(CASES), help=CASE_HELP)
 
 
 def _add_plugin(parser: ArgumentParser) -> None:

@@ -2,7 +2,6 @@ import sys
 from argparse import Namespace
 from dataclasses import fields
 
-from bench.api.reporting import LEADERBOARD
 from bench.api.running import carry_out
 from bench.cli.output import summary_for_terminal
 from bench.console import emit, say, show
@@ -14,12 +13,13 @@ def command(arguments: Namespace) -> int:
     outcome = carry_out(with_config(**{item.name: getattr(arguments, item.name) for item in fields(RunSpec)}))
     if outcome.forecast:
         show(outcome.forecast)
-    if outcome.report:
+    if leaderboard := outcome.leaderboard:
         if sys.stdout.isatty():
-            print(summary_for_terminal(outcome.report), end="")
+            print(summary_for_terminal(leaderboard.report), end="")
         else:
-            emit(outcome.markdown)
-        say(f"Wrote the whole report to {outcome.folder / LEADERBOARD}.")
+            emit(leaderboard.markdown)
+        if leaderboard.file:
+            say(f"Wrote the whole report to {leaderboard.file}.")
     if outcome.problem:
         say(f"error: {outcome.problem}")
     return 1 if outcome.problem else 0

@@ -123,6 +123,7 @@ def _members(kind: type) -> Iterator[tuple[str, Any]]:
     for name, member in vars(kind).items():
         code = getattr(inspect.unwrap(member) if isinstance(member, FunctionType) else None, "__code__", None)
         is_machinery = name == "_abc_impl" or (name.startswith("__") and not code) or inspect.ismemberdescriptor(member)
+        is_machinery |= name.startswith("__annotate")  # since Python 3.14, a function that works out the annotations
         if not is_machinery and not (code and code.co_qualname.startswith(MADE_BY_DATACLASS)):
             yield name, member
 

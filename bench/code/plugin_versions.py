@@ -29,10 +29,12 @@ class PluginCode:
     kinds: Mapping[type, Source]
     """Its methods, objectives and stages, each with the file that defines it."""
     bytes_digest: str
+    data: tuple[str, ...] = ()
+    """The checksums of its data files."""
 
     @cached_property
     def digest(self) -> str:
-        return key_of({module: source.digest for module, source in self.sources.items()})
+        return key_of({module: source.digest for module, source in self.sources.items()}, *self.data)
 
     @cached_property
     def built_in_edits(self) -> list[str]:

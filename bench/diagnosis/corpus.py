@@ -7,20 +7,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import regex
 from numpy.typing import NDArray
 from scipy import sparse
 
-# Chinese and Japanese have no spaces, so each character is a word. So are emoji, ! and ?, which often give labels away.
-WORD = regex.compile(
-    r"[\p{Han}\p{Hiragana}\p{So}!?]|[\w--\p{Han}--\p{Hiragana}]+(?:'[\w--\p{Han}--\p{Hiragana}]+)*", regex.VERSION1
-)
+from bench.tasks.words import as_written, words_of
+
 LEAST_ROWS = 5
 """A feature in fewer training rows is never tested."""
-
-
-def words_of(text: str) -> list[str]:
-    return WORD.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +63,7 @@ class Features:
 
     def name(self, feature: int) -> str:
         first, second = divmod(int(self.codes[feature]), len(self.vocabulary))
-        return " ".join([self.vocabulary[first - 1]] * bool(first) + [self.vocabulary[second]])
+        return as_written([self.vocabulary[first - 1], self.vocabulary[second]] if first else [self.vocabulary[second]])
 
 
 def _presence(rows: NDArray[np.integer], columns: NDArray[np.integer], shape: tuple[int, int]) -> sparse.csr_array:

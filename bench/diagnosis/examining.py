@@ -1,9 +1,10 @@
 """Runs every probe on a task, and orders what they find."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 from sklearn.metrics import matthews_corrcoef
 
 from bench.diagnosis.findings import ALPHA, NO_LABEL, Finding, Kind, Mask, p_values, z_scores
@@ -14,6 +15,9 @@ from bench.diagnosis.tokens import find_tokens
 from bench.results import metrics, scoring
 from bench.results.auroc import Labels
 from bench.tasks import Task
+
+FAR_BELOW = 100
+"""How much smaller the p-value of a probe below chance must be, so that it adds next to no false alarms."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class Predictor:
     balanced_accuracy: float
     constant_accuracy: float
     significant: bool
+    """Whether it is above chance."""
+    below_chance: bool
+    """Whether its answers are so regularly wrong that they give the label away too."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,20 +52,38 @@ def examine(task: Task) -> Diagnosis:
     findings, predictors = list(tokens.findings), []
     for probe in probes:
         on_dev = probe.predict(np.arange(len(subject.labels)) < subject.train_rows)[subject.train_rows :]
-        finding = _finding(subject, probe, on_dev, tests=len(probes) * len(task.classes))
-        findings += [finding] if finding and probe.is_shortcut else []
-        predictors.append(_predictor(task, probe, on_dev, significant=finding is not None))
+        tests = len(probes) * len(task.classes)
+        above = _finding(subject, probe, on_dev, tests)
+        below = None if above else _reversed_finding(subject, probe, on_dev, tests)
+        if (finding := above or below) and probe.is_shortcut:
+            findings.append(finding)
+        predictors.append(_predictor(task, probe, on_dev, significant=bool(above), below_chance=bool(below)))
     findings.sort(key=lambda finding: -finding.strength)
     predictors.sort(key=lambda predictor: -predictor.balanced_accuracy)
     return Diagnosis(task, findings, predictors, list(count_repeats(task)), tokens.tested)
 
 
-def _predictor(task: Task, probe: Probe, on_dev: Labels, *, significant: bool) -> Predictor:
+def _predictor(task: Task, probe: Probe, on_dev: Labels, *, significant: bool, below_chance: bool) -> Predictor:
     """Where a probe has no answer, it gives train's commonest label."""
     predicted = np.where(on_dev == NO_LABEL, np.bincount(task.train.labels).argmax(), on_dev)
     counts = scoring.count(predicted, task.dev.labels, len(task.classes))
     scores = metrics.accuracy(counts), metrics.balanced_accuracy(counts), scoring.best_constant(counts.gold.tolist())
-    return Predictor(probe.kind, probe.column, probe.description, *scores, significant)
+    return Predictor(probe.kind, probe.column, probe.description, *scores, significant, below_chance)
+
+
+def _reversed_finding(subject: Subject, probe: Probe, on_dev: Labels, tests: int) -> Finding | None:
+    """For a probe far below chance: each of its answers is read as the label that goes with it most on dev."""
+    gold, classes, answered = subject.task.dev.labels, len(subject.task.classes), on_dev != NO_LABEL
+    together = sparse.csr_array(
+        (1 / np.bincount(gold)[gold[answered]], (on_dev[answered], gold[answered])), (classes,) * 2
+    )
+    meant = np.append(together.argmax(axis=1), NO_LABEL)  # so that NO_LABEL, which is -1, stays what it is
+    reverse = replace(
+        probe,
+        description=f"{probe.description}, read in reverse",
+        predict=lambda may_learn_from: meant[probe.predict(may_learn_from)],
+    )
+    return _finding(subject, reverse, meant[on_dev], tests * classes * FAR_BELOW)
 
 
 def _finding(subject: Subject, probe: Probe, on_dev: Labels, tests: int) -> Finding | None:

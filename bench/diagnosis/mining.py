@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from bench.atomic import replacing
 from bench.diagnosis.examining import Diagnosis
 from bench.diagnosis.findings import NO_LABEL, Finding, Mask
-from bench.diagnosis.repeats import either_order
 from bench.errors import UsageError, unknown
 from bench.tasks import Split, Task, TaskFile
 from bench.tasks.columns import fold_column
+from bench.tasks.copies import families
 from bench.tasks.splits import ATTRIBUTE, SUBGROUP
 
 TASK_FILE, MINED = "task.toml", "mined"
@@ -41,8 +40,8 @@ class Mined:
 def mine(diagnosis: Diagnosis, names: Sequence[str] | None) -> Mined:
     """With no `names`, the strongest shortcut in the texts that is wrong often enough."""
     train = diagnosis.task.train
-    # Copies of a row are held out together, or the mined split would repeat rows of train.
-    copies, distinct = pd.factorize(pd.Series(either_order(train)))
+    # Copies and edits of a row are held out together, or the mined split would repeat rows of train.
+    copies, distinct = pd.factorize(families(train))
     held_out = (np.random.RandomState(0).permutation(len(distinct)) < HELD_OUT_SHARE * len(distinct))[copies]
 
     def against(shortcuts: Sequence[Finding]) -> Mined:
@@ -73,14 +72,12 @@ def write_mined_task(folder: Path, task: Task, spec: TaskFile, mined: Mined) -> 
     content |= {"attribute": spec.attribute, "subgroups": spec.subgroups, "metric": spec.metric, "recipe": spec.recipe}
     content |= {"train": "train.jsonl", "dev": "dev.jsonl"}
     content["ood"] = {MINED: {"path": f"{MINED}.jsonl", "mined": mined.description}}
-    with replacing(folder.resolve()) as draft:
-        draft.mkdir()
-        for name, split in (("train", rest), ("dev", task.dev), (MINED, part)):
-            with (draft / f"{name}.jsonl").open("w", encoding="utf-8") as file:
-                rows = _table(split, texts, label, spec).to_dict("records")
-                file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-        stated = tomli_w.dumps({key: value for key, value in content.items() if value})
-        (draft / TASK_FILE).write_text(HEADER + stated, encoding="utf-8")
+    for name, split in (("train", rest), ("dev", task.dev), (MINED, part)):
+        with (folder / f"{name}.jsonl").open("w", encoding="utf-8") as file:
+            rows = _table(split, texts, label, spec).to_dict("records")
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    stated = tomli_w.dumps({key: value for key, value in content.items() if value})
+    (folder / TASK_FILE).write_text(HEADER + stated, encoding="utf-8")
 
 
 def _table(split: Split, texts: list[str], label: str, spec: TaskFile) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from bench.diagnosis.examining import Diagnosis
+from bench.diagnosis.examining import Diagnosis, Predictor
 from bench.diagnosis.findings import ALPHA, Finding
 from bench.diagnosis.mining import MINED, Mined
 from bench.results.render.document import Block, Document, Heading, Paragraph, Table
@@ -101,12 +101,17 @@ def _predictors(diagnosis: Diagnosis, whole: bool) -> Iterator[Block]:
     shown = diagnosis.predictors if whole else diagnosis.predictors[:SUMMARY_ROWS]
     labels = len(set(diagnosis.task.dev.labels.tolist()))
     rows = [
-        [own.description, f"{own.accuracy:.1f}", f"{own.balanced_accuracy:.1f}", "yes" if own.significant else "no"]
-        for own in shown
+        [own.description, f"{own.accuracy:.1f}", f"{own.balanced_accuracy:.1f}", _against_chance(own)] for own in shown
     ]
     rows.append(["(constant answer)", f"{shown[0].constant_accuracy:.1f}", f"{100 / labels:.1f}", ""])
     yield Heading("Small models on dev")
     yield Table(["The model sees only", "Accuracy", "Balanced accuracy", "Above chance"], rows)
+
+
+def _against_chance(predictor: Predictor) -> str:
+    if predictor.below_chance:
+        return "no, far below it"
+    return "yes" if predictor.significant else "no"
 
 
 def _duplicates(diagnosis: Diagnosis) -> Iterator[Block]:

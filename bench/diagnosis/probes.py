@@ -14,7 +14,6 @@ from sklearn.linear_model import SGDClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 from bench.diagnosis.findings import NO_LABEL, Kind, Mask
-from bench.diagnosis.repeats import either_order
 from bench.diagnosis.subject import Subject
 from bench.results.auroc import Labels
 
@@ -80,9 +79,14 @@ def metadata(subject: Subject) -> Iterator[Probe]:
 
 
 def repeated_rows(subject: Subject) -> Iterator[Probe]:
-    codes, _ = pd.factorize(pd.Series([*either_order(subject.task.train), *either_order(subject.task.dev)]))
-    predict = partial(_commonest_label, codes, subject.labels)
-    yield Probe("duplicate", " and ".join(subject.columns), "the label of the same texts in train", predict)
+    """A pair that train has only with its texts swapped is another example, and may always have another label."""
+    train, dev, columns = subject.task.train, subject.task.dev, " and ".join(subject.columns)
+    lookups = {"the same texts": dev.folded_texts}
+    if (dev.occurs_in(train) & ~dev.occurs_as_given_in(train)).any():
+        lookups["the same texts, swapped,"] = ["\t".join(texts.split("\t")[::-1]) for texts in dev.folded_texts]
+    for words, on_dev in lookups.items():
+        predict = partial(_commonest_label, pd.factorize(pd.Series([*train.folded_texts, *on_dev]))[0], subject.labels)
+        yield Probe("duplicate", columns, f"the label of {words} in train", predict)
 
 
 PROBES = (texts_alone, overlap, negation, length, metadata, repeated_rows)

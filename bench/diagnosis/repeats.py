@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bench.tasks import Split, Task
+from bench.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,9 @@ class Repeats:
     """The duplicates whose label no matching row has."""
 
 
-def either_order(split: Split) -> list[str]:
-    return ["\t".join(sorted(texts.split("\t"))) for texts in split.folded_texts]
-
-
 def count_repeats(task: Task) -> Iterator[Repeats]:
     train, dev = (
-        pd.DataFrame({"as_given": split.folded_texts, "either": either_order(split), "label": split.labels})
+        pd.DataFrame({"as_given": split.folded_texts, "either": split.texts_in_either_order, "label": split.labels})
         for split in (task.train, task.dev)
     )
     matches = ["either"], ["as_given"], ["either", "label"]

@@ -1,14 +1,14 @@
 """Tries a backbone before any training, for the faults that `transformers` lets pass in silence."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, BertConfig
 
 from bench.backbones import refuse_lfs_pointers
@@ -16,28 +16,25 @@ from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder, inputs_of
 from bench.engine.families import is_decoder
 from bench.engine.packed import plain_encoder
-from bench.engine.pretrained import load_classifier, load_tokenizer, with_pad_token
+from bench.engine.pretrained import is_cased, load_classifier, load_tokenizer, lowers_case, with_pad_token
 from bench.engine.standard_head import whole_head
 from bench.engine.tokens import PackedBatch, Tokens, tokenise
 from bench.errors import UsageError
 from bench.jobs import Backbone
 
-CASED_SHARE = 0.05
 PROBES = ["a cat sat on the mat", "no"], ["it is", "so the 2 dogs did not"]
 CPU = torch.device("cpu")
-Warn = Callable[[str], None]
 
 
-def check_backbone(
-    backbone: Backbone, max_length: int, warn: Warn = lambda _: None, head: str = "bench", *, recomputes: bool = False
-) -> None:
+def check_backbone(backbone: Backbone, max_length: int, head: str = "bench", *, recomputes: bool = False) -> None:
     """Download what is missing, once and before any worker starts, and refuse a model that would train wrongly."""
     if not backbone.pretrained:
         check_length(backbone, max_length, BertConfig().max_position_embeddings)
         return
     backbone = replace(backbone, folder=backbone.origin or backbone.folder)
     with explaining(backbone):
-        model, tokenizer = fetch(backbone, AutoModel, head == "pretrained", may_lack="pooler.", warn=warn)
+        model, tokenizer = fetch(backbone, AutoModel, head == "pretrained", may_lack="pooler.")
+        check_case(backbone, tokenizer)
         leads_with_cls = tokenizer("a")["input_ids"][:1] == [tokenizer.cls_token_id]
         if model.config.is_encoder_decoder or not (leads_with_cls or is_decoder(model.config.to_dict())):
             raise UsageError(
@@ -51,10 +48,15 @@ def check_backbone(
             _check_reads_the_end(backbone, plain_encoder(model).eval(), tokenizer, max_length)
         if head == "pretrained":
             fetch(backbone, AutoModelForSequenceClassification, as_saved=True)
-        if head != "bench" and not has_a_known_head(load_classifier(backbone), tokenizer):
+        if head != "bench" and not has_a_known_head(classifier := load_classifier(backbone), tokenizer):
             raise UsageError(
                 f"the classification head of {backbone.name!r} does not read one pooled vector in a form that we "
                 "know. Leave out --set head."
+            )
+        if head == "pretrained" and not _gives_its_own_answers(backbone, classifier, tokenizer):
+            raise UsageError(
+                f"{backbone.name!r} gives other answers in a padded batch than for one row at a time, so a repair "
+                "would not start from the classifier as it is. Score it with `bench evaluate`, or leave out --set head."
             )
 
 
@@ -73,32 +75,49 @@ def explaining(backbone: Backbone) -> Iterator[None]:
         ) from error
 
 
-def fetch(
-    backbone: Backbone, loader: Any, as_saved: bool, may_lack: str | None = None, warn: Warn = lambda _: None
-) -> tuple[Any, Any]:
+def fetch_tokenizer(backbone: Backbone, *, as_saved: bool) -> Any:
+    """Downloaded if need be."""
+    with explaining(backbone):
+        if backbone.from_hub:
+            AutoTokenizer.from_pretrained(backbone.name, revision=backbone.revision, trust_remote_code=False)
+        return load_tokenizer(backbone, as_saved=as_saved)
+
+
+def fetch(backbone: Backbone, loader: Any, as_saved: bool, may_lack: str | None = None) -> tuple[Any, Any]:
     """The model and its tokenizer, downloaded if need be. Weights whose names start with `may_lack` may be absent."""
     source, revision = (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.folder), "main")
-    options = {"revision": revision, "trust_remote_code": False}
-    AutoTokenizer.from_pretrained(source, **options)
+    options, tokenizer = (
+        {"revision": revision, "trust_remote_code": False},
+        fetch_tokenizer(backbone, as_saved=as_saved),
+    )
     model, loading = loader.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
     if absent := sorted(name for name in loading["missing_keys"] if not (may_lack and name.startswith(may_lack))):
         remedy = "Check that its weights match its config.json" if may_lack else "Name a fine-tuned classifier"
         raise UsageError(
             f"{backbone.name!r} has no weights for {absent[0]} and {len(absent) - 1} more parameters. {remedy}."
         )
-    tokenizer, size = load_tokenizer(backbone, as_saved=as_saved), model.config.get_text_config().vocab_size
+    size = model.config.get_text_config().vocab_size
     # A folder with no vocabulary loads without complaint, and turns every word into [UNK].
     if not size / 2 < len(tokenizer) <= size:
         raise UsageError(
             f"the tokenizer of {backbone.name!r} has {len(tokenizer)} tokens, but its model has {size}. "
             "Put the model's own tokenizer files beside it."
         )
-    if _loses_case(tokenizer):
-        warn(
-            f"the vocabulary of {backbone.name!r} is cased, but its tokenizer turns every text to lower case. If the "
-            f'model is cased, put {{"do_lower_case": false}} in {Path(backbone.name, "tokenizer_config.json")}.'
-        )
     return with_pad_token(model, backbone), tokenizer
+
+
+def check_case(backbone: Backbone, tokenizer: Any) -> None:
+    """Where the vocabulary and the tokenizer disagree, only the user knows how the model was trained."""
+    lowers = lowers_case(tokenizer)
+    if backbone.case is None and lowers and is_cased(tokenizer):
+        raise UsageError(
+            f"the vocabulary of {backbone.name!r} is cased, but its tokenizer turns every text to lower case. If the "
+            "model was trained on text with capitals, add --case keep. If it was trained on lower case, add "
+            "--case lower."
+        )
+    if backbone.case and lowers != (backbone.case == "lower"):
+        does = "turns every text to lower case, and cannot do otherwise" if lowers else "keeps the case of every text"
+        raise UsageError(f"the tokenizer of {backbone.name!r} {does}. Leave out --case {backbone.case}.")
 
 
 def longest_input(model: Any, tokenizer: Any) -> int:
@@ -123,7 +142,37 @@ def has_a_known_head(classifier: Any, tokenizer: Any) -> bool:
         ours = taken_apart(classifier).eval()(batch)["logits"]
     except (AttributeError, RuntimeError):
         return False
+    return are_close(ours, theirs)
+
+
+def are_close(ours: Tensor, theirs: Tensor) -> bool:
     return bool((ours - theirs).norm() <= 1e-3 * theirs.norm())
+
+
+def encode_rows(tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> list[dict[str, list[int]]]:
+    """For each row, the model's inputs just as its tokenizer gives them."""
+    encoded = tokenizer(*columns, truncation=True, max_length=max_length)
+    # A decoder's tokenizer may add no mark, and an empty text still needs a token.
+    fillers = {"input_ids": [tokenizer.pad_token_id], "attention_mask": [1]}
+    return [
+        {name: values or fillers.get(name, [0]) for name, values in zip(encoded, row, strict=True)}
+        for row in zip(*encoded.values(), strict=True)
+    ]
+
+
+@torch.no_grad()
+def own_logits(classifier: Any, rows: Sequence[dict[str, list[int]]]) -> Tensor:
+    """One row at a time, so that neither padding nor any code of ours has a part."""
+    inputs = ({name: torch.tensor([values], device=classifier.device) for name, values in row.items()} for row in rows)
+    return torch.cat([classifier.eval()(**row).logits for row in inputs])
+
+
+@torch.no_grad()
+def _gives_its_own_answers(backbone: Backbone, classifier: Any, tokenizer: Any) -> bool:
+    batch = tokenise(tokenizer, PROBES, 32, as_saved=True).take(np.arange(2), CPU)
+    ours = taken_apart(classifier).eval()(batch)["logits"]
+    as_saved = AutoModelForSequenceClassification.from_pretrained(backbone.folder, dtype=torch.float32)
+    return are_close(ours, own_logits(as_saved, encode_rows(tokenizer, PROBES, 32)))
 
 
 def taken_apart(classifier: Any) -> Classifier:
@@ -151,11 +200,3 @@ def _check_reads_the_end(backbone: Backbone, encoder: PaddedEncoder, tokenizer: 
             f"the pooled vector of {backbone.name!r} does not depend on the last token of a text of {max_length} "
             "tokens, so it could not learn from whole texts. Lower max_length, or choose another model."
         )
-
-
-def _loses_case(tokenizer: Any) -> bool:
-    words = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
-    cased = [word for word in words if word.isascii() and word.isalpha() and not word.islower()]
-    return len(cased) > CASED_SHARE * len(words) and tokenizer.tokenize(min(cased)) == tokenizer.tokenize(
-        min(cased).lower()
-    )

@@ -1,64 +1,102 @@
-"""Runs someone's fine-tuned classifier, as `transformers` would but without computing on padding."""
+"""Runs someone's fine-tuned classifier. It gives the answers that `transformers` gives for one row at a time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 from transformers import AutoModelForSequenceClassification
 
-from bench.engine.checking import Warn, check_length, explaining, fetch, has_a_known_head, longest_input, taken_apart
-from bench.engine.classifier import INFERENCE_BATCH, Classifier, Progress, infer
-from bench.engine.encoder import inputs_of
+from bench.engine.checking import (
+    are_close,
+    check_case,
+    check_length,
+    encode_rows,
+    explaining,
+    fetch,
+    has_a_known_head,
+    longest_input,
+    own_logits,
+    taken_apart,
+)
+from bench.engine.classifier import INFERENCE_BATCH, Classifier, Progress, finite, infer
 from bench.engine.packed import is_packable
-from bench.engine.tokens import PackedBatch, tokenise
+from bench.engine.pretrained import load_config
+from bench.engine.tokens import count_truncated, tokenise
 from bench.jobs import Backbone
-from bench.methods.core.heads import Outputs
 
 LONGEST = 4096
 """By default no text is read beyond this many tokens, even by a model that could."""
 TOKENS_PER_BATCH = 8192
 WHOLE_ON_A_CPU = 16
 """Examples in a batch. DeBERTa copies its position table for each, and a CPU is slow to allocate many copies."""
+CHECKED_PLACES = 4
+NO_TOKEN = -1
 
-
-class Whole(Classifier):
-    """Any classifier as it is, on padded batches of like lengths."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(nn.Identity(), model)
-        self.config = model.config
-
-    def forward(self, inputs: PackedBatch) -> Outputs:
-        return {"logits": self.head(**inputs_of(self.config, inputs)).logits}
+Columns = Sequence[list[str]]
+"""One list of texts, or two."""
 
 
 @dataclass(frozen=True, eq=False)
 class OutsideClassifier:
-    model: Classifier
+    model: Any
     tokenizer: Any
     max_length: int
+    packed: Classifier | None
+    """The same weights under our own encoder, which is faster. None for a model that it does not cover."""
+    most_rows: int
+    """In a batch of the model as it is."""
 
     @classmethod
-    def open(cls, backbone: Backbone, max_length: int | None, warn: Warn) -> Self:
+    def open(cls, backbone: Backbone, max_length: int | None, device: str = "cpu") -> Self:
         with explaining(backbone):
-            model, tokenizer = fetch(backbone, AutoModelForSequenceClassification, as_saved=True, warn=warn)
+            model, tokenizer = fetch(backbone, AutoModelForSequenceClassification, as_saved=True)
+            check_case(backbone, tokenizer)
             limit = longest_input(model, tokenizer)
             check_length(backbone, max_length or 0, limit)
-            return cls.of(model, tokenizer, max_length or min(limit, LONGEST))
+            is_fast = is_packable(model.config) and has_a_known_head(model, tokenizer)
+            if model.config.pad_token_id != getattr(load_config(backbone), "pad_token_id", None):
+                model.config.pad_token_id = NO_TOKEN  # a decoder that names none reads its last token, whatever it is
+            packed = taken_apart(model).to(device) if is_fast else None
+            most_rows = WHOLE_ON_A_CPU if device == "cpu" else INFERENCE_BATCH
+            return cls(model.to(device).eval(), tokenizer, max_length or min(limit, LONGEST), packed, most_rows)
 
-    @classmethod
-    def of(cls, model: Any, tokenizer: Any, max_length: int) -> Self:
-        is_fast = is_packable(model.config) and has_a_known_head(model, tokenizer)
-        classifier = taken_apart(model) if is_fast else Whole(model)
-        return cls(classifier.to("cuda" if torch.cuda.is_available() else "cpu"), tokenizer, max_length)
+    def checked_on(self, columns: Columns) -> Self:
+        """The fastest way that gives the model's one-row answers on some of these rows, short and long."""
+        by_length = np.argsort([sum(map(len, texts)) for texts in zip(*columns, strict=True)])
+        places = np.linspace(0, len(by_length) - 1, CHECKED_PLACES).astype(int)
+        # Each row is there twice, so that it shares a batch.
+        sample = [[column[row] for row in by_length[places]] for column in columns]
+        expected = own_logits(self.model, encode_rows(self.tokenizer, sample, self.max_length)).repeat(2, 1)
+        for candidate in (self, replace(self, packed=None)):
+            if are_close(torch.from_numpy(candidate.logits([2 * column for column in sample])), expected.cpu()):
+                return candidate
+        return replace(self, packed=None, most_rows=1)
 
-    def logits(self, columns: Sequence[list[str]], progress: Progress = lambda share: None) -> NDArray[np.float64]:
-        """[example, output]. `columns` holds one list of texts, or two."""
+    def logits(self, columns: Columns, progress: Progress = lambda share: None) -> NDArray[np.float64]:
+        """[example, output]"""
+        if self.packed is None:
+            return self._unpadded(encode_rows(self.tokenizer, columns, self.max_length), progress).double().numpy()
         tokens = tokenise(self.tokenizer, columns, self.max_length, as_saved=True)
-        most = WHOLE_ON_A_CPU if isinstance(self.model, Whole) and self.model.device.type == "cpu" else INFERENCE_BATCH
-        size = int(np.clip(TOKENS_PER_BATCH // np.diff(tokens.offsets).max(), 1, most))
-        return infer(self.model, tokens, progress, batch_size=size)["logits"].double().numpy()
+        size = int(np.clip(TOKENS_PER_BATCH // np.diff(tokens.offsets).max(), 1, INFERENCE_BATCH))
+        return infer(self.packed, tokens, progress, batch_size=size)["logits"].double().numpy()
+
+    def truncated(self, columns: Columns) -> float:
+        """The share of the rows that are cut, in percent."""
+        return 100 * count_truncated(self.tokenizer, columns, self.max_length) / len(columns[0])
+
+    @torch.no_grad()
+    def _unpadded(self, rows: Sequence[dict[str, list[int]]], progress: Progress) -> torch.Tensor:
+        """Only rows of one length share a batch, as padding changes the answers of XLNet, FNet and others."""
+        lengths = [len(row["input_ids"]) for row in rows]
+        logits, done = torch.empty(len(rows), self.model.config.num_labels), 0
+        for length, alike in groupby(np.argsort(lengths, kind="stable").tolist(), lengths.__getitem__):
+            places, size = list(alike), min(max(TOKENS_PER_BATCH // length, 1), self.most_rows)
+            for batch in (places[start : start + size] for start in range(0, len(places), size)):
+                inputs = {name: torch.tensor([rows[place][name] for place in batch]) for name in rows[0]}
+                logits[batch] = self.model(**{n: t.to(self.model.device) for n, t in inputs.items()}).logits.cpu()
+                progress((done := done + len(batch)) / len(rows))
+        return finite({"logits": logits})["logits"]

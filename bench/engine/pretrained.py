@@ -24,6 +24,7 @@ from bench.errors import UsageError
 from bench.jobs import Backbone
 
 SCRATCH_VOCABULARY = 8000
+CASED_SHARE = 0.05
 
 # With the library `kernels` installed, transformers would download code from the hub, and run it.
 os.environ["USE_HUB_KERNELS"] = "NO"
@@ -50,10 +51,15 @@ def write_scratch_backbone(folder: Path, texts: Iterable[str]) -> None:
     ).save_pretrained(folder)
 
 
-def load_tokenizer(backbone: Backbone, *, as_saved: bool = False) -> Any:
-    """`as_saved` is for a model that was fine-tuned with this tokenizer, and so must read texts as it did then."""
-    # Without split_special_tokens, the characters "[SEP]" in someone's text would act as the separator.
-    tokenizer = AutoTokenizer.from_pretrained(backbone.folder, split_special_tokens=True)
+def load_tokenizer(backbone: Backbone, *, as_saved: bool = False, marks_are_text: bool = False) -> Any:
+    """`as_saved` is for a model that was fine-tuned with this tokenizer, and so must read texts as it did then.
+
+    For any other model, and with `marks_are_text`, the characters "[SEP]" in someone's text are not the separator.
+    """
+    options = {"split_special_tokens": True} if marks_are_text or not as_saved else {}
+    tokenizer = AutoTokenizer.from_pretrained(backbone.folder, **options)
+    if backbone.case == "keep" and lowers_case(tokenizer) and is_cased(tokenizer):
+        tokenizer = AutoTokenizer.from_pretrained(backbone.folder, do_lower_case=False, **options)
     if tokenizer.pad_token is None:
         if (mark := tokenizer.eos_token or tokenizer.unk_token) is None:
             raise UsageError(f"the tokenizer of {backbone.name!r} has no pad token and no end token. Give it one.")
@@ -63,6 +69,17 @@ def load_tokenizer(backbone: Backbone, *, as_saved: bool = False) -> Any:
         if tokenizer.num_special_tokens_to_add(pair=True) == tokenizer.num_special_tokens_to_add():
             _mark_the_boundary(tokenizer)
     return tokenizer
+
+
+def is_cased(tokenizer: Any) -> bool:
+    words = tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys()
+    return sum(word.isascii() and word.isalpha() and not word.islower() for word in words) > CASED_SHARE * len(words)
+
+
+def lowers_case(tokenizer: Any) -> bool:
+    capitals = [word for word in tokenizer.get_vocab() if word.isascii() and word.isalpha() and not word.islower()]
+    word = min(capitals, default="A")
+    return bool(tokenizer.tokenize(word) == tokenizer.tokenize(word.lower()))
 
 
 def _mark_the_boundary(tokenizer: Any) -> None:

@@ -53,7 +53,9 @@ def _failure(error: BaseException) -> Failure:
         return Failure("disk", message)
     # The CPU's allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
-        return Failure("fault", f"out of memory; {LESS_MEMORY}")
+        return Failure("machine", f"out of memory; {LESS_MEMORY}")
+    if isinstance(error, OSError | torch.AcceleratorError) and not authors_place(error):
+        return Failure("machine", message)
     return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message + authors_place(error))
 
 

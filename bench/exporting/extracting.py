@@ -24,6 +24,7 @@ from bench.planning.runs import plan_key
 from bench.profiles import PROFILES
 from bench.results import examples
 from bench.results.records import ID_SPLIT, Record
+from bench.spec.config_file import stored_model
 from bench.store import Store
 from bench.tasks.labels import LabelSpace
 
@@ -82,6 +83,7 @@ def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any
         accuracy={split: score.accuracy for split, score in record.scores.items()},
         head=recipe.get("head", "bench"),
         backbone_fixes=record.backbone_fixes,
+        keeps_special_tokens=record.keeps_special_tokens,
         is_mixture="mean_router_weights" in record.diagnostics,
     )
 
@@ -113,8 +115,10 @@ def _backbone(store: Store, record: Record, train_texts: str, model: str | None)
     kept = store.inputs(scratch_key(train_texts) if revision == SCRATCH_REVISION else revision)
     if store.holds_inputs(kept):
         return Backbone(name, revision, kept, pretrained=revision != SCRATCH_REVISION)
-    if Path(name).expanduser().is_dir() and (backbone := resolve_backbone(name)).revision == revision:
-        return backbone
+    # A record is made for sharing, so the way to a folder is in the run's config file.
+    for place in [name] if model else filter(None, [stored_model(store.root), name]):
+        if Path(place).expanduser().is_dir() and (backbone := resolve_backbone(place)).revision == revision:
+            return backbone
     if len(revision) != 40:  # that of a hub commit
         raise UsageError(f"the backbone that this run started from is not at {name!r}. Name its folder with --model.")
     with explaining(backbone := resolve_backbone(record.protocol.backbone, revision)):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -20,7 +20,7 @@ from bench.engine.models import Blueprint
 from bench.engine.pretrained import load_tokenizer
 from bench.errors import UsageError
 from bench.hashing import sha256_of
-from bench.jobs import Backbone
+from bench.jobs import CASE_KEPT, Backbone
 from bench.methods import Method, Setup
 from bench.methods.core.combining import Model
 from bench.methods.core.heads import Outputs
@@ -48,6 +48,7 @@ class Description(Stored):
     head: Literal["bench", "standard", "pretrained"] = "bench"
     backbone_fixes: list[str] | None = None
     """None for a model that release 0.2 trained, which must go on reading texts as it did."""
+    keeps_special_tokens: bool = False
     code: list[str] | None = None
     """Hashes of the method's plugin, and of any edits to the built-in code. Release 0.2 stored none."""
     checksums: dict[str, str] = Field(default_factory=dict)
@@ -61,7 +62,10 @@ class Description(Stored):
             raise UsageError(f"the method {self.method!r} is not built in. Name its file with --plugin.") from error
 
     def load_tokenizer(self, backbone: Backbone) -> Any:
-        return load_tokenizer(backbone, as_saved=self.head == "pretrained" or self.backbone_fixes is None)
+        as_saved = self.head == "pretrained" or self.backbone_fixes is None
+        if CASE_KEPT in (self.backbone_fixes or []):
+            backbone = replace(backbone, case="keep")
+        return load_tokenizer(backbone, as_saved=as_saved, marks_are_text=not self.keeps_special_tokens)
 
     def blank_model(self, backbone: Backbone, lora: int = 0) -> Classifier:
         """Of the right shape, with the backbone's weights."""

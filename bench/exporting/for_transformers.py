@@ -96,7 +96,7 @@ def _tokenizer(exported: Exported, config: Any) -> Any:
     options = {
         "model_max_length": exported.description.max_length,
         "padding_side": "right",
-        "split_special_tokens": True,
+        "split_special_tokens": tokenizer.split_special_tokens,
     }
     options["truncation_side"] = tokenizer.truncation_side
     segments = reads_segments(config) and (

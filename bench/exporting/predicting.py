@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bench.console import say, warn
 from bench.engine.classifier import in_float64, infer
 from bench.engine.devices import configure_kernels, why_gpus_would_fail
-from bench.engine.tokens import tokenise
+from bench.engine.tokens import count_truncated, tokenise
 from bench.errors import UsageError
 from bench.exporting.folder import Description, Exported
 from bench.methods.core import mixture
@@ -29,13 +29,14 @@ RULES = {"mos": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.ar
 
 
 def label_file(exported: Exported, file: Path, text_columns: Sequence[str] | None, rule: str | None) -> pd.DataFrame:
-    """A row for each of the file's, in its order. `attrs` holds the accuracy and a mixture's shift, or None."""
+    """A row for each of the file's, in its order. `attrs` holds the accuracy, a mixture's shift and the share cut."""
     description = exported.description
     if rule and not exported.dev:
         raise UsageError(f"--rule is for mixtures, and {description.method} is none. Leave it out.")
     table, columns = _read(file, description, text_columns)
-    outputs = _outputs(exported, [read_texts(table, name, warn).tolist() for name in columns])
-    scores, shift = _decide(exported, outputs, rule)
+    table = replace(table, cells=table.cells.fillna(dict.fromkeys(columns, "")))
+    texts = [read_texts(table, name, warn).tolist() for name in columns]
+    scores, shift = _decide(exported, _outputs(exported, texts), rule)
     classes = description.setup.classes
     labelled = pd.DataFrame(
         {
@@ -44,7 +45,14 @@ def label_file(exported: Exported, file: Path, text_columns: Sequence[str] | Non
             **{f"score:{name}": own.astype(np.float32) for name, own in zip(classes, scores.T, strict=True)},
         }
     )
-    labelled.attrs = {"accuracy": _accuracy(table, description, scores), "shift": shift}
+    cut = count_truncated(exported.tokenizer, texts, description.max_length)
+    truncated = 100 * cut / len(scores)
+    labelled.attrs = {"accuracy": _accuracy(table, description, scores), "shift": shift, "truncated": truncated}
+    if cut:
+        say(
+            f"Cut: {truncated:.1f}% of the rows ({cut:,}) are longer than the {description.max_length} tokens that the "
+            "model was trained on, so their ends were not read."
+        )
     return labelled
 
 
@@ -54,7 +62,7 @@ def _read(file: Path, description: Description, given: Sequence[str] | None) -> 
     if given and len(given) != len(usual):
         raise UsageError(f"the model reads {len(usual)} text(s), and --text names {len(given)}. Name as many.")
     texts = {own[0]: own for own in ([[name] for name in given] if given else usual)}
-    return read_table(file, texts, {"label": names["label"], "id": [*names["id"], "id"]}), list(texts)
+    return read_table(file, texts, {"label": names["label"], "id": [*names["id"], "id"]}, every_row=True), list(texts)
 
 
 def _outputs(exported: Exported, texts: list[list[str]]) -> Outputs:

@@ -1,12 +1,20 @@
 """Matches a classifier's outputs with a task's classes: by the names in its `id2label`, or by `--labels`."""
 
+import shlex
 from collections.abc import Callable, Sequence
 
 from bench.backbones import read_config
 from bench.errors import UsageError, unknown
 from bench.jobs import Backbone
+from bench.results.auroc import Labels
+from bench.results.class_order import better_order
 from bench.tasks import Task
 from bench.tasks.labels import fold_label
+
+NO_SINGLE_ANSWER = {
+    "multi_label_classification": "multi-label model with a sigmoid for each output",
+    "regression": "regression model",
+}
 
 
 def output_names(backbone: Backbone) -> list[str]:
@@ -33,6 +41,11 @@ def classes_of_outputs(
     if len(names) < 2:
         raise UsageError(
             f"{backbone.name!r} has one output, so it is no classifier. Name one with an output per class."
+        )
+    if (kind := read_config(backbone).get("problem_type")) in NO_SINGLE_ANSWER:
+        raise UsageError(
+            f"{backbone.name!r} is a {NO_SINGLE_ANSWER[kind]}, so its highest output is not its answer. Turn its "
+            "outputs into one label for each row yourself, and give those to `bench score`."
         )
     fits = names_fit(backbone, task.classes)
     if labels is None and not fits:
@@ -62,6 +75,18 @@ def outputs_of_classes(
             f"{backbone.name!r} has {len(classes)} outputs for {len(set(classes))} of them. Use head=standard."
         )
     return tuple(map(classes.index, range(len(classes))))
+
+
+def check_class_order(
+    backbone: Backbone, task: Task, class_of_output: Sequence[int], predicted: Labels, gold: Labels
+) -> None:
+    """`predicted` holds the classifier's answers on dev, or on a part of it."""
+    if better := better_order(predicted, gold, len(task.classes)):
+        labels = shlex.quote(",".join(task.classes[better.meant[place]] for place in class_of_output))
+        raise UsageError(
+            f"for {backbone.name!r} on {task.name}, {better.finding}. Its outputs seem to be in the order --labels "
+            f"{labels}. Check that against the model's card, and give it. If the order is right, add --trust-labels."
+        )
 
 
 def _in_order(backbone: Backbone, names: list[str], labels: Sequence[str]) -> list[str]:

@@ -23,7 +23,7 @@ class Attempts:
     def is_last(self, job: Job, failure: Failure | None) -> bool:
         """Notes how an attempt ended. False means that the job is to be tried again."""
         if failure is None and self._store.receipt(job.key) is None:
-            failure = Failure("fault", "its output is not in the run folder")
+            failure = Failure("machine", "its output is not in the run folder")
         if failure is None:
             return True
         if failure.cause == "disk":

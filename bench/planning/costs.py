@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bench.backbones import read_config
+from bench.backbones import read_config, shape_of
 from bench.jobs import Context, Job
 from bench.methods.core.stages import Blend, Ensemble, Features, Fit, Predict, SolveLastLayer, Train, Untouched, Vectors
 
@@ -29,10 +29,7 @@ class Size:
     def of(cls, context: Context) -> Self:
         if not context.backbone.pretrained:
             return cls(min(8000, context.train.words), 32, 1)
-        config = read_config(context.backbone)
-        layers = config.get("num_hidden_layers") or config.get("n_layers") or config.get("n_layer") or 12
-        width = config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 768
-        return cls(config.get("vocab_size", 30_522), width, layers)
+        return cls(read_config(context.backbone).get("vocab_size", 30_522), *shape_of(context.backbone))
 
     def learned(self, job: Job) -> int:
         """The parameters of a job's model that are not frozen, and so are stored."""

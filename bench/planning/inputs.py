@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bench.backbones import scratch_key
+from bench.backbones import recipe_for, scratch_key
 from bench.code.built_in import scoring_edits, training_edits
 from bench.console import warn
 from bench.hashing import key_of
@@ -28,19 +29,21 @@ class TaskInputs:
     def __init__(self, task: Task, backbone: Backbone, spec: RunSpec, store: Store) -> None:
         self._select, self._published = spec.select, spec.preset == "published"
         self._offline, self._store = PROFILES[spec.profile or ""].offline, store
-        self.task_recipe = spec.task_recipe(task.recipe, task.name)
+        shared = recipe_for(spec, backbone)
+        self.task_recipe = spec.task_recipe(task.recipe, task.name, shared)
         """What the task's file puts in the place of the protocol's recipe."""
-        self._recipe = replace(spec.recipe, **self.task_recipe)
+        self._recipe = replace(shared, **self.task_recipe)
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         self._as_saved = self._recipe.head == "pretrained"
         self._output_of_class = outputs_of_classes(backbone, task, spec.label_names, warn) if self._as_saved else None
-        reading = [*backbone.fixes, *["as saved"] * self._as_saved] or None
+        reading = [*backbone.reading, *["as saved"] * self._as_saved] or None
         self._tokenizer_key = (
             key_of(backbone.revision, reading) if backbone.pretrained else scratch_key(self.task.train.text_digest)
         )
         self._backbone = (
             backbone if backbone.pretrained else replace(backbone, folder=store.inputs(self._tokenizer_key))
         )
+        self._truncated: dict[str, float] = {}
         self.texts = {split.name: self._name(split) for split in (self.task.train, *self.task.scored)}
 
     @cached_property
@@ -106,21 +109,36 @@ class TaskInputs:
             if dev_groups := groups_of(task.dev.details, task.dev.labels):
                 writer.write_groups(key, dev_groups.members)
 
-    def truncated_shares(self) -> dict[str, float]:
-        """The share of each split's rows that `max_length` cuts. Call it after `write`."""
-        from bench.engine.pretrained import load_tokenizer
-        from bench.engine.tokens import Tokens, count_truncated
+    def truncated(self, split: Split) -> float | None:
+        """The share of its rows that `max_length` cuts, in percent. None if its tokens are not in the store."""
+        folder, limit = self._store.inputs(self.texts[split.name].key), self._recipe.max_length
+        if split.name not in self._truncated and self._store.holds_inputs(folder):
+            at_the_limit = split.texts[np.diff(np.load(folder / "offsets.npy")) == limit].to_numpy().T.tolist()
+            count = 0
+            if at_the_limit[0]:
+                from bench.engine.tokens import count_truncated
 
-        tokenizer, limit = load_tokenizer(self._backbone, as_saved=self._as_saved), self._recipe.max_length
-        shares = {}
-        for split in (self.task.train, *self.task.scored):
-            lengths = np.diff(Tokens.open(self._store.inputs(self.texts[split.name].key)).offsets)
-            at_the_limit = split.texts[lengths == limit].to_numpy().T.tolist()
-            shares[split.name] = count_truncated(tokenizer, at_the_limit, limit) / len(split)
-        return shares
+                count = count_truncated(self._tokenizer, at_the_limit, limit)
+            self._truncated[split.name] = 100 * count / len(split)
+        return self._truncated.get(split.name)
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from bench.engine.checking import fetch_tokenizer  # loads transformers
+
+        here = replace(self._backbone, folder=self._backbone.origin or self._backbone.folder)
+        return fetch_tokenizer(here, as_saved=self._as_saved)
+
+    def _has_special_tokens(self, split: Split) -> bool:
+        """A fine-tuned classifier reads a [SEP] in a text as that token. Stages that did not have other keys."""
+        marks = [token.content for token in self._tokenizer.added_tokens_decoder.values() if token.special]
+        texts = "\n".join(split.texts.to_numpy().ravel())
+        return not self._tokenizer.split_special_tokens and any(mark in texts for mark in marks)
 
     def _name(self, split: Split) -> Texts:
         # Every stage's key rests on the keys of its texts, so an edit to the shared training code enters here.
         key = key_of(TOKENS_VERSION, self._tokenizer_key, self._recipe.max_length, split.text_digest, *training_edits())
+        if self._as_saved and self._has_special_tokens(split):
+            key = key_of(key, "special tokens")
         words = sum(text.count(" ") + 2 for text in split.texts.to_numpy().ravel())
         return Texts(key, len(split), words)

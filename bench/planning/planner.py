@@ -117,7 +117,7 @@ class Planner:
     def _finished(self, name: str) -> Record | None:
         """Lost predictions are made again if their model is here. A record that was shared without it stands alone."""
         record = self.folder.whole_record(name)
-        if record is None or self.folder.has_predictions(name):
+        if record is None or self.folder.predictions(name, record):
             return record
         stored = {key: receipt.checksum for key in record.weights if (receipt := self.store.receipt(key))}
         return None if stored == record.weights or self.folder.predictions_path(name).exists() else record
@@ -142,7 +142,7 @@ class Planner:
             if record:
                 survey.recorded[run.record_name] = record
             elif failure := next((failures[key] for key in missing if key in failures), None):
-                survey.failed.append(entry.model_copy(update={"problem": failure.message, "log": failure.log}))
+                survey.failed.append(entry.failed(failure.message, failure.log, own_fault=failure.is_the_methods))
             elif not missing:
                 survey.scorable.append(run)
             else:

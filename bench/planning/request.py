@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from bench.backbones import resolve_backbone
+from bench.backbones import recipe_for, resolve_backbone
 from bench.errors import UsageError
 from bench.jobs import Backbone
 from bench.methods import Method
@@ -16,6 +16,7 @@ from bench.options.configs import Configs
 from bench.options.selection import RULES
 from bench.options.settings import Settings
 from bench.profiles import PROFILES
+from bench.results.files import shareable_name
 from bench.results.provenance import describe_protocol
 from bench.results.records import Protocol
 from bench.spec.run import RunSpec
@@ -46,10 +47,12 @@ class LoadedSpec:
             raise UsageError(
                 "--labels names the outputs of a pretrained head. Add --set head=pretrained, or leave it out."
             )
+        if spec.case and not spec.model:
+            raise UsageError("--case is for a backbone of your own. Name it with --model, or leave --case out.")
         if spec.head != "bench" and spec.preset == "published":
             raise UsageError("the published recipes have heads of their own. Leave out --preset or --set head.")
         configs = Configs.read(Path(spec.configs)) if spec.configs else None
-        backbone = resolve_backbone(str(spec.model)) if spec.model else None
+        backbone = resolve_backbone(str(spec.model), case=spec.case) if spec.model else None
         tasks, rule = load_tasks(), RULES[spec.select]
         if (
             rule
@@ -73,9 +76,9 @@ class LoadedSpec:
     def protocol(self) -> Protocol:
         return Protocol(
             profile=self.spec.profile or "",
-            backbone=self.backbone.name,
+            backbone=shareable_name(self.backbone.name),
             backbone_revision=self.backbone.revision,
-            recipe=self.spec.recipe.stated | self.spec.protocol_options,
+            recipe=recipe_for(self.spec, self.backbone).stated | self.spec.protocol_options,
         )
 
     @cached_property

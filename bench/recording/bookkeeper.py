@@ -35,8 +35,7 @@ class Bookkeeper:
             except (Exception, SystemExit) as error:  # a plugin's decision rule runs here
                 faults.append((run.entry, Fault.of("its decision rule", error)))
                 continue
-            self._folder.save_record(run.record_name, record, predictions)
-            records[run.record_name] = record
+            records[run.record_name] = self._folder.save_record(run.record_name, record, predictions)
         failed = [*survey.failed, *(self._logged(entry, fault) for entry, fault in faults)]
         self.failed += failed
         for reason in self._ledger.publish(records, failed)[:1]:
@@ -56,7 +55,7 @@ class Bookkeeper:
         log = self._store.write_log(key_of(entry.task, entry.method), fault.trace)
         see = f" (see {self._store.root / log})" if log else ""
         self._warn_once(f"{entry.method} on {entry.task}: {fault.message}{see}")
-        return entry.model_copy(update={"problem": fault.message, "log": log})
+        return entry.failed(fault.message, log, own_fault=True)
 
     def _warn_once(self, message: str) -> None:
         if message not in self._said:

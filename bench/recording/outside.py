@@ -1,6 +1,5 @@
 """Reads an outside model's predictions, and lines them up with the examples of a split."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.errors import UsageError
+from bench.recording.alignment import rows_in_order
 from bench.recording.answer_keys import AnswerKey, SplitKey
 from bench.recording.class_scores import read_class_scores, score_column_names
 from bench.results import scoring
@@ -17,10 +17,10 @@ from bench.results.external import OutsideSplit
 from bench.results.groups import groups_of
 from bench.tasks import read_table
 from bench.tasks.cells import label_indices
+from bench.tasks.labels import fold_label
 from bench.tasks.tables import Table
 
 PREDICTED = ["predicted", "prediction", "pred"]
-WHOLE_NUMBER = re.compile(r"^(\d+)[.,]0+$")
 Warn = Callable[[str], None]
 
 
@@ -28,28 +28,40 @@ def read_predictions(file: Path, key: AnswerKey) -> Table:
     """The file must give its answers somehow: as `predicted`, as `label`, or as class scores."""
     scores = score_column_names(key.task.classes)
     optional = {"split": ["split"], "label": ["label"], "named": PREDICTED, **{name: [name] for name in scores}}
-    table = read_table(file, {"id": ["id", *key.id_columns]}, optional)
+    table = read_table(file, {"id": [*key.column_names["id"], "id"]}, optional, with_others=True)
     cells = table.cells.fillna("")
-    texts = {name: cells[name].map(as_typed) for name in ("id", "split", "label", "named") if name in cells}
+    texts = {name: cells[name].map(as_typed) for name in ("split", "label", "named") if name in cells}
     return replace(table, cells=cells.assign(**texts).rename(columns={"named": "predicted"}))
 
 
 def aligned(table: Table, key: AnswerKey, split: str, warn: Warn) -> OutsideSplit:
     """The answers in the order of the split's examples."""
-    own = key.split(split)
-    rows = _rows_in_order(table, own, split)
+    examples = key.split(split)
+    rows = rows_in_order(table, key, split, label_is_gold=_label_is_gold(table, key, examples))
     table = replace(table, cells=table.cells.iloc[rows])
     scores = _usable_scores(table, key.task.classes, warn)
     if "predicted" in table.cells:
-        predicted = _labels(table, "predicted", own)
+        predicted = _labels(table, "predicted", examples)
         if scores is not None:
-            _compare(table, predicted, merged(scores, own.space.of_class), warn)
+            _compare(table, predicted, merged(scores, examples.space.of_class), warn)
     elif scores is not None:
-        predicted = scoring.decide(scores, own.space.of_class)
+        predicted = scoring.decide(scores, examples.space.of_class)
     else:
-        predicted = _label_as_prediction(table, own, split, key.task.classes)
-    answers = scoring.Answers(own.gold, predicted, scores, groups_of(own.annotations, own.gold))
-    return OutsideSplit(own.ids, own.space.names, own.space.of_class, answers, own.annotations)
+        predicted = _label_as_prediction(table, examples, split, key.task.classes)
+    answers = scoring.Answers(examples.gold, predicted, scores, groups_of(examples.annotations, examples.gold))
+    return OutsideSplit(examples.ids, examples.space.names, examples.space.of_class, answers, examples.annotations)
+
+
+def _label_is_gold(table: Table, key: AnswerKey, examples: SplitKey) -> bool:
+    """A column `label` holds the answers if nothing else does, or if it is just the class with the highest score."""
+    if "label" not in table.cells or "predicted" in table.cells:
+        return "label" in table.cells
+    try:
+        scores = read_class_scores(table, key.task.classes)
+    except UsageError:  # perhaps only in a row that is not scored
+        return False
+    labels = [examples.space.spellings.get(fold_label(cell)) for cell in table.cells["label"]]
+    return scores is not None and labels != scoring.decide(scores, examples.space.of_class).tolist()
 
 
 def _usable_scores(table: Table, classes: Sequence[str], warn: Warn) -> Floats | None:
@@ -95,28 +107,3 @@ def _compare(table: Table, predicted: Labels, by_label: Floats, warn: Warn) -> N
             f"({len(beaten):,} such row(s)). Accuracy follows 'predicted'; AUROC and placebos follow the scores. "
             "Check that each column is named after the right class."
         )
-
-
-def _rows_in_order(table: Table, key: SplitKey, split: str) -> list[int]:
-    """Rows that the run left out may be there or not. Any other id shows that the file counts in another way."""
-    typed, known = table.cells["id"].tolist(), set(key.ids)
-    if not known.issuperset(typed):
-        known.update(key.left_out())
-    # A spreadsheet or a float column writes 7 as 7.0.
-    ids = [own if own in known else WHOLE_NUMBER.sub(r"\1", own) for own in typed]
-    rows: dict[str, int] = {}
-    for row, own in enumerate(ids):
-        if rows.setdefault(own, row) != row:
-            place = table.place(table.cells.index[row])
-            raise UsageError(f"{place}: the id {own!r} is repeated. Give each example one prediction.")
-    if unknown := [own for own in ids if own not in known]:
-        raise UsageError(
-            f"{table.place(table.cells.index[rows[unknown[0]]])}: {split} has no example {unknown[0]!r} "
-            f"({len(unknown):,} such). Its ids look like {key.ids[0]!r}: row numbers from 0, unless the task file "
-            "names an `id` column."
-        )
-    if missing := [own for own in key.ids if own not in rows]:
-        raise UsageError(
-            f"{table.path} lacks {len(missing):,} example(s) of {split}, such as {missing[0]!r}. Add them."
-        )
-    return [rows[own] for own in key.ids]

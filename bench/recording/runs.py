@@ -53,7 +53,8 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         command=spec.command(run.method.name, task_word, environment),
         supervision=_supervision(run.context),
         select=run.method.variant_rule,
-        backbone_fixes=list(run.context.backbone.fixes),
+        backbone_fixes=run.context.backbone.reading,
+        keeps_special_tokens=run.context.recipe.head == "pretrained",
         output_of_class=run.context.output_of_class,
         task_recipe=run.inputs.task_recipe,
         known_shortcut=run.method.knows_shortcut,
@@ -84,7 +85,8 @@ def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) 
     )
     rows = pd.concat([rows, score_columns(answers, run.inputs.task.classes).set_axis(rows.index)], axis="columns")
     stage = run.predictions[split.name].key
-    return scoring.split_score(answers, split.space.names, split.space.of_class, stage, control), rows
+    score = scoring.split_score(answers, split.space.names, split.space.of_class, stage, control)
+    return score.model_copy(update={"truncated": run.inputs.truncated(split)}), rows
 
 
 def stored_outputs(store: Store, key: str) -> Outputs:

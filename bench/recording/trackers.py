@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import UsageError
+from bench.hashing import key_of
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,17 @@ SENDERS: dict[str, Callable[[Entry, Path, str], None]] = {
     "mlflow": to_mlflow,
     "wandb": to_wandb,
 }
+ADDRESSES = {
+    "mlflow": ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"),
+    "wandb": ("WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_PROJECT", "WANDB_MODE"),
+}
+"""The variables that decide where a tracker's entries go."""
+
+
+def destination(name: str) -> str:
+    """A name for the tracker at its present address. An address can hold a password, so it is hashed."""
+    address = {variable: value for variable in ADDRESSES.get(name, ()) if (value := os.environ.get(variable))}
+    return f"{name}-{key_of(address)}" if address else name
 
 
 def require_trackers(names: Sequence[str]) -> None:

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from bench.failures import in_one_line
-from bench.recording.trackers import SENDERS, Entry
+from bench.recording.trackers import SENDERS, Entry, destination
+from bench.results.files import shareable_settings
 from bench.results.metrics import MEASURES
 from bench.results.records import Record, StageSummary
 
 FOLDER = "trackers"
 SENT = "sent-v1"
-"""Holds an empty file for each entry that a tracker has had, so that a repeated command sends none twice."""
+"""Holds an empty file for each entry that an address has had, so that a repeated command sends none twice."""
 
 
 class Tracking:
@@ -39,11 +40,14 @@ class Tracking:
             **{f"config.{name}": value for name, value in record.config.items()},
         }
         name = _path(record.task, record.method, f"seed{record.seed}-{record.key[:8]}")
-        self._send(record.key, Entry(name, _path(record.task, record.method), settings, {0: _numbers(scores)}))
+        self._send(
+            record.key,
+            Entry(name, _path(record.task, record.method), shareable_settings(settings), {0: _numbers(scores)}),
+        )
 
     def _send(self, key: str, entry: Entry) -> None:
         for name in list(self._names):
-            folder, marker = self._root / FOLDER / name, self._root / FOLDER / SENT / name / key
+            folder, marker = self._root / FOLDER / name, self._root / FOLDER / SENT / destination(name) / key
             try:
                 if not marker.exists():
                     for needed in (folder, marker.parent):

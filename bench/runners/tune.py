@@ -29,7 +29,7 @@ from bench.runners.cluster import NO_NODE_SECONDS, code_digest, live_nodes
 from bench.runners.source import JobSource
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
-EDITED = Failure("fault", "shortcut-bench was edited or upgraded after this command began; repeat the command")
+EDITED = Failure("machine", "shortcut-bench was edited or upgraded after this command began; repeat the command")
 WATCH_SECONDS = 5.0
 ROWS_WORTH_A_WORKER = 10_000
 

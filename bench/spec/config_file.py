@@ -2,9 +2,10 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from bench.spec.run import RunSpec, flag_of
 CONFIG_FORMAT = 1
 FOLDER_CONFIG = "run.toml"
 HEADER = "# Written by `bench run`. Pass this file to --config to repeat the run. Paths are relative to it.\n"
+GROWING = ("methods", "tasks", "plugin")
 OPTIONS = {item.name: item for item in fields(RunSpec) if item.name != "config"}
 TABLES = [name for name, item in OPTIONS.items() if item.metadata["read"] is values.as_assignments]
 
@@ -38,17 +40,27 @@ def with_config(**options: Any) -> RunSpec:
     return RunSpec(**stored | given)
 
 
-def save_config(spec: RunSpec, folder: Path, here: Path) -> bool:
-    """The spec's paths are relative to `here`. Returns False if the folder has a user's own file of that name."""
+def save_config(spec: RunSpec, folder: Path, here: Path, methods: Collection[str] = ()) -> bool:
+    """Returns False if the folder has a user's own file of that name.
+
+    The spec's paths are relative to `here`. `methods` names those whose settings it decides.
+    """
     path = folder / FOLDER_CONFIG
     options = _stored_form(replace(spec, out=folder), here, folder)
     if path.exists():
         if not path.read_bytes().startswith(HEADER.strip().encode()):
             return False
         with suppress(ValueError, TypeError, AttributeError):  # a file that was edited into another form is replaced
-            options = _joined(tomllib.loads(path.read_text(encoding="utf-8")), options)
+            options = _joined(tomllib.loads(path.read_text(encoding="utf-8")), options, methods)
     write_atomically(path, (HEADER + tomli_w.dumps(options)).encode())
     return True
+
+
+def stored_model(folder: Path) -> str | None:
+    """The `--model` of a run folder's latest command."""
+    with suppress(UsageError):
+        return _read(folder / FOLDER_CONFIG).get("model")
+    return None
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -96,11 +108,17 @@ def _with_paths(options: Mapping[str, Any], base: Path, rewrite: Callable[[Path]
 
 def _stored_form(spec: RunSpec, here: Path, folder: Path) -> dict[str, Any]:
     names = ["methods", "tasks", *(item.name for item in spec.given("protocol", "results", "machine"))]
-    options = _with_paths(
-        {name: getattr(spec, name) for name in names}, here, lambda place: os.path.relpath(place.resolve(), folder)
-    )
+    options = _with_paths({name: getattr(spec, name) for name in names}, here, partial(_way_from, folder))
     tables = {name: {key: _plain(text) for key, text in options[name].items()} for name in TABLES if name in options}
     return {"version": CONFIG_FORMAT} | options | tables
+
+
+def _way_from(folder: Path, place: Path) -> str:
+    """A way that would lead through the home folder, and so name the user, starts from there."""
+    place, home = place.resolve(), Path.home().resolve()
+    if place.is_relative_to(home) and not folder.is_relative_to(home):
+        return str("~" / place.relative_to(home))
+    return os.path.relpath(place, folder)
 
 
 def _plain(text: str) -> str | int | float:
@@ -114,19 +132,31 @@ def _plain(text: str) -> str | int | float:
     return text
 
 
-def _joined(old: Mapping[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """A command that only adds methods, tasks or seeds to the folder extends its file. Any other replaces it."""
-    lists = [name for name in ("methods", "tasks") if isinstance(old.get(name), list)]
-    differing = {name for name in old.keys() | new.keys() if _decisive(old, name) != _decisive(new, name)}
-    within_old = all(set(new[name]) <= set(old[name]) for name in lists) and new["seeds"] <= old.get("seeds", 0)
-    if not differing <= {*lists, "seeds"} or (len(differing) > 1 and not within_old):
+def _joined(old: Mapping[str, Any], new: dict[str, Any], methods: Collection[str]) -> dict[str, Any]:
+    """A command under the folder's protocol extends its file, which then has every method, task and seed so far.
+
+    Any other replaces the file, as its records replace the earlier ones.
+    """
+    if any(_shared(old, name) != _shared(new, name) for name in old.keys() | new.keys()):
         return new
-    seeds = max(new["seeds"], old.get("seeds", 0))
-    return new | {name: list(dict.fromkeys([*old[name], *new[name]])) for name in lists} | {"seeds": seeds}
+    joined = new | {"seeds": max(new["seeds"], old.get("seeds", 0))}
+    for name in GROWING:
+        joined[name] = list(dict.fromkeys([*old.get(name, []), *new.get(name, [])]))
+    for name in TABLES:
+        stored = dict(_dotted(old.get(name, {})))
+        of_others = {key: value for key, value in stored.items() if _method_of(key) not in ("", *methods)}
+        joined[name] = of_others | new.get(name, {})
+    return {name: value for name, value in joined.items() if value not in ([], {})}
 
 
-def _decisive(options: Mapping[str, Any], name: str) -> object:
-    """An option's value, without what concerns only the machine."""
-    if name == "set":
-        return {key: value for key, value in options.get(name, {}).items() if key.casefold() not in MACHINE_KEYS}
-    return None if name in OPTIONS and OPTIONS[name].metadata["scope"] == "machine" else options.get(name)
+def _shared(options: Mapping[str, Any], name: str) -> object:
+    """What an option's value decides for all the methods and tasks."""
+    if name in TABLES:
+        keys = dict(_dotted(options.get(name, {})))
+        return {key: value for key, value in keys.items() if not _method_of(key) and key.casefold() not in MACHINE_KEYS}
+    is_for_the_machine = name in OPTIONS and OPTIONS[name].metadata["scope"] == "machine"
+    return None if is_for_the_machine or name in (*GROWING, "seeds") else options.get(name)
+
+
+def _method_of(key: str) -> str:
+    return key.rpartition(".")[0].casefold()

@@ -10,12 +10,16 @@ from typing import Any, Literal, Self
 from bench.errors import UsageError, unknown
 from bench.options.selection import RULES
 from bench.profiles import PROFILES
+from bench.results.files import shareable_path, shareable_settings
 from bench.spec import values
 from bench.spec.recipe import MACHINE_KEYS, RECIPE_KEYS, VARYING_KEYS, Machine, Recipe
 from bench.spec.values import Assignments, Names, Place, Reader
 
 MAX_SEEDS = 1000
 PRESETS = ("shared", "published")
+CASES = ("keep", "lower")
+CASE_HELP = "for a model whose vocabulary is cased but whose tokenizer lowers every text"
+TRUST_HELP = "go on even if another order of the classes scores far better on dev"
 TRACKERS = ("tensorboard", "mlflow", "wandb")
 
 Scope = Literal["protocol", "results", "machine", "command"]
@@ -75,6 +79,8 @@ class RunSpec:
     labels: Names | None = option(
         None, values.as_names, "A,B", "for head=pretrained: the class of each of --model's outputs, if it names none"
     )
+    trust_labels: bool = option(False, values.as_switch, "", f"for head=pretrained: {TRUST_HELP}")
+    case: str | None = choice(None, "choice", CASES, CASE_HELP)
     data: Place | None = option(None, values.as_path, "DIR", "holds TASK/SPLIT files; default: $BENCH_DATA")
     plugin: Names = option((), values.as_paths, "FILE.py", "a file that registers your own methods, tasks or metrics")
     out: Place | None = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
@@ -161,8 +167,11 @@ class RunSpec:
         """The profile's, with the changes of `set`. Only a `resolved` spec is sure to have a profile."""
         return replace(PROFILES[self.profile or ""].recipe, **self._pinned_of(Recipe))
 
-    def task_recipe(self, stated: Mapping[str, Any], task: str) -> dict[str, Any]:
-        """The values of a task file's `[recipe]` that change this spec's. What `set` fixes stays."""
+    def pins(self, key: str) -> bool:
+        return key in self._pinned_of(Recipe)
+
+    def task_recipe(self, stated: Mapping[str, Any], task: str, recipe: Recipe) -> dict[str, Any]:
+        """The values of a task file's `[recipe]` that change `recipe`. What `set` fixes stays."""
         place, by_profile = f"the [recipe] of {task}", {}
         shared = {name: value for name, value in stated.items() if not isinstance(value, Mapping)}
         for profile, table in {"": shared, **{name: own for name, own in stated.items() if name not in shared}}.items():
@@ -175,7 +184,7 @@ class RunSpec:
         return {
             name: value
             for name, value in (by_profile[""] | by_profile.get(self.profile or "", {})).items()
-            if name not in pinned and value != getattr(self.recipe, name)
+            if name not in pinned and value != getattr(recipe, name)
         }
 
     @property
@@ -205,7 +214,10 @@ class RunSpec:
         """The command line that repeats one method on one task, with the `machine` settings that its model had."""
         pinned = {key: text for key, text in self.pinned.items() if key.casefold() not in MACHINE_KEYS}
         pinned |= {key: machine[key] for key in MACHINE_KEYS if machine.get(key)}
-        spec, words = replace(self, set=pinned), ["bench", "run", "--methods", method, "--tasks", task]
+        file, setting = values.split_task_word(task)
+        task = shareable_path(Path(file)) + setting if file.casefold().endswith(".toml") else task
+        spec = replace(self, set=shareable_settings(pinned), model=self.model and shareable_path(Path(self.model)))
+        words = ["bench", "run", "--methods", method, "--tasks", task]
         for item in spec.given("protocol", "results"):
             if item.name not in ("methods", "tasks"):
                 words += _words(item, getattr(spec, item.name))
@@ -234,4 +246,8 @@ def _words(item: Field[Any], value: Any) -> list[str]:
     if item.metadata["read"] is values.as_names:
         return [flag_of(item.name), ",".join(value)]
     parts = [f"{key}={text}" for key, text in value.items()] if isinstance(value, dict) else value
-    return [word for part in (parts if is_repeatable(item) else [value]) for word in (flag_of(item.name), str(part))]
+    texts = [
+        shareable_path(part) if isinstance(part, Path) else str(part)
+        for part in (parts if is_repeatable(item) else [value])
+    ]
+    return [word for text in texts for word in (flag_of(item.name), text)]

@@ -35,7 +35,7 @@ def protocol_line(report: Report) -> str:
     if trained := report.results.trained:
         budget = max(len(record.selection.trials) for record in trained)
         protocol = trained[0].protocol
-        parts += [f"profile {protocol.profile} ({protocol.backbone})"]
+        parts += [f"profile {protocol.profile} ({protocol.backbone_name})"]
         parts += [f"up to {budget} trials on ID dev" if budget else "no search"]
     else:
         parts += ["results from outside, under no known protocol"]
@@ -148,9 +148,14 @@ def _answer(report: Report, task: str) -> str:
     if silent:
         subject = f"the split {silent[0]} has" if len(silent) == 1 else f"the splits {joined(silent)} have"
         clauses.append(f"{subject} no signal, as no model tells the labels apart")
+    repeating = [column[1] for column in report.largely_in_train if column[0] == task and report.is_ood(column)]
+    if repeating and not columns:
+        return f"There is no verdict: most rows of {joined(repeating)} are also in train."
+    if repeating:
+        clauses.append(f"{joined(repeating)} cannot be judged, as most of the rows are also in train")
     if not judged:
         reason = "no other method is compared with a baseline" if columns else "there is no OOD split"
-        return f"There is no verdict: {clauses[0] if len(silent) == len(columns) > 0 else reason}."
+        return f"There is no verdict: {'; '.join(clauses) if len(silent) == len(columns) > 0 else reason}."
     rest = "; ".join(clauses)
     return _who_helps(report, task, found["helps"], judged) + (f" {rest[0].upper()}{rest[1:]}." if rest else "")
 

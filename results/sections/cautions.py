@@ -1,6 +1,6 @@
 """What a reader must know before trusting a verdict: a mined split, a tiny group, or a method that did not train."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 
 from bench.results.groups import SMALL_GROUP
@@ -11,18 +11,79 @@ from bench.results.sections.wording import joined
 from bench.results.signals import at_chance_on_dev
 
 SEARCH = "--trials 5"
+MANY_TRUNCATED = 5.0
+"""In percent of a split."""
 
 
 def cautions(report: Report) -> list[str]:
-    return [*mined_splits(report), *small_groups(report), *collapses(report), *fine_tuned_elsewhere(report)]
+    kinds = (
+        repeats_of_train,
+        mined_splits,
+        small_groups,
+        collapses,
+        failures,
+        copied_seeds,
+        truncation,
+        damaged_predictions,
+        fine_tuned_elsewhere,
+    )
+    return [caution for kind in kinds for caution in kind(report)]
+
+
+def repeats_of_train(report: Report) -> Iterator[str]:
+    for (task, split), share in report.largely_in_train.items():
+        result = "it gets no verdict" if report.is_ood((task, split)) else "its scores are too high"
+        yield (
+            f"{share:.0%} of the rows of {task} {split} are also in train, so {result}. Remove them. If this is meant, "
+            "put `may_repeat_train = true` in that split's table of the task file, and repeat the command."
+        )
+
+
+def failures(report: Report) -> Iterator[str]:
+    with_scores = {(score.task, score.method) for score in report.results.scores}
+    for task, method in sorted(report.results.failed & with_scores):
+        failed = sum(cell.own_fault for cell in report.results.unfinished if cell.place[:2] == (task, method))
+        yield (
+            f"On {task}, {failed} seed(s) of {method} failed through the method's own fault. Its scores are those of "
+            "the lucky seeds, so it is not ranked, and cannot be shown to help."
+        )
+
+
+def copied_seeds(report: Report) -> Iterator[str]:
+    for (task, method), count in Counter(place[:2] for place in report.results.copies).items():
+        yield f"On {task}, {count} seed(s) of {method} only repeat another seed's predictions, and are left out."
+
+
+def truncation(report: Report) -> Iterator[str]:
+    for task in report.results.tasks:
+        cut = [
+            (summary.truncated or 0, method, split)
+            for (of_task, split), by_method in report.summary.items()
+            for method, summary in by_method.items()
+            if of_task == task
+        ]
+        if cut and (most := max(cut))[0] >= MANY_TRUNCATED:
+            yield (
+                f"On {task}, texts were cut at max_length, so their ends were never read: {most[0]:.0f}% of {most[2]} "
+                f"for {most[1]}. The table of scores gives each share."
+            )
+
+
+def damaged_predictions(report: Report) -> Iterator[str]:
+    for record in report.damaged:
+        command = "`bench score` or `bench evaluate`" if record.external else "`bench run`"
+        yield (
+            f"The stored predictions of {record.method} on {record.task}, seed {record.seed}, are damaged, and are "
+            f"not used. Repeat the {command} command that made them."
+        )
 
 
 def fine_tuned_elsewhere(report: Report) -> Iterator[str]:
     if (trained := report.results.trained) and trained[0].protocol.head == "pretrained":
         yield (
-            f"Every method starts from {trained[0].protocol.backbone}, which was fine-tuned elsewhere. It may have "
-            "seen the training data, or even dev and the test sets. All seeds share that one checkpoint, so the tests "
-            "speak of it alone."
+            f"Every method starts from {trained[0].protocol.backbone_name}, which was fine-tuned elsewhere. It may "
+            "have seen the training data, or even dev and the test sets. All seeds share that one checkpoint, so the "
+            "tests speak of it alone."
         )
 
 

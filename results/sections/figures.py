@@ -143,7 +143,7 @@ def _gains(report: Report) -> "matplotlib.figure.Figure":
     from bench.results.render import charts
 
     labels = {
-        method: name(report, method) + " (at chance on dev)" * bool(report.overall[method].at_chance_on)
+        method: name(report, method) + _why_unranked(report, method)
         for method in report.methods
         if method != report.baseline
     }
@@ -159,6 +159,12 @@ def _gains(report: Report) -> "matplotlib.figure.Figure":
         if found and not report.lacks_signal(column)
     }
     return charts.forest(list(labels.values()), panels, f"Points of {metric_name(report)} over {report.baseline}")
+
+
+def _why_unranked(report: Report, method: str) -> str:
+    if any(failed == method for _, failed in report.results.failed):
+        return " (a seed failed)"
+    return " (at chance on dev)" if report.overall[method].at_chance_on else ""
 
 
 def _curves(report: Report, task: str, trained: Mapping[str, list[Record]]) -> "matplotlib.figure.Figure":

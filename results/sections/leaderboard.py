@@ -47,6 +47,8 @@ def leaderboard(report: Report) -> Iterator[Block]:
 
 
 def header(report: Report, column: Column) -> str:
+    if column in report.largely_in_train:
+        return f"{report.title(column)} (largely in train)"
     return report.title(column) + " (no signal)" * report.lacks_signal(column)
 
 
@@ -80,6 +82,7 @@ def meaning_of_cells(report: Report, table: Table) -> Iterator[str]:
         "▼": f"below {baseline} at Holm-adjusted p < {ALPHA}",
         "†": f"a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split",
         "‡": "a seed did not work as the method intends; it is flagged, and still counted",
+        "cut": "the share of the texts that were longer than max_length, where it is 1% or more",
     }
     used = "".join(cell for rows in (table.rows, *table.apart.values()) for row in rows for cell in row[1:])
     yield from (f"{mark}: {meaning}." for mark, meaning in marks.items() if mark in used)
@@ -119,6 +122,8 @@ def _cell(report: Report, column: Column, method: str, usual_seeds: int, flagged
         text += " †"
     if column[1] == ID_SPLIT and (method, column[0]) in flagged:
         text += " ‡"
+    if (summary.truncated or 0) >= 1:
+        text += f" ({summary.truncated:.0f}% cut)"
     if summary.n_seeds < summary.planned_seeds:
         text += f" (n={summary.n_seeds} of {summary.planned_seeds})"
     elif summary.n_seeds != usual_seeds:
@@ -128,7 +133,7 @@ def _cell(report: Report, column: Column, method: str, usual_seeds: int, flagged
 
 def _mark(report: Report, column: Column, method: str) -> str:
     test, verdict = report.test(column, method), report.verdicts.get(column, {}).get(method)
-    if not (test and test.significant) or report.lacks_signal(column):
+    if not (test and test.significant) or report.lacks_signal(column) or column in report.largely_in_train:
         return ""
     if test.comparison.diff < 0:
         return " ▼"

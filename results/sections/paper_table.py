@@ -44,4 +44,6 @@ def _winners(report: Report, column: Column) -> list[str]:
         and not (method in verdicts and verdicts[method].verdict == "placebo")
     }
     best = max(means.values(), default=None)
-    return [] if report.lacks_signal(column) else [method for method, mean in means.items() if mean == best]
+    if report.lacks_signal(column) or column in report.largely_in_train:
+        return []
+    return [method for method, mean in means.items() if mean == best]

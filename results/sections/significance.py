@@ -60,7 +60,7 @@ def all_pairs(report: Report) -> Iterator[Block]:
 
 
 def crossed(report: Report) -> Iterator[Block]:
-    columns = [column for column, family in report.tests.items() if report.is_ood(column) and _has_tests(family)]
+    columns = [column for column, family in report.tests.items() if column in report.ood_columns and _has_tests(family)]
     if not (columns and report.results.records):
         return
     causes = {
@@ -120,7 +120,7 @@ def _tables(report: Report, families: Mapping[Column, Family], *, name_both: boo
         [
             report.title(column),
             *(name(report, each) for each in pair[: len(names)]),
-            *_cells(family[pair], report.lacks_signal(column)),
+            *_cells(family[pair], _doubt(report, column)),
         ]
         for column, family in tested.items()
         for pair in sorted(family, key=lambda pair: (places[pair[1]], places[pair[0]]))
@@ -137,12 +137,19 @@ def _p_value(p: float | None) -> str:
     return "" if p is None else f"{p:.3g}"
 
 
-def _cells(test: Test, lacks_signal: bool = False) -> list[str]:
+def _doubt(report: Report, column: Column) -> str:
+    if column in report.largely_in_train:
+        return ", but the split is largely in train"
+    return ", but the split has no signal" if report.lacks_signal(column) else ""
+
+
+def _cells(test: Test, doubt: str = "") -> list[str]:
     comparison = test.comparison
     verdict = ("higher" if comparison.diff > 0 else "lower") if test.significant else "not resolved"
     if comparison.note:
         verdict = comparison.note if comparison.p is None else f"{verdict}; {comparison.note}"
-    verdict += ", but the split has no signal" * (lacks_signal and test.significant)
+    if test.significant:
+        verdict += doubt
     p_values = map(_p_value, (comparison.p, test.p_holm))
     limits = ["" if limit is None else f"{limit:.2f}" for limit in (comparison.detectable(), test.detectable_holm)]
     return [signed(comparison.diff, 2), interval(comparison.interval, 2), comparison.test, *p_values, *limits, verdict]

@@ -20,12 +20,14 @@ def skew_plots(report: Report) -> Iterator[Figure]:
     for column in report.ood_columns:
         train = report.results.data.get((column[0], "train"))
         if train and train.skew and report.verdicts[column] and not report.lacks_signal(column):
-            sweeps[column[0].partition(":skew=")[0], column[1], train.rows][train.skew] = column
+            sweeps[column[0].partition(":skew=")[0], column[1], train.rows][
+                round(train.skew_reached or train.skew, 3)
+            ] = column
     for (task, split, rows), columns in sweeps.items():
         if len(columns) > 1:
             caption = (
                 f"Gain over {report.baseline} on {task} {split}, with its unadjusted 95% interval, against the share "
-                f"of train and dev in which the attribute agrees with the label. Every skew trains on {rows:,} rows. "
+                f"of train in which the attribute agrees with the label. Every skew trains on {rows:,} rows. "
                 "The dashes are the net gain over the placebo, and a filled point is a method that helps."
             )
             yield Figure(f"skew {task} {split}", caption, partial(_draw, report, dict(sorted(columns.items()))))

@@ -17,7 +17,7 @@ CONSTANT = "(constant answer)"
 """The name of the row that holds the score of each split's best constant answer."""
 CAPTIONS = {
     "incomplete": "Not ranked: a task, a split or a placebo is missing",
-    "flagged": "Not ranked: a seed is at chance on dev",
+    "flagged": "Not ranked: a seed failed or is at chance on dev",
     "dev groups": "Ranked apart: told the groups of dev",
     "train groups": "Ranked apart: told the groups of train",
     "known shortcut": "Ranked apart: designed around the known shortcut",
@@ -73,6 +73,8 @@ def meaning_of_told_and_id_change(report: Report) -> Iterator[str]:
 
 
 def order_of_rows(report: Report) -> str:
+    if not report.ood_columns and any(map(report.is_ood, report.largely_in_train)):
+        return "No method is ranked, as no OOD split gets a verdict."
     if all(map(report.lacks_signal, report.ood_columns)) and report.rank_by != ACCURACY:
         return "No method is ranked, as no OOD split has signal."
     by = "the rank score: the smaller of gain and net gain" if report.ranked_by_placebo else metric_name(report)

@@ -64,7 +64,13 @@ class EveryPiece(extend.Method):
         return extend.Model(mean, rule=MedianToZero())
 
 
-@extend.register_task("parity", text="number", label="label", description="Whether a number is even")
+@extend.register_task(
+    "parity",
+    text="number",
+    label="label",
+    description="Whether a number is even",
+    ood={"unseen": {"may_repeat_train": True}},
+)
 def parity():
     numbers = np.random.RandomState(0).randint(100, size=300)
     rows = pd.DataFrame({"Number": [f"{own // 10} {own % 10}" for own in numbers], "label": numbers % 2})
