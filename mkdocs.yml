@@ -40,31 +40,19 @@ nav:
   - Results:
       - LEADERBOARD.md
       - leaderboard/plan.md
-  - The ideas:
-      - docs/placebo.md
+  - Manual:
       - docs/verdicts.md
-      - docs/protocol.md
-      - docs/glossary.md
-  - Guides:
-      - docs/predictions.md
+      - docs/data.md
       - docs/models.md
-      - docs/datasets.md
-      - docs/shortcuts.md
-      - docs/groups.md
       - docs/plugins.md
-      - docs/tuning.md
-      - docs/reports.md
-      - docs/analyses.md
+      - docs/running.md
       - docs/gpus.md
-      - docs/clusters.md
+      - docs/reports.md
   - Reference:
-      - docs/commands.md
       - docs/methods.md
       - docs/tasks.md
       - docs/python.md
       - docs/reference.md
-      - docs/estimators.md
       - docs/formats.md
-      - docs/performance.md
       - docs/architecture.md
       - CHANGELOG.md

@@ -19,6 +19,7 @@ from transformers import (
     get_linear_schedule_with_warmup,
 )
 
+from bench.config.recipe import Recipe
 from bench.engine.classifier import Classifier, infer
 from bench.engine.devices import configure_torch
 from bench.engine.loop import Hooks, TrainingData, fit
@@ -26,7 +27,6 @@ from bench.engine.models import build_encoder
 from bench.methods.core.objective import CrossEntropy, Examples, Objective
 from bench.methods.core.stages import Fit
 from bench.methods.mos import MixtureOfSoftmaxes
-from bench.spec.recipe import Recipe
 from benchmarks.workload import BATCH, CLASSES, LR, MAX_LENGTH, SEED, Workload, as_tokens, unshuffled
 
 Predictor = Callable[[list[dict[str, Any]]], object]

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from tabulate import tabulate
 
-from bench.diagnosis.examining import examine
 from bench.tasks import Split, Task, builtin_tasks
 from bench.tasks.loading import load_train_and_dev
+from bench.tools.diagnosis.examining import examine
 from benchmarks.scale import TASK
 
 SHUFFLES, ROWS_TO_SHUFFLE = 20, 20_000

@@ -13,7 +13,7 @@ import torch
 from tabulate import tabulate
 from transformers import AutoModelForSequenceClassification, BertConfig, pipeline
 
-from bench.backbones import resolve_backbone
+from bench.engine.backbones import resolve_backbone
 from bench.engine.devices import configure_torch
 from bench.engine.outside import OutsideClassifier
 from bench.engine.pretrained import write_scratch_backbone
@@ -47,7 +47,7 @@ def compare(name: str, about: str, turns: list[Pairs]) -> list[str]:
     contenders: list[Callable[[Pairs], list[str]]] = [
         lambda pairs: [names[output] for output in ours.logits(pairs).argmax(1)],
         lambda pairs: [
-            own["label"] for own in theirs([{"text": a, "text_pair": b} for a, b in zip(*pairs, strict=True)])
+            answer["label"] for answer in theirs([{"text": a, "text_pair": b} for a, b in zip(*pairs, strict=True)])
         ],
     ]
     rates, same = np.zeros((len(turns), 2)), 0

@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bench.core.errors import ResultsError
 from bench.results import scoring, sources
-from bench.results.completing import completed
-from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
-from bench.results.predictions import path_of, read_answers
+from bench.results.predictions import predictions_path, read_answers
 from bench.results.records import Record, RunEntry
 
 METHODS, SEEDS, REPEATS = 38, 20, 3
@@ -27,15 +26,15 @@ VARIED = 10
 
 def varied(root: Path, record: Record, random: np.random.Generator) -> tuple[Record, bytes]:
     """With a label preference of its own and some noise, so that every placebo takes a real fit."""
-    predictions, scores = pd.read_parquet(path_of(root, record)), {}
+    predictions, scores = pd.read_parquet(predictions_path(root, record)), {}
     columns = [name for name in predictions.columns if name.startswith(scoring.SCORE)]
     offsets = random.normal(0, 0.5, len(columns))
-    for split, own in read_answers(root, record).items():
-        assert own.scores is not None
+    for split, stored in read_answers(root, record).items():
+        assert stored.scores is not None
         labels, merge = list(record.scores[split].predicted), record.scores[split].label_of_class or []
-        logits = scoring.log_scores(own.scores) + offsets + random.normal(0, 0.3, own.scores.shape)
+        logits = scoring.log_scores(stored.scores) + offsets + random.normal(0, 0.3, stored.scores.shape)
         by_class = special.softmax(logits, axis=1).astype(np.float32)
-        answers = scoring.Answers(own.gold, scoring.decide(by_class, merge), by_class)
+        answers = scoring.Answers(stored.gold, scoring.decide(by_class, merge), by_class)
         scores[split] = scoring.split_score(answers, labels, merge, stage="")
         rows = predictions["split"] == split
         predictions.loc[rows, "predicted"], predictions.loc[rows, columns] = (
@@ -49,19 +48,17 @@ def enlarge(source: RunFolder, target: RunFolder) -> int:
     shutil.copytree(source.root / "examples", target.root / "examples")
     (target.root / "records").mkdir()
     random, cells, results = np.random.default_rng(0), [], sources.from_folder(source.root)
-    for first in (own for own in completed(results.only(["erm"], results.tasks)).records if own.seed == 0):
+    for first in (record for record in results.only(["erm"], results.tasks).records if record.seed == 0):
         choices = [varied(source.root, first, random) for _ in range(VARIED)]
         for method in ["erm", *(f"method_{number}" for number in range(1, METHODS))]:
             for seed in range(SEEDS):
                 record, content = choices[random.integers(VARIED)]
-                name = target.record_name(first.task, method, seed, first.key)
                 selection = record.selection.model_copy(update={"method": method})
-                changes = {"method": method, "seed": seed, "selection": selection, "weights": {name: name}}
-                target.predictions_path(name).write_bytes(content)
-                target.predictions_path(name).with_suffix(".json").write_text(
-                    record.model_copy(update=changes).model_dump_json(indent=1), encoding="utf-8"
-                )
-                cells.append(RunEntry(method=method, task=first.task, seed=seed, record=name))
+                changes = {"method": method, "seed": seed, "selection": selection, "predictions_sha256": None}
+                record = record.model_copy(update=changes | {"weights": {"own": f"{method} {seed}"}})
+                (path := predictions_path(target.root, record)).write_bytes(content)
+                path.with_suffix(".json").write_text(record.model_dump_json(indent=1), encoding="utf-8")
+                cells.append(RunEntry(method=method, task=first.task, seed=seed, record=record.name))
     target.save_manifest(cells)
     return len(cells)
 

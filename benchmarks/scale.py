@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 from tabulate import tabulate
 
-from bench.errors import UsageError
+from bench.core.errors import UsageError
 from bench.results import sources
 from bench.tasks import Split, TaskError, builtin_tasks, load_task
 

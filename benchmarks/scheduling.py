@@ -12,17 +12,17 @@ from statistics import median
 from torch import Tensor
 
 from bench.cli import main
+from bench.config.recipe import SCRATCH
+from bench.config.run import RunSpec
+from bench.core.store import Store
 from bench.methods import Method, Setup
 from bench.methods.core.combining import Model
-from bench.methods.core.method import register
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
+from bench.methods.core.registry import register
 from bench.methods.core.stages import Checkpoint, Column, Derive, Train
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
 from bench.planning.request import LoadedSpec
-from bench.profiles import SCRATCH
-from bench.spec.run import RunSpec
-from bench.store import Store
 from bench.tasks import builtin_tasks, load_task
 
 WORKERS, CHAINS, CHAIN_LENGTH, STAGE_SECONDS = 2, 20, 10, 3.0

@@ -13,15 +13,15 @@ from unittest.mock import patch
 import torch
 
 from bench.cli import main as bench
+from bench.core.failures import Failure
+from bench.core.store import Store
 from bench.engine.encoder import PaddedEncoder
+from bench.engine.jobs import Job
 from bench.engine.loop import Hooks
-from bench.engine.stages import StageRunner
+from bench.engine.workbench import Workbench
 from bench.engine.worker import attempt
-from bench.failures import Failure
-from bench.jobs import Job
 from bench.methods.core.stages import Features, Predict, Train
 from bench.results import sources
-from bench.store import Store
 
 
 class AlwaysPadded(PaddedEncoder):
@@ -42,7 +42,7 @@ class Stopwatch:
         if not failure and isinstance(job.stage, Train | Predict | Features):
             began = time.perf_counter()
             with patch("bench.engine.models.build_encoder", lambda model, **options: AlwaysPadded(model)):
-                StageRunner(job, store, torch.device("cpu"), Hooks()).run()
+                Workbench(job, store, torch.device("cpu"), Hooks()).run()
             self.padded[job.key] = time.perf_counter() - began
         return failure
 

@@ -10,7 +10,7 @@ import torch
 import transformers
 from tabulate import tabulate
 
-from bench.engine.products import linear
+from bench.engine.packed import linear
 from bench.runners.resources import cpu_has_bf16, machine_size
 from benchmarks.contenders import COMPILED, GRAPHS, GROUPED, MOS, OURS, PADDED, TRAINER
 from benchmarks.evaluation import on_mnli_lengths
@@ -152,7 +152,7 @@ def compare_loops(options: argparse.Namespace) -> None:
             rates.append([name, precision, loop, *figures, f"{share:.0%}" if loop in (OURS, GRAPHS) else ""])
     ratios = [[name, *row] for name, measured in by_backbone.items() for row in comparisons(measured)]
 
-    cpu = f"CPU ({torch.backends.cpu.get_cpu_capability()}{', emulating bf16' * emulates_bf16(options)})"
+    cpu = f"CPU ({torch.backends.cpu.get_cpu_capability()}{', emulating bf16' if emulates_bf16(options) else ''})"
     print(torch.cuda.get_device_name() if options.device == "cuda" else cpu, f"with {options.threads} thread(s).")
     print(f"torch {torch.__version__}, transformers {transformers.__version__}. Batch {BATCH}, {options.turns} turns.")
     print(*(f"Matrix products in {name}: {peak / 1e9:,.0f} GFLOP/s." for name, peak in peaks.items() if peak))

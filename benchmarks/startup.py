@@ -61,7 +61,9 @@ def table(turns: int) -> str:
     rows = []
     for name, options in {"Ray Tune": [], "--local": ["--local"]}.items():
         timings = zip(*(timed_run(*options) for _ in range(turns)), strict=True)
-        rows.append([name, *(f"{median(own):.1f} ({min(own):.1f} to {max(own):.1f})" for own in timings)])
+        rows.append(
+            [name, *(f"{median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})" for seconds in timings)]
+        )
     return tabulate(rows, ["Runner", "To the first step", "To the end of 3 seeds"], "pipe")
 
 

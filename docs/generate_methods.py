@@ -7,10 +7,14 @@ from typing import Any
 
 from tabulate import tabulate
 
+from bench.config.configurations import (
+    default_of,
+)
+from bench.engine.stages import work_of
 from bench.methods import Method, Setup
+from bench.methods.core.registry import describe_method, groups
 from bench.methods.core.setup import PAPER_EPOCHS, PAPER_LR
 from bench.methods.core.stages import Features, Fit, Stage, Train
-from bench.options.catalog import describe_method, groups
 
 PAGE = Path(__file__).with_name("methods.md")
 MARKER = "<!-- The rest of this page is generated from the registry by `make docs`. -->"
@@ -64,11 +68,13 @@ def section(method: type[Method]) -> Iterator[str]:
     entry = describe_method(method)
     yield f"### {method.name}"
     facts = [entry["description"], f"Source: {entry['citation']}."]
-    facts += [f"Also called `{alias}`." for alias in method.aliases] + ["**Known shortcut.**"] * entry["known_shortcut"]
+    facts += [f"Also called `{alias}`." for alias in method.aliases] + (
+        ["**Known shortcut.**"] if entry["known_shortcut"] else []
+    )
     yield "\n".join([*facts, f"Its settings are those of `{method.parent.name}`."] if method.parent else facts)
     if method.parent:
         return
-    stages = dict.fromkeys(in_order(method.default(MNLI.task).plan(MNLI).checkpoint.stage))
+    stages = dict.fromkeys(in_order(default_of(method, MNLI.task).plan(MNLI).checkpoint.stage))
     yield "Stages: " + " → ".join(map(describe_stage, stages)) + "."
     rows = [
         [
@@ -88,7 +94,7 @@ def section(method: type[Method]) -> Iterator[str]:
 
 
 def in_order(stage: Stage) -> Iterator[Stage]:
-    for earlier in dict.fromkeys(reference.stage for reference in stage.reads()):
+    for earlier in dict.fromkeys(reference.stage for reference in work_of(stage).reads()):
         yield from in_order(earlier)
     yield stage
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import jinja2
 
-from bench.results.render.document import Figure, Link
-from bench.results.render.images import image
-from bench.results.render.markdown import render_block
-from bench.results.sections.wording import interval, joined, signed
+from bench.core.console import joined
+from bench.results.report.document import Figure, Link, image
+from bench.results.report.text import render_block
+from bench.results.report.wording import interval, signed
 from leaderboard import paper
 from leaderboard.shift import Shift
 from leaderboard.study import Study, far_below
 
 ROOT = Path(__file__).parents[1]
 PLOTS = PurePath("leaderboard/plots")
-PAGES_WITH_MARKED_PARTS = ("README.md", "docs/placebo.md")
+PAGES_WITH_MARKED_PARTS = ("README.md", "docs/verdicts.md")
 MARKED_PART = re.compile(r"(<!-- make leaderboard: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 

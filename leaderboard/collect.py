@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from bench.hashing import sha256_of
+from bench.core.keys import sha256_of
 from bench.results import sources
 from bench.results.folder import MANIFEST
-from bench.results.predictions import path_of
+from bench.results.predictions import predictions_path
 
 HERE = Path(__file__).parent
 COMMITTED_COLUMNS = r"^(split|gold|predicted|attribute|score:.*)$"
@@ -32,14 +32,14 @@ def collect(run: Path, into: Path) -> None:
     if (run / "searches").exists():
         shutil.copytree(run / "searches", into / "searches")
     for record in records:
-        stored = json.loads(path_of(run, record).with_suffix(".json").read_bytes())
+        stored = json.loads(predictions_path(run, record).with_suffix(".json").read_bytes())
         stored["command"] = without_machine_path(record.command)
         if record.method == "erm" or record.external:
-            predictions = pd.read_parquet(path_of(run, record)).filter(regex=COMMITTED_COLUMNS)
-            predictions.to_parquet(path_of(into, record), index=False, compression="zstd")
-            stored["predictions_sha256"] = sha256_of(path_of(into, record))
+            predictions = pd.read_parquet(predictions_path(run, record)).filter(regex=COMMITTED_COLUMNS)
+            predictions.to_parquet(predictions_path(into, record), index=False, compression="zstd")
+            stored["predictions_sha256"] = sha256_of(predictions_path(into, record))
         text = json.dumps(stored, indent=1, ensure_ascii=False) + "\n"
-        path_of(into, record).with_suffix(".json").write_text(text, encoding="utf-8")
+        predictions_path(into, record).with_suffix(".json").write_text(text, encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bench.results.auroc import Floats
 from bench.results.metrics import ACCURACY, accuracy
 from bench.results.placebo import Placebo, ScoredSplit
+from bench.results.scoring import Floats
 from bench.tasks import Split, builtin_tasks, load_task
 
 MEASURED = Path(__file__).with_name("bert_shift.csv")
@@ -28,11 +28,13 @@ def measure(data: Path) -> pd.DataFrame:
     rows = []
     for seed, path in enumerate(sorted((data / "bert_logits").glob("seed_*.parquet"))):
         by_split = pd.read_parquet(path).sort_values("row").groupby("split")
-        logits = {str(name): own[CLASSES].to_numpy(np.float64).T for name, own in by_split}
+        logits = {str(name): table[CLASSES].to_numpy(np.float64).T for name, table in by_split}
         baseline = {name: ScoredSplit(logits[name], splits[name].labels, LABEL_OF_CLASS[name]) for name in splits}
         for applied_to, offset, moves in _shifts(overlaps):
-            counts = {name: _moved(own, moves[name]).counts(np.zeros(len(CLASSES))) for name, own in baseline.items()}
-            scores = {name: accuracy(own) for name, own in counts.items()}
+            counts = {
+                name: _moved(split, moves[name]).counts(np.zeros(len(CLASSES))) for name, split in baseline.items()
+            }
+            scores = {name: accuracy(of_split) for name, of_split in counts.items()}
             placebo = Placebo.fit(baseline["dev"], counts["dev"].predicted.astype(int).tolist(), scores["dev"])
             on_hans = placebo.score(baseline["hans"], ACCURACY)
             rows.append({"applied_to": applied_to, "offset": offset, "seed": seed, **scores, "placebo": on_hans})
@@ -41,8 +43,8 @@ def measure(data: Path) -> pd.DataFrame:
 
 def _shifts(overlaps: dict[str, Floats]) -> Iterator[tuple[str, float, dict[str, Floats]]]:
     for offset in OFFSETS.tolist():
-        yield "all", offset, {name: np.full_like(own, offset) for name, own in overlaps.items()}
-    yield "full overlap", EXAMPLE_OFFSET, {name: EXAMPLE_OFFSET * own for name, own in overlaps.items()}
+        yield "all", offset, {name: np.full_like(overlap, offset) for name, overlap in overlaps.items()}
+    yield "full overlap", EXAMPLE_OFFSET, {name: EXAMPLE_OFFSET * overlap for name, overlap in overlaps.items()}
 
 
 def _moved(split: ScoredSplit, by: Floats) -> ScoredSplit:

@@ -2,19 +2,19 @@
 
 from collections import defaultdict
 
+from bench.core.names import ID_SPLIT
 from bench.results import published
-from bench.results.records import ID_SPLIT
-from bench.results.render.document import Table
-from bench.results.sections.wording import spread
+from bench.results.report.document import Table
+from bench.results.report.wording import spread
 from leaderboard.study import markdown
 
 
 def table_2() -> str:
     rows: dict[str, dict[str, str]] = defaultdict(dict)
     for (method, task, split), sample in published.table_2().items():
-        rows[method][f"{task} {split}" + " (ID)" * (split == ID_SPLIT)] = spread(sample)
+        rows[method][f"{task} {split}" + (" (ID)" if split == ID_SPLIT else "")] = spread(sample)
     headers = list(rows["erm"])
-    cells = [[method, *(own[name] for name in headers)] for method, own in rows.items()]
+    cells = [[method, *(by_header[name] for name in headers)] for method, by_header in rows.items()]
     return markdown([Table(["Method", *headers], cells)])
 
 

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from bench.results import comparisons, statistics, verdicts
-from bench.results.render.charts import BLUE, FAINT, GREY, ORANGE
-from bench.results.render.document import Figure, Table
-from bench.results.sections.wording import signed
+from bench.results.report.charts import BLUE, FAINT, GREY, ORANGE
+from bench.results.report.document import Figure, Table
+from bench.results.report.wording import signed
 from bench.results.verdicts import Claim, Verdict
 from leaderboard import paper
 from leaderboard.study import markdown
@@ -45,8 +45,8 @@ class Shift:
 
     def verdict_table(self) -> str:
         rows = [
-            [name, signed(dev), signed(own.gain), signed(own.net_gain), own.verdict]
-            for name, (dev, own) in self.verdicts.items()
+            [name, signed(dev), signed(verdict.gain), signed(verdict.net_gain), verdict.verdict]
+            for name, (dev, verdict) in self.verdicts.items()
         ]
         return markdown([Table(["Entailment logit", "Dev change", "HANS gain", "Net gain", "Verdict"], rows)])
 
@@ -80,19 +80,20 @@ class Shift:
         rows[f"{self.example_offset:g} on pairs with full word overlap"] = self.targeted
         base = self.baseline["hans"].tolist()
         tests = comparisons.family(
-            {(name, ""): statistics.paired(own["hans"].tolist(), base) for name, own in rows.items()}
+            {(name, ""): statistics.paired(scores["hans"].tolist(), base) for name, scores in rows.items()}
         )
         claims = {
             name: Claim(
                 tests[name, ""],
-                [float((own["hans"] - self.baseline["hans"]).std())],
-                list(zip(own["hans"], own["placebo"], base, strict=True)),
+                [float((scores["hans"] - self.baseline["hans"]).std())],
+                list(zip(scores["hans"], scores["placebo"], base, strict=True)),
             )
-            for name, own in rows.items()
+            for name, scores in rows.items()
         }
         judged = verdicts.judge(claims, signal=True)
         return {
-            name: Judged(float((own["dev"] - self.baseline["dev"]).mean()), judged[name]) for name, own in rows.items()
+            name: Judged(float((scores["dev"] - self.baseline["dev"]).mean()), judged[name])
+            for name, scores in rows.items()
         }
 
     def _axes(self) -> tuple[matplotlib.figure.Figure, Axes]:
@@ -105,12 +106,12 @@ class Shift:
 
     def _draw_against_the_paper(self) -> matplotlib.figure.Figure:
         figure, axes = self._axes()
-        for _, own in self.gains.groupby("seed"):
-            axes.plot(own["dev"], own["hans"], color=FAINT, linewidth=0.7, zorder=1)
+        for _, of_seed in self.gains.groupby("seed"):
+            axes.plot(of_seed["dev"], of_seed["hans"], color=FAINT, linewidth=0.7, zorder=1)
         changes = paper.changes_on_mnli()
         axes.plot(*np.transpose(list(changes.values())), "o", color=BLUE, markersize=4, label="Published gains")
         for place in dict.fromkeys(changes.values()):
-            names = ", ".join(method for method, own in changes.items() if own == place)
+            names = ", ".join(method for method, change in changes.items() if change == place)
             axes.annotate(names, place, (0, 4), textcoords="offset points", color=BLUE, ha="center")
         axes.set_xlim(min(dev for dev, _ in changes.values()) - 2, 1.5)
         axes.legend(frameon=False, loc="lower left")

@@ -6,20 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean, median
 
-from bench.api.reporting import select
+from bench.commands.report import select
+from bench.core.names import ID_SPLIT
 from bench.results import sources
 from bench.results.comparisons import Test
-from bench.results.provenance import describe_standing
-from bench.results.records import ID_SPLIT, Supervision
-from bench.results.render.document import Block, Facts, Figure, Heading, Table
-from bench.results.render.markdown import render_block
-from bench.results.report import Report
-from bench.results.sections import answer, figures, intervals, leaderboard
-from bench.results.sections.wording import spread
-from bench.results.signals import at_chance_on_dev
-from bench.results.sources import Column
+from bench.results.records import Supervision
+from bench.results.report import answer, figures
+from bench.results.report.content import Report
+from bench.results.report.document import Block, Facts, Figure, Heading, Table
+from bench.results.report.provenance import describe_standing
+from bench.results.report.scores import leaderboard, problems, protocol
+from bench.results.report.significance import intervals
+from bench.results.report.text import render_block
+from bench.results.report.wording import spread
+from bench.results.sources import TaskSplit
 from bench.results.statistics import ALPHA, Sample
-from bench.results.verdicts import Verdict
+from bench.results.verdicts import Verdict, at_chance_on_dev
 
 REGULARISERS = ("swa", "ensemble", "token_dropout")
 FAR_BELOW = 10
@@ -39,20 +41,22 @@ class Study:
         return OnSplit(self.report, (task or self.report.results.tasks[0], split))
 
     def figure(self, name: str) -> Figure:
-        return next(own for own in figures.plots(self.report) if isinstance(own, Figure) and own.name == name)
+        return next(block for block in figures.plots(self.report) if isinstance(block, Figure) and block.name == name)
 
     def id_change(self, method: str) -> float | None:
         return self.report.overall[method].id_change
 
     def called(self, verdict: str) -> list[str]:
         """The methods that get the verdict on any split."""
-        return [method for method in self.report.methods if any(own.verdict == verdict for own in self._of(method))]
+        return [
+            method for method in self.report.methods if any(judged.verdict == verdict for judged in self._of(method))
+        ]
 
     @property
     def always_ahead(self) -> list[str]:
         """The methods whose gain and net gain are above zero on every split, whatever the tests say."""
-        merits = {method: [own.merit or 0 for own in self._of(method)] for method in self.report.methods}
-        return [method for method, own in merits.items() if min(own, default=0) > 0]
+        merits = {method: [verdict.merit or 0 for verdict in self._of(method)] for method in self.report.methods}
+        return [method for method, of_method in merits.items() if min(of_method, default=0) > 0]
 
     def answers(self) -> str:
         return markdown([Facts(list(answer.answers(self.report).items()))])
@@ -61,24 +65,24 @@ class Study:
         return markdown([answer.verdict_table(self.report, self.report.methods)])
 
     def scores(self) -> str:
-        return markdown([*leaderboard.leaderboard(self.report), *leaderboard.problems(self.report)])
+        return markdown([*leaderboard(self.report), *problems(self.report)])
 
     def intervals(self) -> str:
-        return markdown(intervals.intervals(self.report))
+        return markdown(intervals(self.report))
 
     def protocol(self) -> str:
-        return markdown([Facts([*leaderboard.protocol(self.report).items, self._processors()])])
+        return markdown([Facts([*protocol(self.report).items, self._processors()])])
 
     def files(self) -> str:
-        data = {(r.task, split): own for r in self.report.results.records for split, own in r.data.items()}
+        data = {(r.task, split): used for r in self.report.results.records for split, used in r.data.items()}
         rows = [
             [
-                f"{task}/{own.file}",
-                f"{own.file_rows:,}",
-                describe_standing(own.standing, own.official_rows),
-                own.file_sha256 or "",
+                f"{task}/{used.file}",
+                f"{used.file_rows:,}",
+                describe_standing(used.standing, used.official_rows),
+                used.file_sha256 or "",
             ]
-            for (task, _), own in data.items()
+            for (task, _), used in data.items()
         ]
         return markdown([Table(["File", "Rows", "Standing", "SHA-256, uncompressed"], rows)])
 
@@ -87,13 +91,13 @@ class Study:
         rows = []
         for task in self.report.results.tasks:
             by_method = self.report.scores[task, ID_SPLIT].items()
-            on_dev = {method: Sample.of([own.accuracy for own in seeds.values()]) for method, seeds in by_method}
-            low = [method for method, own in on_dev.items() if own.mean < on_dev["erm"].mean - FAR_BELOW]
+            on_dev = {method: Sample.of([score.accuracy for score in seeds.values()]) for method, seeds in by_method}
+            low = [method for method, sample in on_dev.items() if sample.mean < on_dev["erm"].mean - FAR_BELOW]
             rows += [[method, task, spread(on_dev[method]), spread(on_dev["erm"])] for method in sorted(low)]
         return rows
 
     def _of(self, method: str) -> list[Verdict]:
-        return [own[method] for own in self.report.verdicts.values() if method in own]
+        return [by_method[method] for by_method in self.report.verdicts.values() if method in by_method]
 
     def _processors(self) -> tuple[str, str]:
         runs = Counter(record.environment["hardware"] for record in self.report.results.records)
@@ -107,7 +111,7 @@ def far_below(*studies: Study) -> str:
 class OnSplit:
     """The scores and verdicts on one split."""
 
-    def __init__(self, report: Report, column: Column) -> None:
+    def __init__(self, report: Report, column: TaskSplit) -> None:
         self.report, self.column = report, column
 
     def __getitem__(self, method: str) -> Verdict:
@@ -138,8 +142,8 @@ class OnSplit:
         """The methods that would be said to help if each were the only one in the study."""
         records = [record for record in self.report.results.records if record.task == self.column[0]]
         at_chance = {record.method for record in records if at_chance_on_dev(record)}
-        gaining = [own for own in among if own not in at_chance and (self[own].merit or 0) > 0]
-        return [own for own in gaining if (p := self[own].p) is not None and p < ALPHA]
+        gaining = [method for method in among if method not in at_chance and (self[method].merit or 0) > 0]
+        return [method for method in gaining if (p := self[method].p) is not None and p < ALPHA]
 
     def detectable(self) -> float:
         """The median over the methods of the smallest gain that the test would find 80% of the time, under Holm."""
@@ -147,7 +151,7 @@ class OnSplit:
 
     def share_predicted(self, method: str, label: str) -> float:
         records = [score.record for score in self.report.scores[self.column][method].values() if score.record]
-        return fmean(100 * own.predicted[label] / own.n for own in (r.scores[self.column[1]] for r in records))
+        return fmean(100 * score.predicted[label] / score.n for score in (r.scores[self.column[1]] for r in records))
 
     @cached_property
     def regulariser(self) -> str:
@@ -164,5 +168,7 @@ class OnSplit:
     def above_regulariser(self) -> list[str]:
         tests = self.against_regulariser
         return [
-            own for own in self.compared if own in tests and tests[own].significant and tests[own].comparison.diff > 0
+            method
+            for method in self.compared
+            if method in tests and tests[method].significant and tests[method].comparison.diff > 0
         ]

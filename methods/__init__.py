@@ -3,16 +3,10 @@
 import importlib
 import pkgutil
 
-from bench.methods.core.method import REGISTRY, ConfigError, Method, Unsuitable
-from bench.methods.core.setup import Setup
+from bench.methods.core import ConfigError, Method, Setup, Unsuitable
+from bench.methods.core.registry import REGISTRY
 
 __all__ = ["REGISTRY", "ConfigError", "Method", "Setup", "Unsuitable"]
 
-
-def load_built_ins() -> None:
-    for module in pkgutil.iter_modules(__path__):
-        importlib.import_module(f"{__name__}.{module.name}")
-
-
-# The methods import the public names, so `bench.extend` loads them once it has those, whichever is imported first.
-importlib.import_module("bench.extend")
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -3,13 +3,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.held_out import features_to_refit
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Diagnostics, Examples, Solver, at_gold, example_losses
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, SolveLastLayer
+from bench.methods.core import (
+    Checkpoint,
+    Diagnostics,
+    Examples,
+    Method,
+    Model,
+    Outputs,
+    Setup,
+    at_gold,
+    example_losses,
+    register,
+    setting,
+)
+from bench.methods.core.objective import Solver
+from bench.methods.core.refits import features_to_refit
+from bench.methods.core.stages import SolveLastLayer
 
 STEPS = 200
 LR = 0.01

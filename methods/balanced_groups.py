@@ -5,12 +5,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench.methods.core.combining import Model
+from bench.methods.core import (
+    Checkpoint,
+    Column,
+    CrossEntropy,
+    Derive,
+    Diagnostics,
+    Examples,
+    Model,
+    Setup,
+    Train,
+    register,
+    setting,
+)
 from bench.methods.core.groups import GROUPS, InverseGroupSize, WithGroups
-from bench.methods.core.method import register, setting
-from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, balanced_sample
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Train
+from bench.methods.core.objective import balanced_sample
 
 
 @dataclass(frozen=True)

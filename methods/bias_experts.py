@@ -4,13 +4,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.methods.core import bias
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Examples, Objective, at_gold, membership
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Train, last_logits
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Derive,
+    Diagnostics,
+    Examples,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    at_gold,
+    bias,
+    register,
+    setting,
+)
+from bench.methods.core.objective import membership
+from bench.methods.core.stages import last_logits
 from bench.methods.poe import product_of_experts, strength_setting
 
 

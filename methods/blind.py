@@ -4,8 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench import extend
-from bench.extend import Batch, Checkpoint, Helper, Learner, Method, Model, Objective, Setup, Train, register, setting
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Helper,
+    Learner,
+    Method,
+    Model,
+    Objective,
+    Setup,
+    Train,
+    at_gold,
+    example_losses,
+    register,
+    setting,
+)
 
 DETECTOR_LR = 1e-3
 
@@ -20,7 +33,7 @@ class DiscountForeseen(Objective):
         return Helper(detector, torch.optim.Adam(detector.parameters(), DETECTOR_LR))
 
     def weights(self, detected: Tensor, success: Tensor) -> Tensor:
-        return (1 - extend.at_gold((detected.detach() / self.tau).softmax(-1), success)) ** self.gamma
+        return (1 - at_gold((detected.detach() / self.tau).softmax(-1), success)) ** self.gamma
 
     def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
         hidden = learner.encode(learner.rows)
@@ -29,7 +42,7 @@ class DiscountForeseen(Objective):
         learner.helper.step(F.cross_entropy(learner.helper(hidden.detach()), success))
         weights = self.weights(learner.helper(hidden.detach()), success)
         batch.log("mean_weight", weights)
-        return (weights * extend.example_losses(outputs, batch)).mean()
+        return (weights * example_losses(outputs, batch)).mean()
 
 
 @register("blind")

@@ -3,14 +3,22 @@ from dataclasses import dataclass, replace
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import register
-from bench.methods.core.objective import Batch, Objective, at_gold
-from bench.methods.core.published import PublishedRecipe
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Conventions, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    WithBiasModel,
+    at_gold,
+    register,
+)
+from bench.methods.core.bias import annealed, annealing_setting
+from bench.methods.core.setup import PublishedRecipe
+from bench.methods.core.stages import Conventions
 from bench.methods.erm import erm
 
 

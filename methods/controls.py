@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bench.extend import ERM, Checkpoint, Method, Model, Outputs, Setup, Train, register
+from bench.methods.core import Checkpoint, Method, Model, Outputs, Setup, Train, register
+from bench.methods.erm import ERM
 from bench.methods.reweight_crt import BalanceClasses
 
 

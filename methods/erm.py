@@ -1,11 +1,11 @@
+"""The baselines: plain fine-tuning, and a fine-tuned classifier as it is."""
+
 from dataclasses import dataclass
 from typing import ClassVar
 
-from bench.methods.core.combining import Model
-from bench.methods.core.method import Family, Method, register
-from bench.methods.core.objective import CrossEntropy
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Train
+from bench.methods.core import Checkpoint, CrossEntropy, Method, Model, Setup, Train, Unsuitable, register
+from bench.methods.core.method import Family
+from bench.methods.core.refits import UNTOUCHED
 
 
 def erm() -> Train:
@@ -24,3 +24,16 @@ class ERM(Method):
 
     def plan(self, setup: Setup) -> Model:
         return Model(Checkpoint(erm()))
+
+
+@dataclass(frozen=True, kw_only=True)
+class UntouchedModel(Method):
+    """The fine-tuned classifier that the run starts from. It is in no group: `head=pretrained` adds its row."""
+
+    name = "untouched"
+    family = "baseline"
+
+    def plan(self, setup: Setup) -> Model:
+        if not setup.pretrained_head:
+            raise Unsuitable("it is the classifier that --model names under --set head=pretrained")
+        return Model(UNTOUCHED)

@@ -13,7 +13,7 @@ from bench.methods.core.expert_tree import Algorithm, ExpertTree, TreeFit, TreeF
 
 __all__ = ["HierarchicalMixtureOfExperts", "LinearMixtureOfExperts"]
 
-Floats = NDArray[np.float64]
+Array = NDArray[np.float64]
 RuleName = Literal["mixture", "uniform", "argmin"]
 
 RULES = {"mixture": mixture.routed, "uniform": mixture.uniform, "argmin": mixture.argmin}
@@ -70,13 +70,13 @@ class HierarchicalMixtureOfExperts:
         fit = fitter.fit(inputs, _indices(y, len(inputs), classes), torch.Generator().manual_seed(self.seed))
         self._fitted, self.classes_ = (tree, fit), classes
         gates, experts = fit.weights.tensor_split([len(tree.paths)])
-        self.gate_weights_: Floats = gates.unflatten(0, (-1, tree.branching)).numpy()
-        self.expert_weights_: Floats = experts.unflatten(0, (-1, tree.classes)).numpy()
+        self.gate_weights_: Array = gates.unflatten(0, (-1, tree.branching)).numpy()
+        self.expert_weights_: Array = experts.unflatten(0, (-1, tree.classes)).numpy()
         self.objective_trace_, self.log_likelihood_trace_ = np.array(fit.objectives), np.array(fit.log_likelihoods)
         self.converged_ = fit.converged
         return self
 
-    def predict_proba(self, x: ArrayLike, rule: RuleName = "mixture") -> Floats:
+    def predict_proba(self, x: ArrayLike, rule: RuleName = "mixture") -> Array:
         """[example, class], in the order of `classes_`. The `argmin` scores are scaled to sum to 1."""
         if rule not in RULES:
             raise ValueError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
@@ -88,12 +88,12 @@ class HierarchicalMixtureOfExperts:
         best = np.asarray(self.predict_proba(x, rule).argmax(1))
         return self.classes_.take(best)
 
-    def gate_proba(self, x: ArrayLike) -> Floats:
+    def gate_proba(self, x: ArrayLike) -> Array:
         """[example, expert]: each expert's weight before the label is known."""
         tree, fit, inputs = self._prepared(x)
         return mixture.routes(tree.outputs(fit.weights, inputs)).numpy()
 
-    def responsibilities(self, x: ArrayLike, y: ArrayLike) -> Floats:
+    def responsibilities(self, x: ArrayLike, y: ArrayLike) -> Array:
         """[example, expert]: each expert's weight given the label."""
         return self._expectation(x, y)[0].numpy()
 

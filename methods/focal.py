@@ -3,13 +3,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench.methods.core.bias import WithBiasModel
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, Objective, at_gold, example_losses
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    WithBiasModel,
+    at_gold,
+    example_losses,
+    register,
+    setting,
+)
 
 
 def gamma_setting(default: float) -> float:

@@ -4,20 +4,24 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from bench.methods.core.bias import tiny_snapshots
-from bench.methods.core.combining import Model
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import (
-    SMALL_CLASS,
+from bench.methods.core import (
+    Checkpoint,
+    Column,
     CrossEntropy,
+    Derive,
     Diagnostics,
     Examples,
+    Method,
     MethodFailed,
+    Model,
+    Setup,
+    Train,
     at_gold,
-    balanced_sample,
+    register,
+    setting,
 )
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Train
+from bench.methods.core.bias import tiny_snapshots
+from bench.methods.core.objective import SMALL_CLASS, balanced_sample
 from bench.methods.erm import erm
 
 

@@ -3,23 +3,41 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench import extend
-from bench.extend import Batch, Checkpoint, Column, Diagnostics, Examples, Learner, Model, Setup, Train, setting
+from bench.methods.core import (
+    Batch,
+    BiasModel,
+    Checkpoint,
+    Column,
+    CrossEntropy,
+    Derive,
+    Diagnostics,
+    Examples,
+    Learner,
+    Model,
+    Setup,
+    Train,
+    WithBiasModel,
+    bias_model_setting,
+    draw_from_groups,
+    percent,
+    register,
+    setting,
+)
 
 
 @dataclass(frozen=True)
-class MinorityGroups(extend.Derive):
+class MinorityGroups(Derive):
     """Gives group 0 to the examples that the bias model gets right, and 1 + their label to the rest."""
 
     bias: Column
 
     def compute(self, examples: Examples) -> tuple[Tensor, Diagnostics]:
         wrong = examples[self.bias].argmax(-1) != examples.labels
-        return torch.where(wrong, 1 + examples.labels, 0), {"minority_share": extend.percent(wrong)}
+        return torch.where(wrong, 1 + examples.labels, 0), {"minority_share": percent(wrong)}
 
 
 @dataclass(frozen=True)
-class GetsMixed(extend.Derive):
+class GetsMixed(Derive):
     """Whether an example is of the majority, in a class that has a minority."""
 
     groups: Column
@@ -30,7 +48,7 @@ class GetsMixed(extend.Derive):
 
 
 @dataclass(frozen=True)
-class TowardsMinority(extend.CrossEntropy):
+class TowardsMinority(CrossEntropy):
     passes = 2
 
     groups: Column
@@ -40,18 +58,18 @@ class TowardsMinority(extend.CrossEntropy):
     def partners(self, examples: Examples, rows: Tensor) -> tuple[Tensor, Tensor]:
         """For each of `rows`, a minority example with its label and that example's share. Unmixed rows get 0."""
         mixed, partners = examples[self.gets_mixed][rows], rows.clone()
-        partners[mixed] = extend.draw_from_groups(examples, self.groups, 1 + examples.labels[rows[mixed]])
+        partners[mixed] = draw_from_groups(examples, self.groups, 1 + examples.labels[rows[mixed]])
         return partners, self.lambda_max * torch.rand(len(rows)) * mixed
 
     def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
         partners, shares = self.partners(learner.examples, learner.rows)
-        own, other = learner.encode(torch.cat([learner.rows, partners])).chunk(2)
-        return self.loss(learner.head(own.lerp(other, shares.to(own.device)[:, None])), batch)
+        pooled, other = learner.encode(torch.cat([learner.rows, partners])).chunk(2)
+        return self.loss(learner.head(pooled.lerp(other, shares.to(pooled.device)[:, None])), batch)
 
 
-@extend.register("interpoll")
+@register("interpoll")
 @dataclass(frozen=True, kw_only=True)
-class InterpoLL(extend.WithBiasModel):
+class InterpoLL(WithBiasModel):
     """Pull each easy example's vector towards that of a hard example with the same label.
 
     The hard examples are the bias model's errors. No code was released, so these are our choices: partners come from
@@ -61,7 +79,7 @@ class InterpoLL(extend.WithBiasModel):
 
     citation = "Korakakis et al. (2025)"
 
-    bias_model: extend.BiasModel = extend.bias_model_setting("tiny")
+    bias_model: BiasModel = bias_model_setting("tiny")
     lambda_max: float = setting(0.5, "Largest share of the hard example", search=(0.25, 0.5, 0.75), ge=0, le=1)
 
     def plan(self, setup: Setup) -> Model:

@@ -4,13 +4,22 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bench.methods.core.combining import Model
-from bench.methods.core.environments import InferEnvironments, inference_steps_setting, scale_gradients
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses, group_means, membership
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    example_losses,
+    register,
+    setting,
+)
+from bench.methods.core.groups import InferEnvironments, inference_steps_setting, scale_gradients
+from bench.methods.core.objective import group_means, membership
 from bench.methods.erm import erm
 
 MIN_SHARE = 1 / 32

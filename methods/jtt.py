@@ -3,14 +3,30 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import ConfigError, Method, register, setting
-from bench.methods.core.objective import Batch, CrossEntropy, Diagnostics, Examples, Objective, example_losses, percent
-from bench.methods.core.published import SUBPOPBENCH
-from bench.methods.core.search import Space, at_most
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Train, last_logits
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    ConfigError,
+    CrossEntropy,
+    Derive,
+    Diagnostics,
+    Examples,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Space,
+    Train,
+    at_most,
+    example_losses,
+    percent,
+    register,
+    setting,
+)
+from bench.methods.core.setup import SUBPOPBENCH
+from bench.methods.core.stages import last_logits
 from bench.methods.erm import erm
 
 

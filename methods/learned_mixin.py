@@ -3,13 +3,21 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.methods.core.bias import WithBiasModel
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import LastLayer, Outputs
-from bench.methods.core.method import register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Objective
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Diagnostics,
+    LastLayer,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    WithBiasModel,
+    register,
+    setting,
+)
 
 
 class GatedLayer(LastLayer):

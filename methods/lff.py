@@ -3,13 +3,23 @@ from dataclasses import dataclass
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Diagnostics,
+    Head,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    example_losses,
+    register,
+    setting,
+)
 from bench.methods.core.bias import weak_model_diagnostics
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Head, Outputs, TwinHeads
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Objective, example_losses
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Train
+from bench.methods.core.heads import TwinHeads
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.methods.core.combining import Model
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Examples,
+    Learner,
+    Model,
+    Objective,
+    Setup,
+    Train,
+    draw_from_groups,
+    register,
+    setting,
+)
 from bench.methods.core.groups import GROUPS, InverseGroupSize, WithGroups
-from bench.methods.core.learner import Learner
-from bench.methods.core.method import register, setting
-from bench.methods.core.objective import Batch, Examples, Objective, draw_from_groups, members_of
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Train
+from bench.methods.core.objective import members_of
 
 
 @dataclass(frozen=True)
@@ -23,29 +32,29 @@ class SelectiveMixup(Objective):
     def partners(self, examples: Examples, rows: Tensor) -> Tensor:
         """For each of `rows`, a random example of another group that shares either the label or the attribute."""
         labels = int(examples.class_counts.count_nonzero())
-        attributes, own = len(members_of(examples, self.groups)[1]) // labels, examples[self.groups][rows]
-        label, attribute = own // attributes, own % attributes
+        attributes, group = len(members_of(examples, self.groups)[1]) // labels, examples[self.groups][rows]
+        label, attribute = group // attributes, group % attributes
         if torch.rand(()) < self.p_label:
-            attribute = (attribute + torch.randint(1, attributes, own.shape)) % attributes
+            attribute = (attribute + torch.randint(1, attributes, group.shape)) % attributes
         else:
-            label = (label + torch.randint(1, labels, own.shape)) % labels
+            label = (label + torch.randint(1, labels, group.shape)) % labels
         return draw_from_groups(examples, self.groups, label * attributes + attribute)
 
     def training_loss(self, learner: Learner, batch: Batch) -> Tensor:
         partners = self.partners(learner.examples, learner.rows)
-        own, other = learner.encode(torch.cat([learner.rows, partners])).chunk(2)
-        share = torch.distributions.Beta(2.0, 2.0).sample(partners.shape).to(own.device)
-        logits = learner.head(mixed(own, other, share))["logits"]
-        return mixed_loss(logits, batch.labels, learner.examples.labels[partners].to(own.device), share)
+        pooled, other = learner.encode(torch.cat([learner.rows, partners])).chunk(2)
+        share = torch.distributions.Beta(2.0, 2.0).sample(partners.shape).to(pooled.device)
+        logits = learner.head(mixed(pooled, other, share))["logits"]
+        return mixed_loss(logits, batch.labels, learner.examples.labels[partners].to(pooled.device), share)
 
 
-def mixed_loss(logits: Tensor, own: Tensor, other: Tensor, share: Tensor) -> Tensor:
-    of_other, of_own = (F.cross_entropy(logits, labels, reduction="none") for labels in (other, own))
+def mixed_loss(logits: Tensor, first: Tensor, other: Tensor, share: Tensor) -> Tensor:
+    of_other, of_own = (F.cross_entropy(logits, labels, reduction="none") for labels in (other, first))
     return (share * of_own + (1 - share) * of_other).mean()
 
 
-def mixed(own: Tensor, other: Tensor, share: Tensor) -> Tensor:
-    return share[:, None] * own + (1 - share[:, None]) * other
+def mixed(first: Tensor, other: Tensor, share: Tensor) -> Tensor:
+    return share[:, None] * first + (1 - share[:, None]) * other
 
 
 @register("lisa")

@@ -9,14 +9,25 @@ from typing import Self
 
 from torch import Tensor, nn
 
-from bench.methods.core import mixture
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, number, register, setting
-from bench.methods.core.objective import Batch, Diagnostics, Objective
-from bench.methods.core.search import Search, Space, best_of, candidates
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Diagnostics,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Search,
+    Setup,
+    Space,
+    Train,
+    best_of,
+    candidates,
+    mixture,
+    number,
+    register,
+    setting,
+)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench.extend import Batch, Checkpoint, CrossEntropy, Learner, Method, Model, Setup, Train, register, setting
+from bench.methods.core import Batch, Checkpoint, CrossEntropy, Learner, Method, Model, Setup, Train, register, setting
 
 
 def token_drift(ours: Tensor, pretrained: Tensor, real: Tensor) -> Tensor:

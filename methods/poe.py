@@ -4,13 +4,21 @@ from typing import Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from bench.methods.core.bias import WithBiasModel, annealed, annealing_setting
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Column,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    WithBiasModel,
+    example_losses,
+    register,
+    setting,
+)
+from bench.methods.core.bias import annealed, annealing_setting
 
 
 def strength_setting() -> float:

@@ -7,8 +7,21 @@ from itertools import compress
 import torch
 from torch import Tensor
 
-from bench import extend
-from bench.extend import Batch, Checkpoint, CrossEntropy, Learner, Method, Model, Setup, Train, register, setting
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    CrossEntropy,
+    Learner,
+    Method,
+    Model,
+    Setup,
+    Train,
+    blend,
+    ensemble_of,
+    register,
+    setting,
+)
+from bench.methods.erm import erm
 
 
 @register("swa")
@@ -29,7 +42,7 @@ class SWA(Method):
         ends = range(1, max(setup.epochs, 2) + 1)
         later = ends[-max(math.ceil(round(self.share * len(ends), 6)), 2) :]
         stage = Train(CrossEntropy(), keep=tuple(later), checks=len(ends))
-        return Model(extend.blend(*(Checkpoint(stage, epoch) for epoch in later)))
+        return Model(blend(*(Checkpoint(stage, epoch) for epoch in later)))
 
 
 @register("ensemble")
@@ -47,7 +60,7 @@ class ERMEnsemble(Method):
     members: int = setting(3, "Number of models", ge=1)
 
     def plan(self, setup: Setup) -> Model:
-        return Model(extend.ensemble_of(Checkpoint(extend.erm()), self.members))
+        return Model(ensemble_of(Checkpoint(erm()), self.members))
 
 
 @dataclass(frozen=True)

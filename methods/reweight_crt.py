@@ -3,14 +3,23 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.held_out import UNTOUCHED
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, CrossEntropy, Objective, example_losses
-from bench.methods.core.published import SUBPOPBENCH
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Features, FitLastLayer, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    CrossEntropy,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    example_losses,
+    register,
+    setting,
+)
+from bench.methods.core.refits import UNTOUCHED
+from bench.methods.core.setup import SUBPOPBENCH
+from bench.methods.core.stages import Features, FitLastLayer
 from bench.methods.erm import erm
 
 

@@ -5,13 +5,21 @@ import torch
 from torch import Tensor, nn
 from torch.linalg import vector_norm
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses
-from bench.methods.core.published import PublishedRecipe
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Conventions, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    example_losses,
+    register,
+    setting,
+)
+from bench.methods.core.setup import PublishedRecipe
+from bench.methods.core.stages import Conventions
 
 LATENT = 128
 

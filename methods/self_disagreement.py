@@ -4,13 +4,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.methods.core.combining import Model
-from bench.methods.core.held_out import held_out_erm, held_out_features
-from bench.methods.core.method import ConfigError, Method, register, setting
-from bench.methods.core.objective import Diagnostics, Examples, Solver
-from bench.methods.core.search import Space, at_most
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, SolveLastLayer
+from bench.methods.core import (
+    Checkpoint,
+    Column,
+    ConfigError,
+    Diagnostics,
+    Examples,
+    Method,
+    Model,
+    Setup,
+    Space,
+    at_most,
+    register,
+    setting,
+)
+from bench.methods.core.objective import Solver
+from bench.methods.core.refits import held_out_erm, held_out_features
+from bench.methods.core.stages import SolveLastLayer
 
 STEPS = 500
 BATCH_SIZE = 16

@@ -2,12 +2,19 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Outputs
-from bench.methods.core.method import Method, register, setting
-from bench.methods.core.objective import Batch, Objective, example_losses
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Train
+from bench.methods.core import (
+    Batch,
+    Checkpoint,
+    Method,
+    Model,
+    Objective,
+    Outputs,
+    Setup,
+    Train,
+    example_losses,
+    register,
+    setting,
+)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
-from bench.extend import Checkpoint, Method, Model, Setup, blend, erm, register, setting
+from bench.methods.core import Checkpoint, Method, Model, Setup, blend, register, setting
+from bench.methods.erm import erm
 
 
 @register("wise_ft")

@@ -5,24 +5,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from bench.methods.core.combining import Model
-from bench.methods.core.heads import Head, LastLayer, Outputs, TwinHeads
-from bench.methods.core.method import Method, number, register, setting
-from bench.methods.core.objective import (
-    SMALL_CLASS,
+from bench.methods.core import (
     Batch,
+    Checkpoint,
+    Column,
+    Derive,
     Diagnostics,
     Examples,
+    Head,
+    LastLayer,
+    Method,
     MethodFailed,
+    Model,
     Objective,
-    group_means,
-    membership,
+    Outputs,
+    Search,
+    Setup,
+    Space,
+    Train,
+    best_of,
+    candidates,
+    number,
     percent,
+    register,
+    setting,
 )
-from bench.methods.core.search import Search, Space, best_of, candidates
-from bench.methods.core.setup import Setup
-from bench.methods.core.stages import Checkpoint, Column, Derive, Train, last_logits
-from bench.methods.groupdro_label import WorstClass, eta_setting
+from bench.methods.core.heads import TwinHeads
+from bench.methods.core.objective import SMALL_CLASS, group_means, membership
+from bench.methods.core.stages import last_logits
+from bench.methods.groupdro import WorstClass, eta_setting
 
 
 def flip_probability(held_out_logits: Tensor) -> Tensor:

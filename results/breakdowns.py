@@ -9,14 +9,15 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bench.core.names import SLICE
 from bench.results import comparisons, statistics
-from bench.results.comparisons import Family, Pair
-from bench.results.examples import SEEN_IN, SLICE
-from bench.results.outcomes import Outcomes
+from bench.results.comparisons import Pair, Tests
+from bench.results.evidence import Evidence
+from bench.results.examples import SEEN_IN
 from bench.results.sources import Score, Seeds
 from bench.results.statistics import Matrix, Sample
 
-Rows = NDArray[np.intp]
+Places = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class GroupResults:
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class SingleModel:
     """A single model's accuracy, with intervals over the examples."""
 
     accuracy: float
@@ -69,9 +70,10 @@ class Leakage:
     """The accuracy on the examples that are in neither."""
 
 
-def slices(outcomes: Outcomes) -> list[Slice]:
-    table = outcomes.examples
-    groups: list[tuple[str, str | None, str | None, Rows]] = [
+def slices(evidence: Evidence) -> list[Slice]:
+    table = evidence.examples
+    assert table is not None
+    groups: list[tuple[str, str | None, str | None, Places]] = [
         ("class", None, label, rows) for label, rows in _groups(table["gold"]).items()
     ]
     classes = len(groups)
@@ -79,13 +81,13 @@ def slices(outcomes: Outcomes) -> list[Slice]:
         for value, rows in _groups(table[column]).items():
             groups.append((column, value, None, rows))
             if len(by_label := _groups(table["gold"].iloc[rows])) > 1:
-                groups += [(column, value, label, rows[own]) for label, own in by_label.items()]
-    accuracies = _accuracies(outcomes, [rows for *_, rows in groups])
+                groups += [(column, value, label, rows[places]) for label, places in by_label.items()]
+    accuracies = _accuracies(evidence, [rows for *_, rows in groups])
     found = [
-        Slice(by, value, label, len(rows), {name: own[:, place].tolist() for name, own in accuracies.items()})
+        Slice(by, value, label, len(rows), {name: by_slice[:, place].tolist() for name, by_slice in accuracies.items()})
         for place, (by, value, label, rows) in enumerate(groups)
     ]
-    worst = {name: own[:, :classes].min(1).tolist() for name, own in accuracies.items()}
+    worst = {name: by_slice[:, :classes].min(1).tolist() for name, by_slice in accuracies.items()}
     return [*found[:classes], Slice("worst class", None, None, None, worst), *found[classes:]]
 
 
@@ -93,36 +95,42 @@ def by_group(by_method: Mapping[str, Seeds]) -> list[GroupResults]:
     """From the records alone."""
     found: dict[tuple[str, str], GroupResults] = {}
     for score in (score for seeds in by_method.values() for score in seeds.values()):
-        for own in (score.record and score.record.scores[score.split].groups) or []:
-            group = found.setdefault((own.label, own.attribute), GroupResults(own.label, own.attribute, own.n, {}))
-            group.by_seed.setdefault(score.method, {})[score.seed] = own.accuracy
+        for measured in (score.record and score.record.scores[score.split].groups) or []:
+            group = found.setdefault(
+                (measured.label, measured.attribute), GroupResults(measured.label, measured.attribute, measured.n, {})
+            )
+            group.by_seed.setdefault(score.method, {})[score.seed] = measured.accuracy
     return list(found.values())
 
 
-def checkpoints(scores: Mapping[str, Score], outcomes: Outcomes | None) -> dict[str, Checkpoint]:
+def checkpoints(scores: Mapping[str, Score], evidence: Evidence | None) -> dict[str, SingleModel]:
     """`scores` holds the one seed of each model. The others are compared with the first."""
-    found, right, first = {}, outcomes.right if outcomes else {}, next(iter(scores))
+    found, right, first = {}, evidence.right if evidence else {}, next(iter(scores))
     for method, score in scores.items():
         assert score.record is not None
-        own = Checkpoint(score.accuracy, statistics.share_interval(score.accuracy, score.record.scores[score.split].n))
+        checkpoint = SingleModel(
+            score.accuracy, statistics.share_interval(score.accuracy, score.record.scores[score.split].n)
+        )
         if method != first and {method, first} <= set(right):
             comparison = statistics.paired_over_examples(right[method][0], right[first][0])
-            own = replace(own, against=first, diff=comparison.diff, diff_interval=comparison.interval)
-        found[method] = own
+            checkpoint = replace(checkpoint, against=first, diff=comparison.diff, diff_interval=comparison.interval)
+        found[method] = checkpoint
     return found
 
 
-def leakage(outcomes: Outcomes, *, is_dev: bool) -> Leakage:
-    in_train, in_dev = (outcomes.examples[name].to_numpy() for name in SEEN_IN)
+def leakage(evidence: Evidence, *, is_dev: bool) -> Leakage:
+    assert evidence.examples is not None
+    in_train, in_dev = (evidence.examples[name].to_numpy() for name in SEEN_IN)
     clean = np.flatnonzero(~in_train & (is_dev | ~in_dev))
-    accuracies = _accuracies(outcomes, [clean]) if len(clean) else {}
-    samples = {name: Sample.of(own[:, 0].tolist()) for name, own in accuracies.items()}
+    accuracies = _accuracies(evidence, [clean]) if len(clean) else {}
+    samples = {name: Sample.of(clean_rows[:, 0].tolist()) for name, clean_rows in accuracies.items()}
     return Leakage(len(in_train), int(in_train.sum()), None if is_dev else int(in_dev.sum()), len(clean), samples)
 
 
-def crossed_tests(outcomes: Outcomes, seeds: Mapping[str, Seeds], pairs: Sequence[Pair]) -> tuple[Family, str]:
+def crossed_tests(evidence: Evidence, seeds: Mapping[str, Seeds], pairs: Sequence[Pair]) -> tuple[Tests, str]:
     """The family, and what its clusters are or why there is none."""
-    table = outcomes.examples
+    table = evidence.examples
+    assert table is not None
     if not table.attrs["clusters_known"]:
         return {}, "skipped, as its file lacks the column that gives its clusters"
     clusters = list(_groups(table["cluster"]).values()) if "cluster" in table else None
@@ -131,7 +139,7 @@ def crossed_tests(outcomes: Outcomes, seeds: Mapping[str, Seeds], pairs: Sequenc
         return {}, f"skipped, as its clusters are unequal ({min(sizes):,} to {max(sizes):,} examples)"
     if len(sizes) < 2:
         return {}, "skipped, as it has one cluster"
-    by_cluster = _accuracies(outcomes, clusters) if clusters else {n: 100.0 * r for n, r in outcomes.right.items()}
+    by_cluster = _accuracies(evidence, clusters) if clusters else {n: 100.0 * r for n, r in evidence.right.items()}
     tests = {}
     for pair in (pair for pair in pairs if set(pair) <= set(by_cluster)):
         common = comparisons.paired_seeds(*(seeds[name] for name in pair))
@@ -140,15 +148,15 @@ def crossed_tests(outcomes: Outcomes, seeds: Mapping[str, Seeds], pairs: Sequenc
     return comparisons.family(tests), f"{len(sizes):,} clusters of {sizes[0]:,}"
 
 
-def _groups(values: "pd.Series[str]") -> dict[str, Rows]:
+def _groups(values: "pd.Series[str]") -> dict[str, Places]:
     return dict(sorted((str(value), np.asarray(rows)) for value, rows in values.groupby(values).indices.items()))
 
 
-def _accuracies(outcomes: Outcomes, groups: Sequence[Rows]) -> dict[str, Matrix]:
+def _accuracies(evidence: Evidence, groups: Sequence[Places]) -> dict[str, Matrix]:
     """[seed, group], by method."""
     sizes, members = np.array([len(rows) for rows in groups]), np.concatenate(groups)
-    shape = len(groups), len(outcomes.examples)
+    shape = len(groups), next(iter(evidence.right.values())).shape[1]
     membership = sparse.csr_array((np.ones(len(members), np.int32), members, np.append(0, sizes.cumsum())), shape)
     return {
-        name: 100.0 * (membership @ right.T.astype(np.int32, "C")).T / sizes for name, right in outcomes.right.items()
+        name: 100.0 * (membership @ right.T.astype(np.int32, "C")).T / sizes for name, right in evidence.right.items()
     }

@@ -27,10 +27,10 @@ class Test:
         return self.comparison.detectable(ALPHA / max(self.family_size, 1))
 
 
-Family = dict[Pair, Test]
+Tests = dict[Pair, Test]
 
 
-def family(comparisons: Mapping[Pair, Comparison]) -> Family:
+def family(comparisons: Mapping[Pair, Comparison]) -> Tests:
     """Only the comparisons that have a p-value count towards its size."""
     p_values = {pair: comparison.p for pair, comparison in comparisons.items() if comparison.p is not None}
     adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
@@ -52,7 +52,7 @@ def compare(ours: Seeds, theirs: Seeds) -> Comparison:
 def spreads(ours: Seeds, theirs: Seeds) -> list[float]:
     """The standard deviations that the variance of `compare` is made of. Empty if a side has one seed."""
     is_paired, first, second = _sides(ours, theirs)
-    samples = [[own - other for own, other in zip(first, second, strict=True)]] if is_paired else [first, second]
+    samples = [[value - other for value, other in zip(first, second, strict=True)]] if is_paired else [first, second]
     return [statistics.sample_std(sample) or 0 for sample in samples] if min(map(len, samples)) > 1 else []
 
 

@@ -9,11 +9,12 @@ from typing import Self
 import pandas as pd
 import pyarrow
 
-from bench.atomic import write_atomically
-from bench.results.errors import ResultsError
-from bench.results.records import FORMAT_VERSION, ID_SPLIT, Record, SplitData
+from bench.core.atomic import write_atomically
+from bench.core.errors import ResultsError
+from bench.core.names import ID_SPLIT
+from bench.results.records import Record, SplitData
 
-SLICE = "slice:"
+EXAMPLES_FORMAT = 1
 FILE_ID = "file_id"
 LARGELY = 0.5
 """A split with a greater share of copies of training rows measures memory, and not a method."""
@@ -38,7 +39,7 @@ class ExampleFiles:
 
 
 def save(path: Path, table: pd.DataFrame) -> None:
-    table.attrs["version"] = FORMAT_VERSION
+    table.attrs["version"] = EXAMPLES_FORMAT
     write_atomically(path, table.to_parquet(index=False, write_page_checksum=True))
 
 
@@ -48,7 +49,7 @@ def load(path: Path) -> pd.DataFrame | None:
         table = pd.read_parquet(path, page_checksum_verification=True)
     except (OSError, pyarrow.ArrowInvalid):
         return None
-    if table.attrs.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+    if table.attrs.get("version", EXAMPLES_FORMAT) > EXAMPLES_FORMAT:
         raise ResultsError(f"{path} is from a newer release. Upgrade shortcut-bench.")
     return table
 

@@ -2,25 +2,28 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import pandas as pd
-import pyarrow.parquet
 from pydantic import ValidationError
 
-from bench.atomic import write_atomically
-from bench.results.errors import ResultsError
-from bench.results.files import slug
+from bench.core.atomic import write_atomically
+from bench.core.errors import ResultsError
+from bench.core.names import slug
+from bench.results import migrations
 from bench.results.generated import CHECKSUMS, start_checksums
-from bench.results.records import FORMAT_VERSION, Manifest, Record, RunEntry, Selection, Stored
+from bench.results.predictions import PREDICTIONS_FORMAT, predictions_path
+from bench.results.records import Manifest, Record, RunEntry, Selection, Stored
 
 S = TypeVar("S", bound=Stored)
 
 MANIFEST = "manifest.json"
 DAMAGED = "its record is damaged"
+
+NOT_FINISHED = "not finished"
 
 
 class DamagedFile(ResultsError):
@@ -43,7 +46,7 @@ class RunFolder:
     def manifest(self) -> Manifest:
         path = self.root / MANIFEST
         try:
-            return _read(path, Manifest)
+            return _read(path, Manifest, migrations.manifest)
         except DamagedFile as error:
             is_alone = path.exists() and not any((self.root / name).exists() for name in (CHECKSUMS, "records"))
             if is_alone or isinstance(error.__cause__, ValidationError):  # another program's, and not to be replaced
@@ -73,12 +76,14 @@ class RunFolder:
             start_checksums(self.root)
         _write(self.root / MANIFEST, Manifest(cells=sorted(cells, key=lambda cell: cell.place)))
 
-    @staticmethod
-    def record_name(task: str, method: str, seed: int, key: str) -> str:
-        return f"{slug(task)}-{slug(method)}-seed{seed}-{key}"
-
     def record(self, name: str) -> Record:
-        return _read(self.root / "records" / f"{name}.json", Record)
+        record = _read(self.root / "records" / f"{name}.json", Record, migrations.record)
+        return migrations.with_predictions(self.root, record)
+
+    def row(self, task: str, method: str) -> dict[int, Record]:
+        """The current records that can be read, by seed."""
+        names = {entry.seed: entry.record for entry in self.entries() if entry.place[:2] == (task, method)}
+        return {seed: record for seed, name in names.items() if name and (record := self.whole_record(name))}
 
     def whole_record(self, name: str) -> Record | None:
         try:
@@ -86,28 +91,16 @@ class RunFolder:
         except DamagedFile:
             return None
 
-    def predictions(self, name: str, record: Record) -> bytes | None:
-        """The file as it was stored. None if it is absent, or has changed since."""
-        try:
-            content = self.predictions_path(name).read_bytes()
-            pyarrow.parquet.read_metadata(pyarrow.BufferReader(content))  # it is at the end, so a cut file has none
-        except (OSError, pyarrow.ArrowInvalid):
-            return None
-        return content if record.predictions_sha256 in (None, hashlib.sha256(content).hexdigest()) else None
-
     def record_names(self) -> set[str]:
         return {path.stem for path in self.root.glob("records/*.json")}
 
-    def predictions_path(self, name: str) -> Path:
-        return self.root / "records" / f"{name}.parquet"
-
-    def save_record(self, name: str, record: Record, predictions: pd.DataFrame) -> Record:
+    def save_record(self, record: Record, predictions: pd.DataFrame) -> Record:
         """Returns the record as it was stored, with the checksum of the predictions."""
-        predictions.attrs["version"] = FORMAT_VERSION
+        predictions.attrs["version"] = PREDICTIONS_FORMAT
         content = predictions.to_parquet(index=False)
         record = record.model_copy(update={"predictions_sha256": hashlib.sha256(content).hexdigest()})
-        write_atomically(self.predictions_path(name), content)
-        _write(self.root / "records" / f"{name}.json", record)
+        write_atomically(predictions_path(self.root, record), content)
+        _write(self.root / "records" / f"{record.name}.json", record)
         return record
 
     def selection(self, task: str, method: str, key: str) -> Selection | None:
@@ -127,17 +120,79 @@ def _write(path: Path, stored: Stored) -> None:
     write_atomically(path, (stored.model_dump_json(indent=1) + "\n").encode())
 
 
-def _read(path: Path, model: type[S]) -> S:
+def _read(path: Path, model: type[S], migrated: Callable[[Any], Any] = lambda content: content) -> S:
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise DamagedFile(f"{path} is missing or damaged.") from error
     version = content.get("version") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
+    if isinstance(version, int) and version > model.model_fields["version"].default:
         raise ResultsError(f"{path} has format version {version}, from a newer release. Upgrade shortcut-bench.")
     try:
-        return model.model_validate(content)
+        return model.model_validate(migrated(content))
+    except (AttributeError, KeyError, TypeError) as error:
+        raise DamagedFile(f"{path} is damaged.") from error
     except ValidationError as error:
         problem = error.errors()[0]
         field = ".".join(map(str, problem["loc"]))
         raise DamagedFile(f"{path} is damaged ({field}: {problem['msg']}).") from error
+
+
+class Ledger:
+    """The latest command's records are current. Earlier ones stay current only while they can share a table."""
+
+    def __init__(self, folder: RunFolder, planned: Iterable[RunEntry]) -> None:
+        self._folder = folder
+        self._planned = {entry.place: entry.model_copy(update={"problem": NOT_FINISHED}) for entry in planned}
+        self._entries: dict[tuple[str, str, int], RunEntry] = {}
+        self._earlier: dict[tuple[str, str, int], Mapping[str, object]] = {}
+        self._stages: dict[tuple[str, str, int], set[str]] = {}
+        self._written = False
+        entries = folder.entries()
+        for entry in entries:
+            if entry.record is None:
+                continue
+            if record := folder.whole_record(entry.record):
+                self._entries[entry.place], self._earlier[entry.place] = entry, record.conditions
+                self._stages[entry.place] = {stage.key for stage in record.lineage}
+            else:
+                self._entries[entry.place] = entry.failed(DAMAGED, None, own_fault=False)
+        rerun, with_records = ({place[:2] for place in places} for places in (self._planned, self._earlier))
+        for entry in entries:
+            # Asking for fewer seeds must not hide those that failed, and leave the row its lucky ones.
+            row = entry.place[:2]
+            if entry.record is None and (row not in rerun or (entry.own_fault and row in with_records)):
+                self._entries[entry.place] = entry
+        self._failed_earlier = {place for place, entry in self._entries.items() if entry.own_fault}
+
+    @property
+    def stages(self) -> set[str]:
+        """The keys of all that the current records rest on."""
+        return {key for place, entry in self._entries.items() if entry.record for key in self._stages[place]}
+
+    def publish(self, records: Mapping[str, Record], failures: Sequence[RunEntry] = ()) -> list[str]:
+        """Make `records`, by name, current. Returns the conditions over which earlier ones were superseded."""
+        if self._written and not records and not failures:
+            return []
+        self._written = True
+        self._stages |= {(r.task, r.method, r.seed): {stage.key for stage in r.lineage} for r in records.values()}
+        conditions = {name: value for record in records.values() for name, value in record.conditions.items()}
+        reasons = set()
+        for place, earlier in list(self._earlier.items()):
+            differences = [name for name, value in earlier.items() if conditions.get(name, value) != value]
+            if differences:
+                reasons.add(differences[0])
+                del self._earlier[place], self._entries[place]
+                for failed in [failed for failed in self._failed_earlier if failed[:2] == place[:2]]:
+                    self._failed_earlier.remove(failed)
+                    del self._entries[failed]
+        finished = [
+            RunEntry(method=record.method, task=record.task, seed=record.seed, record=name)
+            for name, record in records.items()
+        ]
+        for entry in (*finished, *failures):
+            self._entries[entry.place] = entry
+            self._earlier.pop(entry.place, None)
+            self._failed_earlier.discard(entry.place)
+        self._folder.save_manifest((self._planned | self._entries).values())
+        return sorted(reasons)

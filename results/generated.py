@@ -1,11 +1,16 @@
-"""The files that each command writes anew at the top of a run folder. One that a user wrote or edited is left alone."""
+"""`leaderboard.md` and `tuning.json`, which each command writes anew. One that a user has edited is left alone."""
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, Literal
 
-from bench.atomic import write_atomically
+from pydantic import ValidationError
+
+from bench.core.atomic import write_atomically
+from bench.core.errors import ResultsError
+from bench.results.records import Protocol, Record, Stored, Trial
 
 LEADERBOARD, TUNING_FILE = "leaderboard.md", "tuning.json"
 CHECKSUMS = ".generated.json"
@@ -65,3 +70,44 @@ def _has_our_form(name: str, content: bytes) -> bool:
 
 def _save(root: Path, checksums: dict[str, list[str]]) -> None:
     write_atomically(root / CHECKSUMS, json.dumps({"version": 1, "files": checksums}, indent=1).encode())
+
+
+class SearchResult(Stored):
+    task: str
+    method: str
+    config: dict[str, Any]
+    rule: str = ""
+    budget: int | None = None
+    trials: list[Trial] = []
+
+
+class Searches(Stored):
+    version: Literal[1] = 1
+    protocol: Protocol | None = None
+    searches: list[SearchResult]
+
+
+def searches_file(records: Iterable[Record]) -> bytes:
+    by_search = {(record.task, record.selection.method): record for record in records}
+    searches = [
+        SearchResult(
+            task=task,
+            config=record.config,
+            **record.selection.model_dump(include={"method", "rule", "budget", "trials"}),
+        )
+        for (task, _), record in sorted(by_search.items())
+    ]
+    document = Searches(protocol=next(iter(by_search.values())).protocol, searches=searches)
+    return (document.model_dump_json(indent=1) + "\n").encode()
+
+
+def read_searches(path: Path) -> Searches:
+    remedy = f"Name the {TUNING_FILE} of a run folder, or a file of the same form."
+    try:
+        return Searches.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeDecodeError) as error:
+        raise ResultsError(f"cannot read {path} ({error}). {remedy}") from error
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = "".join(f"{part}: " for part in problem["loc"])
+        raise ResultsError(f"{path}: {place}{problem['msg']}. {remedy}") from error

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from bench.results.errors import ResultsError
+from bench.core.errors import ResultsError
 
 if TYPE_CHECKING:  # `bench --help` lists the metrics, and must not wait for NumPy
     from numpy.typing import NDArray

@@ -9,11 +9,11 @@ from functools import cached_property
 
 import numpy as np
 
+from bench.core.names import ID_SPLIT
 from bench.results import scoring
-from bench.results.auroc import Floats, Labels
-from bench.results.groups import Groups
 from bench.results.metrics import METRICS, Counts, accuracy
-from bench.results.records import ID_SPLIT
+from bench.results.scoring import Floats, Groups, Labels
+from bench.results.sources import Seeds
 
 MOST_SWEEPS = 100
 DECISIVE = 1e4
@@ -103,7 +103,9 @@ def threshold_curve(
     steps = np.sort([-DECISIVE, 0, DECISIVE, *np.quantile(margins, np.linspace(0, 1, points))])
     offsets = np.outer(steps, np.arange(len(on_dev[0].log_scores)) == first)
     return {
-        name: np.mean([[METRICS[metric](splits[name].counts(own)) for own in offsets] for splits in seeds], axis=0)
+        name: np.mean(
+            [[METRICS[metric](splits[name].counts(offset)) for offset in offsets] for splits in seeds], axis=0
+        )
         for name, metric in metrics.items()
         if all(name in splits for splits in seeds)
     }
@@ -131,3 +133,18 @@ def _argmax(scores: Floats) -> Labels:
         behind &= row < best
         winner += behind
     return winner
+
+
+BaselineScores = dict[int, dict[str, ScoredSplit]]
+"""Of one task, by seed and split. A seed is there only if it has scores on dev."""
+
+
+def fit_placebos(baseline: BaselineScores, on_dev: Seeds) -> dict[int, Placebo]:
+    """For each seed that the baseline has scores for, and in which the method has predictions on dev."""
+    dev_scores = {
+        seed: score.record.scores[ID_SPLIT] for seed, score in on_dev.items() if score.record and seed in baseline
+    }
+    return {
+        seed: Placebo.fit(baseline[seed][ID_SPLIT], list(score.predicted.values()), score.accuracy)
+        for seed, score in dev_scores.items()
+    }

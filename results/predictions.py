@@ -1,42 +1,48 @@
-"""Reads the per-example predictions that are stored beside a record."""
+"""The per-example predictions beside a record, and whether two seeds' are one model's."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow.parquet
 from numpy.typing import NDArray
 
+from bench.core.names import ID_SPLIT
 from bench.results import scoring
-from bench.results.auroc import Labels
-from bench.results.folder import RunFolder
-from bench.results.groups import groups_of, is_group_column
 from bench.results.records import Record
-from bench.results.scoring import SCORE, Answers
+from bench.results.scoring import SCORE, Answers, Labels, groups_of, is_group_column
 
+PREDICTIONS_FORMAT = 1
 ROUNDING = 1e-6
+SCORE_ROUNDING = 1e-5
+"""Of a probability, between two passes of one model."""
+Located = tuple[Path, Record]
+"""A record, with its run folder."""
 
 
-def path_of(root: Path, record: Record) -> Path:
-    return RunFolder(root).predictions_path(RunFolder.record_name(record.task, record.method, record.seed, record.key))
+def predictions_path(root: Path, record: Record) -> Path:
+    return root / "records" / f"{record.name}.parquet"
+
+
+def predictions_file(root: Path, record: Record) -> bytes | None:
+    """As it was stored. None if it is absent, or has changed since."""
+    try:
+        content = predictions_path(root, record).read_bytes()
+        pyarrow.parquet.read_metadata(pyarrow.BufferReader(content))  # it is at the end, so a cut file has none
+    except (OSError, pyarrow.ArrowInvalid):
+        return None
+    return content if record.predictions_sha256 in (None, hashlib.sha256(content).hexdigest()) else None
 
 
 def is_damaged(root: Path, record: Record) -> bool:
-    path = path_of(root, record)
-    return path.exists() and RunFolder(root).predictions(path.stem, record) is None
-
-
-def read_predicted(root: Path, record: Record) -> dict[str, Labels]:
-    """By split, as indices into its labels. Empty if the file is absent or damaged."""
-    table = _read(root, record, ["predicted"], with_scores=False)
-    return {} if table is None else _labels(table["predicted"], record)
+    return predictions_path(root, record).exists() and predictions_file(root, record) is None
 
 
 def read_answers(root: Path, record: Record) -> dict[str, Answers]:
     """By split. Empty if the file is absent or damaged, or does not give the accuracies in its record."""
-    if (table := _read(root, record, ["gold", "predicted"], with_scores=True)) is None:
+    if (table := _read(root, record)) is None:
         return {}
     gold, predicted = _labels(table["gold"], record), _labels(table["predicted"], record)
     for split, score in record.scores.items():
@@ -50,7 +56,7 @@ def read_answers(root: Path, record: Record) -> dict[str, Answers]:
     ]
     scores = _by_split(np.stack(columns).T, record) if columns else {}
     # An outside model may have given scores for some splits only.
-    whole = {split: own for split, own in scores.items() if not np.isnan(own).any()}
+    whole = {split: by_class for split, by_class in scores.items() if not np.isnan(by_class).any()}
     annotations, groups = table.select([*filter(is_group_column, table.column_names)]), {}
     if annotations.num_columns:
         rows = _by_split(np.arange(len(table)), record)
@@ -60,24 +66,19 @@ def read_answers(root: Path, record: Record) -> dict[str, Answers]:
     }
 
 
-def score_columns(answers: Answers, classes: Sequence[str]) -> pd.DataFrame:
-    """The class scores as they are stored. There are no columns if the model gave none."""
-    return pd.DataFrame(answers.scores, columns=None if answers.scores is None else [SCORE + name for name in classes])
-
-
 def indices(names: Sequence[str], labels: Sequence[str]) -> Labels:
     """The place of each name among `labels`, or -1."""
     places = {label: place for place, label in enumerate(labels)}
     return np.array([places.get(name, -1) for name in names], np.int32)
 
 
-def _read(root: Path, record: Record, labels: list[str], *, with_scores: bool) -> Any:
-    if (content := RunFolder(root).predictions(path_of(root, record).stem, record)) is None:
+def _read(root: Path, record: Record) -> Any:
+    labels = ["gold", "predicted"]
+    if (content := predictions_file(root, record)) is None:
         return None
     try:
         with pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content), read_dictionary=labels) as file:
-            names = file.schema_arrow.names if with_scores else []
-            scores = [name for name in names if name.startswith(SCORE) or is_group_column(name)]
+            scores = [name for name in file.schema_arrow.names if name.startswith(SCORE) or is_group_column(name)]
             table = file.read([*labels, *scores], use_threads=False)
     except (OSError, KeyError, pyarrow.ArrowInvalid):
         return None
@@ -96,3 +97,47 @@ def _labels(column: Any, record: Record) -> dict[str, Labels]:
 def _by_split(rows: NDArray[Any], record: Record) -> dict[str, NDArray[Any]]:
     ends = np.cumsum([score.n for score in record.scores.values()])
     return dict(zip(record.scores, np.split(rows, ends[:-1]), strict=True))
+
+
+def are_equal(first: Answers, second: Answers) -> bool:
+    if first.scores is not None and second.scores is not None:
+        return bool(np.allclose(first.scores, second.scores, rtol=0, atol=SCORE_ROUNDING)) and _same_labels(
+            first, second
+        )
+    return _same_labels(first, second)
+
+
+def copied_splits(first: Mapping[str, Answers], second: Mapping[str, Answers]) -> list[str]:
+    """The splits that show the two to be copies: all that they share, or any on which two models would not agree."""
+    shared = [split for split in first if split in second]
+    equal = [split for split in shared if are_equal(first[split], second[split])]
+    return equal if equal == shared else [split for split in equal if _is_telling(split, first[split], second[split])]
+
+
+def is_copy(first: Located, second: Located) -> bool:
+    """Predictions are read only where the records cannot tell the two apart."""
+    scores = first[1].scores, second[1].scores
+    alike = [
+        (score.accuracy, score.predicted) == (scores[1][split].accuracy, scores[1][split].predicted)
+        for split, score in scores[0].items()
+        if split in scores[1]
+    ]
+    if not any(alike):
+        return False
+    answers = read_answers(*first), read_answers(*second)
+    return bool(copied_splits(*answers)) if all(answers) else scores[0] == scores[1]
+
+
+def _same_labels(first: Answers, second: Answers) -> bool:
+    return np.array_equal(first.predicted, second.predicted)
+
+
+def _is_telling(split: str, first: Answers, second: Answers) -> bool:
+    """Two models can both be perfect, or both give one label. Equal labels on dev alone make no gain look sure."""
+    if first.scores is not None and second.scores is not None and _are_graded(first.scores):
+        return True
+    return split != ID_SPLIT and len(np.unique(first.predicted)) > 1 and bool((first.predicted != first.gold).any())
+
+
+def _are_graded(scores: np.ndarray) -> bool:
+    return bool(len(np.unique(scores.max(axis=1).round(3))) > scores.shape[1])

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench.core.names import ID_SPLIT
 from bench.results import comparisons, statistics
 from bench.results.comparisons import Test
-from bench.results.records import FROM_FILE, ID_SPLIT, PROTOCOL_DEFAULTS, Record
-from bench.results.sources import Column, Seeds
+from bench.results.records import FROM_FILE, PROTOCOL_DEFAULTS, Record
+from bench.results.sources import Seeds, TaskSplit
 from bench.results.statistics import Sample
 
 CITATION = 'Table 2 of Honda, Oka, Zhang and Mita (TACL 2024), "Not Eliminate but Aggregate"'
@@ -37,7 +38,7 @@ def table_2() -> dict[tuple[str, str, str], Sample]:
     }
 
 
-def gaps(scores: Mapping[Column, Mapping[str, Seeds]]) -> dict[Column, dict[str, Gap]]:
+def gaps(scores: Mapping[TaskSplit, Mapping[str, Seeds]]) -> dict[TaskSplit, dict[str, Gap]]:
     """For each cell that both have. Holm's family is the tested gaps of one split."""
     table, found = table_2(), {}
     for column, by_method in scores.items():

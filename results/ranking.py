@@ -9,10 +9,9 @@ from typing import Literal, get_args
 from bench.results import flags, statistics
 from bench.results.comparisons import compare
 from bench.results.records import Record, Supervision
-from bench.results.signals import collapsed_rows
-from bench.results.sources import Cells, Column, Results, Seeds
+from bench.results.sources import Cells, Results, Seeds, TaskSplit
 from bench.results.statistics import Comparison
-from bench.results.verdicts import Verdict
+from bench.results.verdicts import Verdict, collapsed_rows
 
 Group = Literal[
     "ranked", "incomplete", "flagged", "dev groups", "train groups", "known shortcut", "reads test inputs", "external"
@@ -22,7 +21,7 @@ BY_SUPERVISION = ("ranked", "dev groups", "train groups")
 ByTask = dict[str, Seeds]
 OnId = Mapping[str, Mapping[str, Seeds]]
 """By task and method: the scores that the ID change compares."""
-Verdicts = Mapping[Column, Mapping[str, Verdict]]
+Verdicts = Mapping[TaskSplit, Mapping[str, Verdict]]
 
 
 @dataclass(frozen=True)
@@ -88,14 +87,14 @@ def overall(
     ranks: dict[tuple[tuple[int, int], float], int] = {}
     for name in order:
         if (score := rank_scores[name]) is not None and name not in barred:
-            ranked[own := league(name)] += 1
-            rows[name] = replace(rows[name], rank=ranks.setdefault((own, round(score, 9)), ranked[own]))
+            ranked[among := league(name)] += 1
+            rows[name] = replace(rows[name], rank=ranks.setdefault((among, round(score, 9)), ranked[among]))
     return {name: rows[name] for name in sorted(order, key=lambda name: name != baseline)}
 
 
 def ood_by_seed(scores: Cells, method: str, task: str) -> Seeds:
     """The mean over the task's OOD splits, for each seed that has them all."""
-    splits = [cells.get(method, {}) for (own, _), cells in scores.items() if own == task and cells]
+    splits = [cells.get(method, {}) for (of_task, _), cells in scores.items() if of_task == task and cells]
     return {
         seed: replace(score, measures={score.measure: fmean(seeds[seed].value for seeds in splits)})
         for seed, score in (splits[0] if splits else {}).items()
@@ -104,7 +103,7 @@ def ood_by_seed(scores: Cells, method: str, task: str) -> Seeds:
 
 
 def has_placebos(scores: Cells, verdicts: Verdicts) -> bool:
-    return any(own.merit is not None for column in scores for own in verdicts.get(column, {}).values())
+    return any(verdict.merit is not None for column in scores for verdict in verdicts.get(column, {}).values())
 
 
 def _rank_scores(
@@ -119,7 +118,7 @@ def _rank_scores(
         for column in (column for column, cells in scores.items() if cells):
             verdict = verdicts[column].get(name)
             by_task[column[0]].append(0.0 if name == baseline else verdict.merit if verdict else None)
-        merits = [[merit for merit in own if merit is not None] for own in by_task.values()]
+        merits = [[merit for merit in of_task if merit is not None] for of_task in by_task.values()]
         whole = row.ood_mean is not None and merits == list(by_task.values())
         found[name] = fmean(map(fmean, merits)) if whole else None
     return found
@@ -143,11 +142,11 @@ class _Means:
         return _Means(*(by_task if present and all(by_task.values()) else {} for by_task in (dev, ood)))
 
 
-def _row(own: _Means, base: _Means, records: list[Record], at_chance: set[str]) -> Overall:
+def _row(means: _Means, base: _Means, records: list[Record], at_chance: set[str]) -> Overall:
     one_label = {record.task for record in records if any(map(flags.one_label, record.scores.values()))}
-    by_task = [[record for record in records if record.task == task and not record.external] for task in own.dev]
+    by_task = [[record for record in records if record.task == task and not record.external] for task in means.dev]
     known = by_task and all(by_task)
-    gain, change = _change(own.ood, base.ood), _change(own.dev, base.dev)
+    gain, change = _change(means.ood, base.ood), _change(means.dev, base.dev)
     told = max(
         (record.supervision for record in records if not record.external), key=get_args(Supervision).index, default=None
     )
@@ -155,7 +154,7 @@ def _row(own: _Means, base: _Means, records: list[Record], at_chance: set[str]) 
         group=_kind(records, told),
         supervision=told,
         rank=None,
-        ood_mean=fmean(fmean(s.value for s in seeds.values()) for seeds in own.ood.values()) if own.ood else None,
+        ood_mean=fmean(fmean(s.value for s in seeds.values()) for seeds in means.ood.values()) if means.ood else None,
         ood_gain=gain.diff if gain else None,
         ood_gain_interval=gain.interval if gain else None,
         id_change=change.diff if change else None,
@@ -178,5 +177,5 @@ def _kind(records: list[Record], told: Supervision | None) -> Group:
     return "ranked" if told is None or told == "nothing" else told
 
 
-def _change(own: ByTask, base: ByTask) -> Comparison | None:
-    return statistics.average([compare(own[task], base[task]) for task in own]) if own and base else None
+def _change(ours: ByTask, base: ByTask) -> Comparison | None:
+    return statistics.average([compare(ours[task], base[task]) for task in ours]) if ours and base else None

@@ -1,26 +1,24 @@
 """The record of one (method, task, seed), and the rule for which records may share a table."""
 
+import base64
 import json
-import re
+import zlib
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, computed_field, field_serializer, field_validator, model_validator
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, computed_field, field_validator
 
-from bench.results.files import shareable_name, without_folders
+from bench.core.names import ID_SPLIT, slug, without_folders
 from bench.results.flags import id_flags, stage_flags
 
-FORMAT_VERSION = 1
-ID_SPLIT = "dev"
 BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy", "worst_group_accuracy")
 """Measured in training by the decision rule that selects, which is not always the method's own."""
 FROM_FILE = "a configs file"
 """The rule of a selection that was handed in."""
-EARLIER_TWINS = ("Train(CrossRisk)", "Train(LearnFromFailure)")
-"""The stages with two encoders in release 0.2, whose records do not say so."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
 """A protocol's recipe names these only where they have another value."""
-OWN_FAULTS = re.compile(r"failed: (Diverged|MethodFailed)|^its (plan|decision rule)|\(in .*, line \d+, .*\)$")
 Supervision = Literal["nothing", "dev groups", "train groups"]
 """Which annotated groups a run was told, from least to most."""
 
@@ -34,15 +32,6 @@ class Protocol(Stored):
     backbone: str
     backbone_revision: str
     recipe: dict[str, int | float | str | None]
-
-    @property
-    def backbone_name(self) -> str:
-        """Records of earlier releases hold a folder's whole path."""
-        return shareable_name(self.backbone)
-
-    @field_serializer("backbone")
-    def _without_the_path(self, _: str) -> str:
-        return self.backbone_name
 
     @property
     def preset(self) -> str:
@@ -87,7 +76,9 @@ class SplitData(Stored):
     def traits(self) -> dict[str, Any]:
         """What the task file says about the split, beside its examples."""
         return {
-            name: own for name in ("groups", "is_id_test", "mined", "metric", "skew") if (own := getattr(self, name))
+            name: trait
+            for name in ("groups", "is_id_test", "mined", "metric", "skew")
+            if (trait := getattr(self, name))
         }
 
 
@@ -122,6 +113,22 @@ class SplitScore(Stored):
     groups: list[GroupScore] | None = None
     truncated: float | None = None
     """The share of the examples that were too long for the model to read whole, in percent."""
+    labels: str | None = None
+    """The label that each example was given, as `pack_labels` writes it. None where an old record's were lost."""
+
+    @property
+    def predicted_labels(self) -> NDArray[np.int32] | None:
+        if self.labels is None:
+            return None
+        planes = np.frombuffer(zlib.decompress(base64.b64decode(self.labels)), np.uint8).reshape(-1, -(-self.n // 8))
+        bits = np.unpackbits(planes, axis=1, count=self.n).astype(np.int32)
+        return np.asarray((bits << np.arange(len(bits), dtype=np.int32)[:, None]).sum(0, dtype=np.int32))
+
+
+def pack_labels(labels: NDArray[np.integer]) -> str:
+    """For each bit of the labels' places, from the lowest, that bit of every example; then zlib, and base64."""
+    planes = (labels >> np.arange(max(int(labels.max()).bit_length(), 1))[:, None]) & 1
+    return base64.b64encode(zlib.compress(np.packbits(planes, axis=1).tobytes(), 9)).decode()
 
 
 class Trial(Stored):
@@ -158,13 +165,13 @@ class StageSummary(Stored):
     best_epoch: int | None
     epochs: list[dict[str, Any]]
     diagnostics: dict[str, Any]
-    encoders: int | None = None
+    encoders: int = 1
     """How many encoders saw each example."""
 
     @property
     def cost(self) -> int:
         """In examples, counted once for each encoder."""
-        return self.examples * (self.encoders or 1 + (self.kind in EARLIER_TWINS))
+        return self.examples * self.encoders
 
     def dev_at(self, checkpoint: str) -> dict[str, Any]:
         """The measurements on ID dev at the `best` or the `last` epoch. Empty for a stage that does not train."""
@@ -177,28 +184,32 @@ def gather_diagnostics(lineage: Sequence[StageSummary], key: str, checkpoint: st
     return {name: value for stage in lineage for name, value in stage.diagnostics.items()} | final.dev_at(checkpoint)
 
 
+def record_name(task: str, method: str, seed: int, key: str) -> str:
+    return f"{slug(task)}-{slug(method)}-seed{seed}-{key}"
+
+
 class Record(Stored):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     key: str
     method: str
-    aliases: list[str]
+    aliases: list[str] = []
     task: str
     seed: int
-    config: dict[str, Any]
+    config: dict[str, Any] = {}
     selection: Selection
-    checkpoint: Literal["best", "last"]
+    checkpoint: Literal["best", "last"] = "last"
     protocol: Protocol
     data: dict[str, SplitData]
-    absent_splits: list[str]
+    absent_splits: list[str] = []
     scores: dict[str, SplitScore]
     plan_key: str
     """Names the method's stages and their versions, whatever the seed."""
-    model_key: str
-    weights: dict[str, str]
+    model_key: str = ""
+    weights: dict[str, str] = {}
     """The checksum of each stage whose weights are in the final model, by stage key."""
-    lineage: list[StageSummary]
+    lineage: list[StageSummary] = []
     environment: dict[str, Any]
-    command: str
+    command: str = ""
     known_shortcut: bool = False
     own_recipe: bool = False
     """Whether the method followed the recipe of its released code, and not the protocol's."""
@@ -217,8 +228,10 @@ class Record(Stored):
     supervision: Supervision = "nothing"
     select: str | None = None
     """The selection rule that a variant has in place of the protocol's."""
-    backbone_fixes: list[str] | None = None
-    """How the backbone is read otherwise than in release 0.2. None in a record of that release."""
+    reading: list[str] = []
+    """How the backbone is read otherwise than BERT is."""
+    read_as_bert: bool = False
+    """Whether it was read as BERT is, whatever its family, with its tokenizer as it was saved."""
     output_of_class: tuple[int, ...] | None = None
     """Under `head=pretrained`: the classifier's output for each class."""
     task_recipe: dict[str, int | float | str | None] = {}
@@ -226,6 +239,25 @@ class Record(Stored):
     keeps_special_tokens: bool = False
     """Whether a mark such as [SEP] in a text was read as a fine-tuned classifier's own tokenizer reads it."""
     predictions_sha256: str | None = None
+    backbone_folder: str | None = Field(default=None, exclude=True)
+    """Where the backbone was, for a record that stored its whole path."""
+    stored_as: str | None = Field(default=None, exclude=True)
+    """The name of its files, where a table of several backbones has renamed its row."""
+
+    @property
+    def name(self) -> str:
+        return self.stored_as or record_name(self.task, self.method, self.seed, self.key)
+
+    @property
+    def backbone(self) -> str | None:
+        """That of a file of predictions is not known."""
+        return self.protocol.backbone if not self.external else self.external if self.environment else None
+
+    def under(self, backbone: str) -> "Record":
+        """As the row `METHOD@BACKBONE`."""
+        selection = self.selection.model_copy(update={"method": f"{self.selection.method}@{backbone}"})
+        names = {"method": f"{self.method}@{backbone}", "aliases": [f"{name}@{backbone}" for name in self.aliases]}
+        return self.model_copy(update={**names, "selection": selection, "stored_as": self.name})
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -269,16 +301,16 @@ class Record(Stored):
     @property
     def binding_data(self) -> dict[str, SplitData]:
         """The splits that its scores depend on. Nothing is known of what an outside model trained on."""
-        return {name: own for name, own in self.data.items() if name in self.scores or not self.external}
+        return {name: used for name, used in self.data.items() if name in self.scores or not self.external}
 
     @property
     def conditions(self) -> dict[str, object]:
         """Two records may share a table only if they agree on every condition that both state."""
         data: dict[str, object] = {
-            f"the data of {self.task}/{name}": own.digest[:16] for name, own in self.binding_data.items()
+            f"the data of {self.task}/{name}": used.digest[:16] for name, used in self.binding_data.items()
         }
         data |= {
-            f"what the task file says of {self.task}/{name}": own.traits for name, own in self.binding_data.items()
+            f"what the task file says of {self.task}/{name}": used.traits for name, used in self.binding_data.items()
         }
         stages = {f"the stages of {self.method} on {self.task}": self.plan_key}
         if self.external:
@@ -294,18 +326,21 @@ class Record(Stored):
             **{f"the recipe's {key}": value for key, value in self.protocol.recipe.items()},
             # A key that is at its default may be left out, and would then never be compared.
             "which keys of the recipe are set": sorted(self.protocol.recipe),
-            "how the backbone is read": self.backbone_fixes or [],
+            "how the backbone is read": self.reading,
             f"the labels of the classifier on {self.task}": self.output_of_class,
             f"the recipe that {self.task} sets": self.task_recipe,
             "the code that trains and scores": self.edits,
-            **data,
             settings: json.dumps(self.selection.config, sort_keys=True),
             **{f"{settings} ({name})": value for name, value in self.config.items()},
             **stages,
         }
         if self.selection.budget is not None:
             conditions["the tuning budget"] = self.selection.budget
-        return conditions
+        # Each backbone of a table has a protocol of its own, on the same data.
+        scope = f" under {self.method.rpartition('@')[2]}" if self.stored_as else ""
+        shared = list(conditions).index(settings)
+        named = [(name + scope, value) for name, value in conditions.items()]
+        return dict(named[:shared]) | data | dict(named[shared:])
 
     def shares_weights_with(self, other: "Record") -> bool:
         return not set(self.weights.values()).isdisjoint(other.weights.values())
@@ -327,14 +362,6 @@ class RunEntry(Stored):
     @classmethod
     def _without_paths(cls, problem: str | None) -> str | None:
         return problem and without_folders(problem)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_the_message(cls, entry: Any) -> Any:
-        """Manifests of earlier releases have only the message."""
-        if isinstance(entry, dict) and "own_fault" not in entry:
-            return entry | {"own_fault": bool(OWN_FAULTS.search(str(entry.get("problem"))))}
-        return entry
 
     def failed(self, problem: str, log: str | None, *, own_fault: bool) -> "RunEntry":
         return RunEntry(

@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from bench.results.errors import ResultsError
+from bench.core.errors import ResultsError
+from bench.core.names import ID_SPLIT, fold_name
 from bench.results.metrics import ACCURACY, MEASURES
-from bench.results.records import ID_SPLIT
-from bench.results.sources import Results, Score, fold_name
+from bench.results.sources import Results, Score
 
 SCORE_COLUMNS = ("method", "task", "split", "seed", "accuracy")
 OPTIONAL_COLUMNS = (*(name for name in MEASURES if name not in SCORE_COLUMNS), "is_id_test", "unit")

@@ -1,18 +1,21 @@
-"""Gathers scores from run folders and plain tables."""
+"""Gathers scores from run folders, joins them, and refuses those that must not share a table."""
 
 import shlex
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from bench.core.errors import ResultsError
+from bench.core.names import ID_SPLIT, fold_name
 from bench.results.folder import DAMAGED, DamagedFile, RunFolder
 from bench.results.metrics import ACCURACY, MEASURES
-from bench.results.records import Record, RunEntry, SplitData, SplitScore
+from bench.results.migrations import with_measures_from_counts
+from bench.results.predictions import Located, is_copy
+from bench.results.records import Protocol, Record, RunEntry, SplitData, SplitScore
 
-Column = tuple[str, str]
+TaskSplit = tuple[str, str]
 """(task, split)"""
 
 
@@ -40,9 +43,6 @@ class Score:
     def accuracy(self) -> float:
         return self.measures[ACCURACY]
 
-    def with_record(self, record: Record) -> "Score":
-        return replace(self, record=record, measures=_measures(record.scores[self.split]))
-
     @property
     def stands_for_record(self) -> bool:
         """True for one score of each record."""
@@ -55,12 +55,12 @@ class Score:
 
 Seeds = dict[int, Score]
 """One method on one split, by seed and in order."""
-Cells = Mapping[Column, Mapping[str, Seeds]]
+Cells = Mapping[TaskSplit, Mapping[str, Seeds]]
 """By split, and then by method."""
 
 
-def by_column(scores: Iterable[Score]) -> dict[Column, dict[str, Seeds]]:
-    cells: dict[Column, dict[str, Seeds]] = defaultdict(dict)
+def by_column(scores: Iterable[Score]) -> dict[TaskSplit, dict[str, Seeds]]:
+    cells: dict[TaskSplit, dict[str, Seeds]] = defaultdict(dict)
     for score in sorted(scores, key=lambda score: (score.method, score.seed)):
         cells[score.task, score.split].setdefault(score.method, {})[score.seed] = score
     return dict(cells)
@@ -87,10 +87,15 @@ class Results:
         return [record for record in self.records if not record.external]
 
     @cached_property
-    def data(self) -> dict[Column, SplitData]:
+    def backbones(self) -> dict[str, Protocol]:
+        """The protocol of each backbone that rows were trained on, by its revision."""
+        return {record.protocol.backbone_revision: record.protocol for record in self.trained}
+
+    @cached_property
+    def data(self) -> dict[TaskSplit, SplitData]:
         """Of train and of each split, by preference from a record whose scores depend on it."""
-        data = {(record.task, split): own for record in self.records for split, own in record.data.items()}
-        return data | {(r.task, split): own for r in self.records for split, own in r.binding_data.items()}
+        data = {(record.task, split): used for record in self.records for split, used in record.data.items()}
+        return data | {(r.task, split): used for r in self.records for split, used in r.binding_data.items()}
 
     @cached_property
     def failed(self) -> set[tuple[str, str]]:
@@ -137,7 +142,7 @@ def from_folder(root: Path, *, mending: bool = False) -> Results:
             root,
             record.data[split].is_id_test,
         )
-        for record in records.values()
+        for record in with_measures_from_counts(list(records.values()))
         for split, score in record.scores.items()
     ]
     return Results(scores, [cell for cell in cells if not cell.record], len(folder.record_names() - set(records)))
@@ -158,5 +163,110 @@ def _measures(score: SplitScore) -> dict[str, float]:
     return {name: value for name in MEASURES if (value := getattr(score, name)) is not None}
 
 
-def fold_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+def merge(parts: Sequence[Results]) -> Results:
+    """Names that differ only in case or spacing are one, spelled as in records or else as it first appears."""
+    parts = _named_by_backbone(parts)
+    scores, repeated = _without_repeats([score for part in parts for score in part.scores])
+    copies = _copied_seeds(scores)
+    scores = [score for score in scores if (score.task, score.method, score.seed) not in copies]
+    methods: dict[str, str] = {}
+    tasks: dict[str, str] = {}
+    splits = {ID_SPLIT: ID_SPLIT}
+    for score in sorted(scores, key=lambda score: score.record is None):
+        for spellings, name in ((methods, score.method), (tasks, score.task), (splits, score.split)):
+            spellings.setdefault(fold_name(name), name)
+    scores = [
+        score
+        if score.record
+        else replace(
+            score,
+            method=methods[fold_name(score.method)],
+            task=tasks[fold_name(score.task)],
+            split=splits[fold_name(score.split)],
+        )
+        for score in scores
+    ]
+    finished = {(score.task, score.method, score.seed) for score in scores}
+    unfinished = {cell.place: cell for part in parts for cell in part.unfinished if cell.place not in finished}
+    cells = [unfinished[place] for place in sorted(unfinished)]
+    return Results(scores, cells, sum(part.superseded for part in parts), repeated, sorted(copies))
+
+
+def _named_by_backbone(parts: Sequence[Results]) -> Sequence[Results]:
+    """The backbone belongs to a row. Where the run folders differ in it, each trained row is `METHOD@BACKBONE`."""
+    names = {revision: protocol.backbone for part in parts for revision, protocol in part.backbones.items()}
+    if len(names) < 2:
+        return parts
+    shared = [name for name in names.values() if list(names.values()).count(name) > 1]
+    names = {revision: f"{name}-{revision[:7]}" if name in shared else name for revision, name in names.items()}
+
+    def renamed(part: Results, name: str) -> Results:
+        records = {record.name: record.under(name) for record in part.trained}
+        scores = [
+            replace(score, method=record.method, record=record)
+            if score.record and (record := records.get(score.record.name))
+            else score
+            for score in part.scores
+        ]
+        unfinished = [cell.model_copy(update={"method": f"{cell.method}@{name}"}) for cell in part.unfinished]
+        return replace(part, scores=scores, unfinished=unfinished)
+
+    return [renamed(part, names[next(iter(part.backbones))]) if len(part.backbones) == 1 else part for part in parts]
+
+
+def _without_repeats(scores: list[Score]) -> tuple[list[Score], int]:
+    """Folders often share a baseline. A run with the same key, weights and scores in several of them is one run."""
+    copies: dict[object, list[tuple[float, Path]]] = defaultdict(list)
+    places = {}
+    for score in scores:
+        if (record := score.record) and score.folder and score.stands_for_record:
+            identity = (
+                record.key,
+                record.seed,
+                *record.weights.values(),
+                *(each.accuracy for each in record.scores.values()),
+            )
+            copies[identity].append((record.train_seconds, score.folder))
+            places[record.key, record.seed, score.folder] = identity
+    kept = [
+        s
+        for s in scores
+        if not (s.record and s.folder) or min(copies[places[s.record.key, s.seed, s.folder]])[1] == s.folder
+    ]
+    return kept, sum(len(folders) > 1 for folders in copies.values())
+
+
+def _copied_seeds(scores: list[Score]) -> set[tuple[str, str, int]]:
+    """`bench score` refuses a copy, but two folders, or one from an earlier release, may hold them."""
+    rows: dict[tuple[str, str], list[Located]] = defaultdict(list)
+    copies = set()
+    for score in sorted(scores, key=lambda score: score.seed):
+        if score.record and score.record.external and score.folder and score.stands_for_record:
+            row, stored = rows[score.task, score.method], (score.folder, score.record)
+            if any(earlier[1].seed != score.seed and is_copy(earlier, stored) for earlier in row):
+                copies.add((score.task, score.method, score.seed))
+            else:
+                row.append(stored)
+    return copies
+
+
+def check_poolable(results: Results) -> None:
+    stated: dict[str, tuple[object, Score]] = {}
+    seen: dict[tuple[str, str, str, int], Score] = {}
+    for score in results.scores:
+        # A table says nothing of its protocol, so its seeds cannot join those of a record.
+        kind = {f"where {score.method} on {score.task} comes from": "records" if score.record else "a table"}
+        conditions = score.record.conditions if score.record and score.stands_for_record else {}
+        for name, value in (kind | conditions).items():
+            expected, first = stated.setdefault(name, (value, score))
+            if value != expected:
+                raise ResultsError(
+                    f"{first.run} and {score.run} differ in {name}: {expected} against {value}. "
+                    "They cannot share a table; report them separately."
+                )
+    for score in results.scores:
+        first = seen.setdefault((score.method, score.task, score.split, score.seed), score)
+        if first is not score:
+            raise ResultsError(
+                f"duplicate seed: {first.run} and {score.run} both score {score.split}. Remove one of them."
+            )

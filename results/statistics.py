@@ -21,7 +21,7 @@ NO_VARIANCE = "no variance"
 ONE_SIDE_CONSTANT = "one side has no variance"
 TOO_FEW_SEEDS = "too few seeds"
 
-Kind = Literal["welch", "paired", "crossed", "crossed paired"]
+TestName = Literal["welch", "paired", "crossed", "crossed paired"]
 Component = tuple[float, float]
 """One independent share of a difference's variance, and the degrees of freedom of its estimate."""
 Matrix = NDArray[np.floating]
@@ -29,7 +29,7 @@ Matrix = NDArray[np.floating]
 
 @dataclass(frozen=True)
 class Comparison:
-    test: Kind
+    test: TestName
     diff: float
     p: float | None = None
     t: float | None = None
@@ -144,7 +144,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in adjusted]
 
 
-def _t_test(test: Kind, diff: float, components: Sequence[Component]) -> Comparison:
+def _t_test(test: TestName, diff: float, components: Sequence[Component]) -> Comparison:
     """Two-sided, with Satterthwaite's degrees of freedom."""
     if any(df < 1 for _, df in components):
         return Comparison(test, diff, note=TOO_FEW_SEEDS)

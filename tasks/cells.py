@@ -1,21 +1,90 @@
-"""Reads the texts and the labels out of a table's cells."""
+"""Reads texts, labels and classes out of a table's cells, after a task file's `keep` and `[computed]`."""
 
 import ast
 import re
-from collections.abc import Callable, Sequence
+import string
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bench.tasks.errors import TaskError
-from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label
-from bench.tasks.tables import Table
+from bench.core.errors import TaskError
+from bench.tasks.labels import UNLABELLED, LabelSpace, fold_label, infer_classes
+from bench.tasks.splits import Split
+from bench.tasks.tables import DataTable
+from bench.tasks.taskfile import Computed
+
+WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
 BYTES_LITERAL = re.compile(r"""b'(?:[^'\\]|\\.)*'|b"(?:[^"\\]|\\.)*["]""")
 
+RARE_SHARE = 0.1
+MISSING_VALUE = re.compile(r"nan|<?na>?|n/a|null|#(n/a|div/0!|value!|ref!|name\?|num!|null!)|\?+")
+"""What pandas, R, databases and spreadsheets write in place of a value."""
+FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e[-+]?\d+)?")
+STRAY_MARKS = ".,;:!?'\"` "
+MOST_FRACTIONAL_CLASSES = 10
+VERY_RARE_ROWS, VERY_RARE_SHARE_OF_MEAN = 30, 0.05
+MOST_NAMED = 5
 
-def read_texts(table: Table, column: str, warn: Callable[[str], None]) -> "pd.Series[str]":
+
+def kept_rows(table: DataTable, keep: Mapping[str, Sequence[str]]) -> DataTable:
+    for column, values in keep.items():
+        cells, wanted = table.cells[column].fillna(""), set(map(fold_label, values))
+        kept = cells.isin([cell for cell in cells.unique() if fold_label(cell) in wanted])
+        if not kept.any():
+            raise TaskError(
+                f"{table.path}: no row has {' or '.join(map(repr, values))} in column {column!r}. Correct `keep`."
+            )
+        table = replace(table, cells=table.cells[kept])
+    return table
+
+
+def with_computed(table: DataTable, computed: Mapping[str, Computed]) -> DataTable:
+    """A column whose source the table lacks is left out. The reader has already refused that if it is required."""
+    columns = {
+        name: _compute(table, rule.source or name, rule)
+        for name, rule in computed.items()
+        if (rule.source or name) in table.cells
+    }
+    return replace(table, cells=table.cells.assign(**columns))
+
+
+def _compute(table: DataTable, source: str, rule: Computed) -> "pd.Series[str]":
+    cells = table.cells[source]
+    if rule.if_missing is not None:
+        cells = cells.fillna("").replace("", rule.if_missing)
+    if rule.words is not None:
+        words = {word for phrase in rule.words for word in _words(phrase)}
+        holds = cells.fillna("").map(lambda text: not words.isdisjoint(_words(text)))
+    elif rule.at_least is not None:
+        numbers = pd.to_numeric(cells.fillna("").map(_as_number), errors="coerce")
+        if numbers.isna().any():
+            line = numbers.isna().idxmax()
+            raise TaskError(
+                f"{table.place(line)}: {source!r} holds no number ({numbers.isna().sum():,} such row(s)). "
+                "Correct the row, or give the computed column an `if_missing` value."
+            )
+        holds = numbers >= rule.at_least
+    else:
+        return cells
+    return holds.map(dict(zip((False, True), rule.values, strict=True))).astype("string")
+
+
+def _words(text: str) -> list[str]:
+    """As Sagawa et al. (2020) split a text when they look for negation."""
+    return text.translate(WITHOUT_PUNCTUATION).lower().split()
+
+
+def _as_number(cell: str) -> str:
+    return {"true": "1", "false": "0"}.get(cell.casefold(), re.sub(r"^(-?\d+),(?!\d{3}$)(\d+)$", r"\1.\2", cell))
+
+
+def read_texts(table: DataTable, column: str, warn: Callable[[str], None]) -> "pd.Series[str]":
     texts = table.cells[column]
     if texts.isna().any():
         raise TaskError(f"{table.place(texts.isna().idxmax())}: no value for {column!r}. Add one or remove the row.")
@@ -27,7 +96,7 @@ def read_texts(table: Table, column: str, warn: Callable[[str], None]) -> "pd.Se
     return texts.map(_unwrap_bytes_literal)
 
 
-def label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.int64]:
+def label_indices(table: DataTable, column: str, space: LabelSpace) -> NDArray[np.int64]:
     """Into `space.names`, with -1 for a row that is marked as unlabelled."""
     labels, known = table.cells[column].fillna(""), {**dict.fromkeys(UNLABELLED, -1), **space.spellings}
     indices = labels.map({label: known.get(fold_label(label), -2) for label in labels.unique()})
@@ -45,7 +114,7 @@ def label_indices(table: Table, column: str, space: LabelSpace) -> NDArray[np.in
     return indices.to_numpy(dtype=np.int64)
 
 
-def _check_numbering(table: Table, column: str, space: LabelSpace) -> None:
+def _check_numbering(table: DataTable, column: str, space: LabelSpace) -> None:
     """Under `merge`, 0 and 1 could number the classes or the merged labels. The wrong reading can leave one label."""
     typed = set(map(fold_label, table.cells[column].dropna().unique())) - set(UNLABELLED)
     numbers = set(map(str, range(len(space.names)))) - set(map(fold_label, space.names))
@@ -59,7 +128,7 @@ def _check_numbering(table: Table, column: str, space: LabelSpace) -> None:
             )
 
 
-def check_double_meanings(table: Table, column: str, classes: Sequence[str], space: LabelSpace) -> None:
+def check_double_meanings(table: DataTable, column: str, classes: Sequence[str], space: LabelSpace) -> None:
     """A merged label may have the name of a class that counts as another, as 1 does in merging 1 to 5 into 0 and 1."""
     typed = set(map(fold_label, table.cells[column].dropna().unique()))
     as_class = dict(zip(map(fold_label, classes), space.of_class, strict=True))
@@ -79,3 +148,70 @@ def _unwrap_bytes_literal(text: str) -> str:
         return str(ast.literal_eval(text), "utf-8").strip()
     except (SyntaxError, ValueError):  # Python would not have written this, so it is ordinary text.
         return text
+
+
+def inferred_classes(train: DataTable, column: str, task_file: Path, warn: Callable[[str], None]) -> list[str]:
+    """`-` and `-1` mark unlabelled rows, except where they are one end of a scale, as in + and -, or 1 and -1."""
+    labels = train.cells[column].dropna()
+    labels = labels[labels != ""]
+    folded = labels.map({label: fold_label(label) for label in labels.unique()})
+    sizes, classes = Counter(folded), {fold_label(name): name for name in infer_classes(labels.unique())}
+    remedy = f"list the classes under `labels` in {task_file}."
+
+    def first(label: str) -> str:
+        return train.place((folded == label).idxmax())
+
+    if "+" not in classes:
+        classes.pop("-", None)
+    if not all(name.removeprefix("-").isdecimal() for name in classes):
+        classes.pop("-1", None)
+    if "-1" in classes and "0" in classes and len(classes) > 2 and "-2" not in classes:
+        doubt = f"{first('-1')}: the label -1 could be a class, or mark an unlabelled row."
+        if (share := sizes["-1"] / len(labels)) < RARE_SHARE:
+            raise TaskError(f"{doubt} To say which, {remedy}")
+        warn(f"{doubt} As {share:.0%} of the rows have it, it is taken as a class. To be sure, {remedy}")
+    for label, name in classes.items():
+        if reason := _why_stray(label, sizes, len(labels)):
+            raise TaskError(
+                f"{first(label)}: the label {name!r} {reason} ({sizes[label]:,} such row(s)). "
+                f"Correct or remove the row, or if it is a class, {remedy}"
+            )
+    if fractions := [label for label in classes if FRACTION.fullmatch(label)]:
+        doubt = (
+            f"{first(fractions[0])}: {column!r} has {len(classes):,} different values, such as "
+            f"{classes[fractions[0]]}, which look like scores and not classes. Group them into classes, or {remedy}"
+        )
+        if len(classes) > MOST_FRACTIONAL_CLASSES:
+            raise TaskError(doubt)
+        warn(doubt)
+    return list(classes.values())
+
+
+def doubts_about_classes(classes: Sequence[str], train: Split, dev: Split) -> Iterator[str]:
+    in_train, in_dev = (np.bincount(split.labels, minlength=len(classes)) for split in (train, dev))
+    usual = in_train[in_train > 0].mean()
+    rare = np.flatnonzero((in_train > 0) & (in_train < min(VERY_RARE_ROWS, VERY_RARE_SHARE_OF_MEAN * usual))).tolist()
+    if len(rare):
+        named = _some([f"{classes[place]!r} ({in_train[place]} of {len(train):,} rows)" for place in rare])
+        yield (
+            f"{train.origin.file}: very rare in train: {named}. Check for a mistyped label, as methods that balance "
+            "the classes give these rows a very large weight."
+        )
+    # FEVER's official dev set lacks a class by design.
+    if len(absent := np.flatnonzero((in_train > 0) & (in_dev == 0)).tolist()) and dev.origin.official_rows is None:
+        yield f"{dev.origin.file}: dev has no example of {_some([repr(classes[place]) for place in absent])}."
+    if len(unseen := np.flatnonzero((in_train == 0) & (in_dev > 0)).tolist()):
+        yield f"{train.origin.file}: train has no example of {_some([repr(classes[place]) for place in unseen])}."
+
+
+def _why_stray(label: str, sizes: Counter[str], rows: int) -> str | None:
+    if MISSING_VALUE.fullmatch(label) and sizes[label] < RARE_SHARE * rows:
+        return "looks like a missing value"
+    bare = label.strip(STRAY_MARKS)
+    if bare != label and bare in sizes and sizes[label] <= max(1, RARE_SHARE * sizes[bare]):
+        return f"looks like a mistyped {bare!r}"
+    return None
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED:,} more" if len(names) > MOST_NAMED else "")

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from bench.tasks.errors import TaskError
+from bench.core.errors import TaskError
 
 Wanted = Mapping[str, Sequence[str]]
 """Each column to read, with the names that it may have in a file, best first."""

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bench.core.errors import TaskError
 from bench.tasks import limits
 from bench.tasks.columns import Wanted, absent_columns, fold_column, missing_column
-from bench.tasks.errors import TaskError
 
 SEPARATORS = "\t,;|"
 HEADER_SEARCH_LINES = 50

@@ -13,8 +13,8 @@ from urllib.parse import unquote, urlsplit
 import platformdirs
 from tqdm import tqdm
 
-from bench.atomic import replacing
-from bench.tasks.errors import TaskError
+from bench.core.atomic import replacing
+from bench.core.errors import TaskError
 from bench.tasks.taskfile import Official
 
 if TYPE_CHECKING:

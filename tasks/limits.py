@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bench.tasks.errors import TaskError
+from bench.core.errors import TaskError
 
 MAX_EXPANDED_BYTES = 2 * 10**9
 MAX_LINE_CHARACTERS = 10_000_000

@@ -10,23 +10,33 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bench.tasks.attributes import attribute_spellings, doubts_about_groups, read_attribute, read_membership
-from bench.tasks.cells import check_double_meanings, label_indices, read_texts
-from bench.tasks.classes import doubts_about_classes, inferred_classes
+from bench.core.errors import TaskError
+from bench.core.names import ATTRIBUTE, SUBGROUP
+from bench.tasks.cells import (
+    check_double_meanings,
+    doubts_about_classes,
+    inferred_classes,
+    kept_rows,
+    label_indices,
+    read_texts,
+    with_computed,
+)
 from bench.tasks.columns import FILE_ID
-from bench.tasks.copies import families
-from bench.tasks.derived import FLIPPED, hold_out, with_cue
-from bench.tasks.errors import TaskError
-from bench.tasks.generated import GeneratedTask
+from bench.tasks.derived import FLIPPED, families, hold_out, with_cue
+from bench.tasks.groups import (
+    agreeing_values,
+    attribute_spellings,
+    doubts_about_groups,
+    read_attribute,
+    read_membership,
+    skewed,
+)
 from bench.tasks.labels import fold_label, label_space
 from bench.tasks.limits import MAX_CLASSES
 from bench.tasks.locating import Frames, Locator
-from bench.tasks.preparing import kept_rows, with_computed
-from bench.tasks.reading import read_task_file
-from bench.tasks.skewing import agreeing_values, skewed
-from bench.tasks.splits import ATTRIBUTE, SUBGROUP, Origin, Split, Standing, Task
-from bench.tasks.tables import OTHER, Table
-from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile
+from bench.tasks.splits import Origin, Split, Standing, Task
+from bench.tasks.tables import OTHER, DataTable
+from bench.tasks.taskfile import Cue, GeneratedTask, Official, OodFile, TaskFile, read_task_file
 
 
 def load_task(path: Path | GeneratedTask, data_dir: Path | None = None, skew: float | None = None) -> Task:
@@ -111,10 +121,10 @@ class _Loader:
         """Makes the splits that no file holds, and applies the skew and the cue."""
         spec, splits, warnings = self.spec, dict(read), list(self.warnings)
         last = spec.text.index(spec.hypothesis or spec.text[-1])
-        for name in [*["dev"] * ("dev" not in splits), *[FLIPPED] * bool(spec.cue)]:
+        for name in [*(["dev"] if "dev" not in splits else []), *([FLIPPED] if spec.cue else [])]:
             train = splits["train"]
             splits["train"], splits[name] = hold_out(train, name, spec.holdout, spec.holdout_seed, families_of(train))
-        in_distribution = ["train", "dev", *["test"] * bool(spec.test)]
+        in_distribution = ["train", "dev", *(["test"] if spec.test else [])]
         if spec.attribute:
             warnings += doubts_about_groups(splits["train"], spec.train.official)
         if spec.skew is not None:
@@ -142,7 +152,7 @@ class _Loader:
             recipe=spec.recipe,
         )
 
-    def _table(self, name: str) -> Table | None:
+    def _table(self, name: str) -> DataTable | None:
         if (table := self.locator.table(name)) is None:
             return None
         # Rows are dropped first where they can be, as a fault in a dropped row does not matter.
@@ -167,9 +177,9 @@ class _Loader:
                 roles | dict(zip(("first", "second"), self.spec.texts_of(split), strict=False))
             ).items():
                 names[role] += [column, *self.spec.aliases.get(column, [])] if column else []
-        return {role: list(dict.fromkeys(own)) for role, own in names.items()}
+        return {role: list(dict.fromkeys(spellings)) for role, spellings in names.items()}
 
-    def _build(self, name: str, whole: Table, classes: tuple[str, ...]) -> Split:
+    def _build(self, name: str, whole: DataTable, classes: tuple[str, ...]) -> Split:
         split, column = self.spec.splits[name], self.spec.label_of(name)
         try:
             merge = split.merge if isinstance(split, OodFile) else {}
@@ -216,23 +226,23 @@ class _Loader:
             may_repeat_train=split.may_repeat_train,
         )
 
-    def _groups(self, name: str, table: Table) -> dict[str, "pd.Series[str]"]:
+    def _groups(self, name: str, table: DataTable) -> dict[str, "pd.Series[str]"]:
         if (column := self.spec.attribute_of(name)) is None:
             return {}
-        if absent := [own for own in (column, *self.spec.subgroups) if own not in table.cells]:
+        if absent := [wanted for wanted in (column, *self.spec.subgroups) if wanted not in table.cells]:
             self.warnings.append(f"{table.path}: no column {absent[0]!r}, so {name} has no worst-group accuracy.")
             return {}
-        subgroups = {SUBGROUP + own: read_membership(table, own) for own in self.spec.subgroups}
+        subgroups = {SUBGROUP + subgroup: read_membership(table, subgroup) for subgroup in self.spec.subgroups}
         return {ATTRIBUTE: read_attribute(table, column, self.attribute_values), **subgroups}
 
-    def _others(self, name: str, table: Table) -> pd.DataFrame:
+    def _others(self, name: str, table: DataTable) -> pd.DataFrame:
         label = self.spec.label_of(name)
         label_source = self.spec.computed[label].source if label in self.spec.computed else None
         others = table.cells.drop(columns=[*self.spec.texts_of(name), label, label_source, FILE_ID], errors="ignore")
         others = others.rename(columns=lambda column: column.removeprefix(OTHER))
         return others.loc[:, ~others.columns.duplicated()].fillna("")
 
-    def _details(self, name: str, table: Table) -> pd.DataFrame:
+    def _details(self, name: str, table: DataTable) -> pd.DataFrame:
         details = pd.DataFrame({"id": np.arange(len(table.cells)).astype(str)}, index=table.cells.index)
         for role, column in self.spec.details_of(name).items():
             if column in table.cells:
@@ -246,11 +256,11 @@ class _Loader:
         return details
 
 
-def _file_ids(table: Table, row_numbers: "pd.Series[str]") -> dict[str, str] | None:
+def _file_ids(table: DataTable, row_numbers: "pd.Series[str]") -> dict[str, str] | None:
     return dict(zip(row_numbers, table.cells[FILE_ID].fillna(""), strict=True)) if FILE_ID in table.cells else None
 
 
-def _standing(table: Table, official: Official | None) -> Standing:
+def _standing(table: DataTable, official: Official | None) -> Standing:
     if not table.sha256:
         return "generated"
     if official is None:

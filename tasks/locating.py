@@ -1,23 +1,23 @@
 """Finds each split's table: at its own path, in a hub dataset, under --data, or by download."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from bench.core.errors import DataMissing, TaskError
 from bench.tasks import download, toy
-from bench.tasks.errors import DataMissing, TaskError
-from bench.tasks.hub import read_hub_split
-from bench.tasks.ragged import mended
-from bench.tasks.reading import builtin_tasks, read_task_file
-from bench.tasks.tables import FORMATS, OTHER_FORMATS, Table, pick_columns, read_table
-from bench.tasks.taskfile import Layout, OodFile, TaskFile
+from bench.tasks.delimited import uses_quoting
+from bench.tasks.tables import FORMATS, OTHER_FORMATS, DataTable, pick_columns, read_table
+from bench.tasks.taskfile import Layout, OodFile, SplitFile, TaskFile, builtin_tasks, read_task_file
 
 PARTNERS = {"train": "dev", "dev": "train"}
 Frames = Mapping[str, pd.DataFrame]
 """The splits that a plugin has generated."""
+
+MOST_BROKEN, MOST_SHOWN = 100, 30
 
 
 class Locator:
@@ -36,7 +36,7 @@ class Locator:
         if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
             raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
 
-    def table(self, name: str) -> Table | None:
+    def table(self, name: str) -> DataTable | None:
         """None for a split that the task can do without."""
         try:
             return self._table(name)
@@ -49,7 +49,7 @@ class Locator:
             self._warn(f"{problem} Its column stays empty until a run finds the file.")
             return None
 
-    def _table(self, name: str) -> Table | None:
+    def _table(self, name: str) -> DataTable | None:
         spec, split = self._spec, self._spec.splits[name]
         if split.path is not None:
             file = self._path.parent / Path(split.path).expanduser()
@@ -65,7 +65,7 @@ class Locator:
             return None
         if split.split is not None:
             named = [spec.label_of(name), *filter(None, [spec.attribute_of(name)])]
-            spellings = [own for column in named for own in (column, *spec.aliases.get(column, []))]
+            spellings = [spelling for column in named for spelling in (column, *spec.aliases.get(column, []))]
             place, frame = read_hub_split(spec, split, self._path.parent, spellings)
             return pick_columns(
                 place,
@@ -79,12 +79,12 @@ class Locator:
         if spec.generator:
             if name not in toy.SPLITS or not set(spec.columns(name)[0]) <= set((cells := toy.generate(name)).columns):
                 raise TaskError(f"{self._path}: the generator cannot make split {name!r} as described. Give it a path.")
-            return Table(Path("generated"), cells, sha256="", unit="row")
+            return DataTable(Path("generated"), cells, sha256="", unit="row")
         if found := self._under_data(name):
             return self._read(name, *found)
         return None if name == "dev" and "dev" not in spec.model_fields_set else self._downloaded(name)
 
-    def _read(self, name: str, file: Path, layout: Layout | None = None) -> Table:
+    def _read(self, name: str, file: Path, layout: Layout | None = None) -> DataTable:
         split, positions = self._spec.splits[name], layout.positions if layout else None
         encoding, columns = split.encoding or self._spec.encoding, self._spec.columns(name)
         mend = partial(mended, file, layout, self._warn) if layout and layout.ragged else str
@@ -95,18 +95,18 @@ class Locator:
         """The task's own folder comes first, then that of the task it extends. Names match in any letter case."""
         if self._data_dir is None:
             return None
-        own = _in_folder(self._data_dir, self._spec.name, name)
+        in_folder = _in_folder(self._data_dir, self._spec.name, name)
         # Train and dev must come from one source, as copies of a dataset divide its rows differently.
         has_own_partner = name in PARTNERS and _in_folder(self._data_dir, self._spec.name, PARTNERS[name])
-        if not own and not has_own_partner and self._spec.extends and not self._replaces(name):
-            own = _in_folder(self._data_dir, self._spec.extends, name)
-        if len(own) > 1:
-            raise TaskError(f"{' and '.join(map(str, own))} could each be the {name} split. Keep one of them.")
+        if not in_folder and not has_own_partner and self._spec.extends and not self._replaces(name):
+            in_folder = _in_folder(self._data_dir, self._spec.extends, name)
+        if len(in_folder) > 1:
+            raise TaskError(f"{' and '.join(map(str, in_folder))} could each be the {name} split. Keep one of them.")
         official = self._spec.splits[name].official
         others = [
             (file, at) for at in (official.layouts if official else []) for file in _find(self._data_dir, at.path)
         ]
-        return (own[0], dict(others).get(own[0])) if own else next(iter(others), None)
+        return (in_folder[0], dict(others).get(in_folder[0])) if in_folder else next(iter(others), None)
 
     def _replaces(self, name: str) -> bool:
         """Whether the split has another source than that of the task it extends, whose file must not stand in."""
@@ -115,7 +115,7 @@ class Locator:
         ours = self._spec.splits[name].official
         return bool(ours and ours.url and theirs and theirs.official and ours.url != theirs.official.url)
 
-    def _downloaded(self, name: str) -> Table:
+    def _downloaded(self, name: str) -> DataTable:
         spec, official = self._spec, self._spec.splits[name].official
         target = (self._data_dir or Path("DIR")) / spec.name / name
         remedy = f"{target}.{FORMATS[0]} (or .{', .'.join(FORMATS[1:])}, gzipped or not)"
@@ -160,3 +160,51 @@ def _find(root: Path, relative: str) -> list[Path]:
     for part in relative.casefold().split("/"):
         found = [path for folder in found for path in folder.glob("*") if path.name.casefold() in (part, f"{part}.gz")]
     return sorted(path for path in found if path.is_file())
+
+
+def read_hub_split(
+    spec: TaskFile, split: SplitFile, folder: Path, label_names: Sequence[str]
+) -> tuple[Path, pd.DataFrame]:
+    """A name for messages, and the rows. Its own class names replace its numbers, which copies differ in."""
+    import datasets  # takes a second or more
+
+    source = split if split.dataset else spec
+    name = source.dataset or ""
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
+    local = folder / Path(name).expanduser()
+    try:
+        rows = datasets.load_dataset(
+            str(local) if local.is_dir() else name, source.config, split=split.split, revision=source.revision
+        )
+    except Exception as error:  # it raises many kinds, its own and those of its HTTP client
+        reason = " ".join(str(error).split())[:300]
+        raise TaskError(
+            f"cannot load split {split.split!r} of the dataset {name!r}: {reason} Check the names and the network."
+        ) from error
+    frame = rows.to_pandas().set_axis(range(1, len(rows) + 1))
+    for column, feature in rows.features.items():
+        if isinstance(feature, datasets.ClassLabel) and column.casefold() in map(str.casefold, label_names):
+            frame[column] = frame[column].map({-1: "-", **dict(enumerate(feature.names))})
+    shown = local.resolve().name if local.is_dir() else name.replace("/", ":")
+    return Path(f"{shown}[{split.split}]"), frame
+
+
+def mended(path: Path, layout: Layout, warn: Callable[[str], None], text: str) -> str:
+    """Lines keep their numbers. A file with another header is not GLUE's and is left alone."""
+    header, *rows = lines = text.split("\n")
+    if header.split("\t") != layout.header:
+        return text
+    width = len(layout.header)
+    if layout.ragged == "label last":
+        cells = (row.split("\t") for row in rows)
+        return "\n".join([header, *("\t".join(row[: width - 1] + row[width - 1 :][-1:]) for row in cells)])
+    if '"' in text and uses_quoting(path, text, "\t", 1):  # a tab or a line break may then be a part of a text
+        return text
+    broken = [number for number, line in enumerate(lines, 1) if line.strip() and line.count("\t") != width - 1]
+    numbers = ", ".join(map(str, broken[:MOST_SHOWN])) + (", ..." if len(broken) > MOST_SHOWN else "")
+    about = f"{path}: {len(broken):,} line(s) do not have the header's {width} fields ({numbers})"
+    if len(broken) > MOST_BROKEN:
+        raise TaskError(f"{about}, which is too many to skip. Copy or download the file again.")
+    if broken:
+        warn(f"{about}, and are skipped.")
+    return "\n".join("" if number in broken else line for number, line in enumerate(lines, 1))

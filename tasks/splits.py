@@ -13,12 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bench.core.names import ATTRIBUTE, SMALL_GROUP, SUBGROUP
 from bench.tasks.labels import LabelSpace
 
-ATTRIBUTE, SUBGROUP = "attribute", "subgroup:"
 HELD_OUT = "held out of train"
-MEASURABLE_GROUP = 30
-"""A cap leaves each group this many examples, or all that it has."""
 Standing = Literal["official", "unverified", "unofficial", "generated", "own"]
 # Not all that is no letter: symbols, emoji and the vowel signs of many scripts tell texts apart.
 _WITHOUT_PUNCTUATION = dict.fromkeys(
@@ -91,9 +89,9 @@ class Split:
         drawn = drawn.reset_index(drop=True)
         needed = [drawn.groupby("label").head(1)]
         if subgroups := [name for name in drawn.columns if name.startswith(SUBGROUP)]:
-            needed += [drawn[drawn[name] == "yes"].groupby("label").head(MEASURABLE_GROUP) for name in subgroups]
+            needed += [drawn[drawn[name] == "yes"].groupby("label").head(SMALL_GROUP) for name in subgroups]
         elif ATTRIBUTE in drawn:
-            needed.append(drawn.groupby(["label", ATTRIBUTE]).head(MEASURABLE_GROUP))
+            needed.append(drawn.groupby(["label", ATTRIBUTE]).head(SMALL_GROUP))
         return self.capped(max(rows, int(pd.concat(needed).index.max()) + 1))
 
     @cached_property

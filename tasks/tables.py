@@ -14,12 +14,11 @@ from typing import Any, Literal
 
 import pandas as pd
 
+from bench.core.errors import TaskError
 from bench.tasks import limits
 from bench.tasks.columns import FILE_ID, Wanted, column_places, find_column, missing_column
 from bench.tasks.delimited import parse_by_position, parse_delimited
-from bench.tasks.errors import TaskError
-from bench.tasks.json_rows import parse_json_array, parse_json_lines
-from bench.tasks.parquet import parse_parquet
+from bench.tasks.structured import parse_json_array, parse_json_lines, parse_parquet
 from bench.tasks.workbook import parse_workbook
 
 FORMATS = ("jsonl", "tsv", "csv", "parquet")
@@ -34,7 +33,7 @@ Unit = Literal["line", "row"]
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     path: Path
     cells: pd.DataFrame
     """Stripped text, or NA where a row has no value. The index is the line, or in a file without lines the row."""
@@ -60,7 +59,7 @@ def read_table(
     mend: Callable[[str], str] = str,
     join: Mapping[str, int] | None = None,
     every_row: bool = False,
-) -> Table:
+) -> DataTable:
     """Column names match in any letter case. Empty rows, a title and a row of totals are passed over.
 
     `member` names the file inside a zip archive. `with_others` also reads the columns that were not asked for.
@@ -70,7 +69,7 @@ def read_table(
     kind = (member if is_archive and member else path.name).lower().removesuffix(".gz").rpartition(".")[2]
     if kind not in (*FORMATS, *OTHER_FORMATS, "txt"):
         kinds = ", .".join([*FORMATS, *OTHER_FORMATS])
-        in_zip = " Or name the `member` of the archive in the task file." * (kind == "zip")
+        in_zip = " Or name the `member` of the archive in the task file." if kind == "zip" else ""
         raise TaskError(f"{path}: unknown kind of file. Save it as one of .{kinds}, gzipped or not.{in_zip}")
     content = _read_bytes(path)
     sha256 = hashlib.sha256(content).hexdigest()
@@ -97,10 +96,10 @@ def pick_columns(
     unit: Unit,
     with_others: bool = False,
     join: Mapping[str, int] | None = None,
-) -> Table:
+) -> DataTable:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
-    table = Table(path, pd.DataFrame(index=frame.index), sha256, unit, tuple(map(str, frame.columns)))
+    table = DataTable(path, pd.DataFrame(index=frame.index), sha256, unit, tuple(map(str, frame.columns)))
     places, columns, unread = column_places(frame.columns), {}, dict(enumerate(table.headers))
     for name, spellings in {**(optional or {}), **required}.items():
         if name == FILE_ID:
@@ -180,7 +179,7 @@ def _joined(column: "pd.Series[Any]", place: int) -> "pd.Series[Any]":
     return column.map(join)
 
 
-def _as_text(table: Table, name: str, column: "pd.Series[str]") -> "pd.Series[str]":
+def _as_text(table: DataTable, name: str, column: "pd.Series[str]") -> "pd.Series[str]":
     if column.dtype == object:
         for line, cell in column.items():
             if not pd.api.types.is_scalar(cell):

@@ -1,14 +1,23 @@
-"""The task file format."""
+"""The task file format, and reading one with what it extends."""
 
+import difflib
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+import pandas as pd
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from bench.core.errors import TaskError
+from bench.core.names import SLICE
+from bench.tasks import limits
 from bench.tasks.columns import FILE_ID, fold_column
 from bench.tasks.labels import fold_label
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
-TextColumns = Annotated[Names, Field(min_length=1, max_length=2)]
+OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+TextColumns = Annotated[OneOrMore, Field(min_length=1, max_length=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Spellings = dict[str, list[str]]
 Keep = dict[str, Annotated[list[str], BeforeValidator(lambda value: _as_texts(value)), Field(min_length=1)]]
@@ -16,9 +25,14 @@ RecipeValues = dict[str, int | float | str]
 
 LEAST_SKEW = 0.5
 
+MERGED = ("recipe", "computed")
+"""The tables, beside `ood`, that a file adds to when it extends a task."""
+
+IN_DISTRIBUTION = ("train", "dev", "test")
+
 
 def _as_texts(value: Any) -> list[Any]:
-    return [str(own) if isinstance(own, bool) else own for own in (value if isinstance(value, list) else [value])]
+    return [str(item) if isinstance(item, bool) else item for item in (value if isinstance(value, list) else [value])]
 
 
 def _known_encoding(name: str) -> str:
@@ -81,7 +95,7 @@ class Computed(_Section):
 
     source: Annotated[str | None, Field(alias="from")] = None
     """By default the column of the same name."""
-    words: Annotated[Names, Field(min_length=1)] | None = None
+    words: Annotated[OneOrMore, Field(min_length=1)] | None = None
     at_least: float | None = None
     values: tuple[str, str] = ("no", "yes")
     """What it holds where its test fails, and where it passes."""
@@ -109,9 +123,9 @@ class SplitFile(_FromHub):
     label: str | None = None
     attribute: str | None = None
     id: str | None = None
-    slices: Names = []
+    slices: OneOrMore = []
     cluster: str | None = None
-    cluster_suffixes: Names = []
+    cluster_suffixes: OneOrMore = []
     official: Official | None = None
     encoding: Encoding | None = None
     may_repeat_train: bool = False
@@ -124,7 +138,7 @@ class SplitFile(_FromHub):
 
 
 class OodFile(SplitFile):
-    merge: dict[str, Names] = {}
+    merge: dict[str, OneOrMore] = {}
     optional: bool = False
     mined: str | None = None
     """The shortcut that its rows were chosen to contradict."""
@@ -139,8 +153,8 @@ class TaskFile(_FromHub):
     label: str
     labels: Annotated[list[str], Field(min_length=2)] | None = None
     hypothesis: str | None = None
-    phrases: Names = []
-    aliases: dict[str, Names] = {}
+    phrases: OneOrMore = []
+    aliases: dict[str, OneOrMore] = {}
     generator: Literal["toy"] | None = None
     train: SplitFile = SplitFile()
     dev: SplitFile = SplitFile()
@@ -148,7 +162,7 @@ class TaskFile(_FromHub):
     """In distribution, like dev, but it chooses nothing."""
     ood: dict[str, OodFile] = {}
     attribute: str | None = None
-    subgroups: Names = []
+    subgroups: OneOrMore = []
     """Columns of yes and no. With each label they make the groups that are scored, which may then overlap."""
     skew: Annotated[float, Field(ge=LEAST_SKEW, le=1)] | None = None
     metric: Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"] | None = None
@@ -215,7 +229,7 @@ class TaskFile(_FromHub):
     def details_of(self, name: str) -> dict[str, str]:
         """The column for each of `id`, `cluster` and `slice:<column>` that the split declares."""
         split = self.splits[name]
-        declared = {"id": split.id, "cluster": split.cluster} | {f"slice:{column}": column for column in split.slices}
+        declared = {"id": split.id, "cluster": split.cluster} | {SLICE + column: column for column in split.slices}
         return {role: column for role, column in declared.items() if column is not None}
 
     def attribute_of(self, name: str) -> str | None:
@@ -238,8 +252,87 @@ class TaskFile(_FromHub):
     def id_columns(self) -> list[str]:
         """What a column of ids may be called, in the data and in predictions."""
         declared = [split.id for split in self.splits.values() if split.id]
-        return list(dict.fromkeys([*(own for name in declared for own in (name, *self.aliases.get(name, []))), "id"]))
+        return list(
+            dict.fromkeys([*(spelling for name in declared for spelling in (name, *self.aliases.get(name, []))), "id"])
+        )
 
     def _in_the_file(self, columns: list[str]) -> Spellings:
         sources = [(self.computed[name].source or name) if name in self.computed else name for name in columns]
         return {column: [column, *self.aliases.get(column, [])] for column in sources}
+
+
+def builtin_tasks() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+
+
+def read_task_file(path: Path, changes: Mapping[str, Any] | None = None) -> TaskFile:
+    try:
+        return checked_task_file(path, _content(path) | dict(changes or {}))
+    except OSError as error:
+        raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise TaskError(f"{path}: not valid TOML in UTF-8: {error}. Correct the file.") from error
+    except RecursionError as error:
+        raise limits.too_deep(path) from error
+
+
+def checked_task_file(path: Path, content: Mapping[str, Any]) -> TaskFile:
+    try:
+        return TaskFile.model_validate(content)
+    except ValidationError as error:
+        problems = "; ".join(_explain(problem["type"], problem["loc"], problem["msg"]) for problem in error.errors())
+        raise TaskError(f"{path}: {problems}.") from error
+
+
+def _content(path: Path) -> dict[str, Any]:
+    """With `extends`, a built-in task's keys fill in for the file's own, and its test sets come first."""
+    content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if "dataset" in content:
+        content.setdefault("train", {"split": "train"})
+    if (name := content.pop("extends", None)) is None:
+        return content
+    if str(name).casefold() not in builtin_tasks():
+        raise TaskError(f"{path}: `extends` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
+    base, ood = _content(builtin_tasks()[name.casefold()]), content.get("ood", {})
+    if isinstance(ood, dict):
+        ood = {split: file for split, file in (base.get("ood", {}) | ood).items() if file is not False}
+    tables = {key: base[key] | content[key] for key in MERGED if isinstance(content.get(key), dict) and key in base}
+    return base | content | tables | {"extends": base["name"], "ood": ood}
+
+
+def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
+    key = ".".join(map(str, location))
+    if kind == "extra_forbidden":
+        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields]
+        if key in ("max_length", "epochs", "lr", "batch_size"):
+            return f"unknown key `{key}` (put it under [recipe])"
+        near = [name for name in difflib.get_close_matches(str(location[-1]).lower(), valid, 1) if name != location[-1]]
+        return f"unknown key `{key}`" + (f" (did you mean `{near[0]}`?)" if near else " (remove it)")
+    if kind == "missing":
+        return f"the key `{key}` is missing (add it)"
+    message = message.removeprefix("Value error, ")
+    return f"`{key}`: {message}" if key else message
+
+
+@dataclass(frozen=True, eq=False)
+class GeneratedTask:
+    name: str
+    keys: Mapping[str, Any]
+    """Those of a task file."""
+    of: Callable[[], Mapping[str, pd.DataFrame]]
+
+    def made(self, changes: Mapping[str, Any]) -> tuple[TaskFile, dict[str, pd.DataFrame]]:
+        try:
+            frames = self.of()
+        except (Exception, SystemExit) as error:
+            raise TaskError(f"the function of the task {self.name} failed: {error!r}. Correct it.") from error
+        is_whole = isinstance(frames, Mapping) and all(isinstance(frame, pd.DataFrame) for frame in frames.values())
+        if not (is_whole and "train" in frames):
+            raise TaskError(f'the function of the task {self.name} must return DataFrames by split, with a "train".')
+        splits: dict[str, Any] = {name: {} for name in frames if name in IN_DISTRIBUTION}
+        ood = {name: {} for name in frames if name not in IN_DISTRIBUTION} | self.keys.get("ood", {})
+        spec = checked_task_file(Path(self.name), {**splits, **self.keys, "name": self.name, "ood": ood, **changes})
+        return spec, {name: frame.reset_index(drop=True) for name, frame in frames.items()}
+
+
+GENERATED: dict[str, GeneratedTask] = {}

@@ -12,10 +12,10 @@ from typing import Any
 
 import pandas as pd
 
+from bench.core.errors import TaskError
 from bench.tasks import limits
 from bench.tasks.columns import FILE_ID, Wanted, absent_columns, fold_column, missing_column
 from bench.tasks.delimited import HEADER_SEARCH_LINES, rows_under_header
-from bench.tasks.errors import TaskError
 
 UNSAVED = "\0a formula with no saved value"
 ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
@@ -23,7 +23,7 @@ ESCAPED = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 NEVER_CALCULATED = b'fullCalcOnLoad="1"'
 """Libraries that cannot work out a formula ask Excel to do so, and some of them save 0 in the meantime."""
 
-Cells = dict[tuple[int, int], Any]
+SheetCells = dict[tuple[int, int], Any]
 """The cells that hold something, by row and column from 1. A coloured cell far out must cost nothing."""
 
 
@@ -81,7 +81,7 @@ def _read_sheets(path: Path, content: bytes) -> dict[str, pd.DataFrame]:
     return {name: _as_table(f"{path}, sheet {name!r}", cells) for name, cells in sheets.items()}
 
 
-def _values(typed: Any, saved: Any, placeholders: tuple[object, ...]) -> Cells:
+def _values(typed: Any, saved: Any, placeholders: tuple[object, ...]) -> SheetCells:
     """One sheet, as it was opened with its formulas and with their saved values."""
     cells = {place: cell for place, cell in _stored_cells(typed) if cell.value is not None}
     values = {place: cell.value for place, cell in cells.items()}
@@ -102,7 +102,7 @@ def _stored_cells(sheet: Any) -> Iterator[tuple[tuple[int, int], Any]]:
             yield (number, column), row[column - 1]
 
 
-def _as_table(place: str, cells: Cells) -> pd.DataFrame:
+def _as_table(place: str, cells: SheetCells) -> pd.DataFrame:
     rows, columns = sorted({row for row, _ in cells}), sorted({column for _, column in cells})
     if len(rows) * len(columns) > limits.MAX_WORKBOOK_CELLS:
         raise TaskError(

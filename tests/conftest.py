@@ -18,7 +18,7 @@ from hypothesis import settings
 from bench.cli import main
 from bench.methods.core.objective import Batch, Examples
 from bench.results import sources
-from bench.results.folder import RunFolder
+from bench.results.predictions import predictions_path
 from bench.tasks import toy
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -66,8 +66,7 @@ def records_in(folder):
 
 
 def predictions_of(folder, record):
-    name = RunFolder.record_name(record.task, record.method, record.seed, record.key)
-    return pd.read_parquet(RunFolder(folder).predictions_path(name))
+    return pd.read_parquet(predictions_path(folder, record))
 
 
 def stages_in(folder):

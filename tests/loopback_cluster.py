@@ -11,13 +11,21 @@ from pathlib import Path
 
 from bench.runners.private_ray import NODE_RESOURCES, QUIET_ENVIRONMENT, starting_quietly
 
+# Like the results that they are compared with, the nodes train on the CPU, on any machine.
+os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 SMALL = {"resources": NODE_RESOURCES, "object_store_memory": 100 * 2**20}
 
 with tempfile.TemporaryDirectory() as home:
     with starting_quietly(Path(home)):
         from ray.cluster_utils import Cluster
 
-        head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": 0, **SMALL}
+        head = {
+            "num_cpus": 0,
+            "include_dashboard": "--dashboard" in sys.argv,
+            "dashboard_host": "127.0.0.1",
+            "dashboard_port": 0,
+            **SMALL,
+        }
         head["dashboard_agent_listen_port"] = 0  # any other Ray on this machine holds the usual one
         cluster = Cluster(initialize_head=True, head_node_args=head)
     try:

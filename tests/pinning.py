@@ -1,4 +1,4 @@
-"""Seeded losses and scores of every method, which keep `bench/code/known.json` honest. `make pin` runs this file.
+"""Seeded losses and scores of every method, which keep `bench/core/known.json` honest. `make pin` runs this file.
 
 That table says which code gives the results that users have stored. It may take in an edit only if the edit leaves
 these numbers alone, or also raises a `version`, so that the changed results get other keys.
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from conftest import TUNED, NoisyTask, SmallTask, predictions_of, records_in
 
-from bench.code import built_in
+from bench.core import keys as built_in
 
 PINNED_FILE = Path(__file__).parent / "fixtures" / "pinned_losses.json"
 TOLERANCE = 2e-4
@@ -39,7 +39,7 @@ def numbers_of(folder):
             summary = [scores.mean(), scores.std(), np.mean((weights - 0.5) * scores), np.log(scores + 1e-6).mean()]
             found[method] = {
                 "key": f"{record.plan_key} {record.model_key}",
-                "numbers": [round(float(own), 7) for own in (*losses, *summary)],
+                "numbers": [round(float(number), 7) for number in (*losses, *summary)],
             }
     return found
 
@@ -70,7 +70,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             found[name] = numbers_of(run(name, Path(folder)))
     if changed := sorted(
-        {own for name in RUNS for own in changed_under_the_same_key(found[name], pinned.get(name, {}))}
+        {method for name in RUNS for method in changed_under_the_same_key(found[name], pinned.get(name, {}))}
     ):
         sys.exit(
             f"The numbers of {', '.join(changed)} have changed, but not their keys, so users would get stale results. "
@@ -78,12 +78,12 @@ def main():
         )
     for name, methods in found.items():  # so that small changes cannot add up, pin after pin
         methods |= {
-            method: own
-            for method, own in pinned.get(name, {}).items()
-            if own["key"] == methods.get(method, {}).get("key")
+            method: pin
+            for method, pin in pinned.get(name, {}).items()
+            if pin["key"] == methods.get(method, {}).get("key")
         }
     lines = (
-        f'"{name}": {{\n' + ",\n".join(f" {json.dumps(m)}: {json.dumps(own)}" for m, own in methods.items()) + "\n}"
+        f'"{name}": {{\n' + ",\n".join(f" {json.dumps(m)}: {json.dumps(pin)}" for m, pin in methods.items()) + "\n}"
         for name, methods in found.items()
     )
     PINNED_FILE.write_text("{" + ",\n".join(lines) + "}\n")

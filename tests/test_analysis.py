@@ -12,8 +12,8 @@ import torch
 from conftest import NoisyTask, call, records_in, report_json, stages_in
 from safetensors.torch import load_file
 
-from bench.analysis.measures import contains, telling_words
 from bench.methods.core import mixture
+from bench.tools.mixtures import contains, telling_words
 
 
 def analyze(*arguments):
@@ -171,7 +171,7 @@ def test_variants_share_a_table_and_equal_the_pinned_method(small):
         2,
     )
     records, variant = records_in(small.out), "mos:experts=5:lambda=0"
-    assert {name: (own.config["experts"], own.config["lambda"]) for (name, _), own in records.items()} == {
+    assert {name: (record.config["experts"], record.config["lambda"]) for (name, _), record in records.items()} == {
         "mos": (3, 0.5),
         variant: (5, 0),
         "mos_argmin:experts=5:lambda=0": (5, 0),

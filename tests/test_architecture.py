@@ -1,4 +1,4 @@
-"""Only `bench` joins the packages, and light commands load no heavy library."""
+"""No import points up, and light commands load no heavy library."""
 
 import ast
 import subprocess
@@ -8,12 +8,17 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+LAYERS = [
+    *("__main__", "cli", "api", "commands", "tools", "rows", "planning", "runners", "engine"),
+    *("extend", "plugins", "config", "results", "tasks", "methods", "core", "__init__"),
+]
+MODULES = sorted(path for folder in ("bench", "methods", "results", "tasks") for path in (ROOT / folder).rglob("*.py"))
 FORBIDDEN = {
-    "tasks": {"torch", "transformers", "ray"},
-    "methods": {"ray", "io", "os", "pathlib", "shutil", "pickle", "safetensors", "pandas"},
-    "results": {"torch", "transformers", "ray"},
+    "tasks": {"torch", "transformers", "ray", "bench.methods"},
+    "methods": {"ray", "io", "os", "pathlib", "shutil", "pickle", "safetensors", "pandas", "bench.core"},
+    "results": {"torch", "transformers", "ray", "bench.methods", "bench.tasks"},
+    "engine": {"ray", "datasets", "pydantic", "pandas"},
 }
-SHARED = {"tasks": {"bench.atomic"}, "results": {"bench.atomic"}, "methods": {"bench.extend"}}
 WRITTEN_AS_PLUGINS = [
     *(ROOT / "methods" / f"{name}.py" for name in ("interpoll", "nfl", "blind", "wise_ft", "regularisers")),
     *sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("tests/plugins/*.py")]),
@@ -25,48 +30,53 @@ def imports_of(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            within = [f"bench.{alias.name}" for alias in node.names]
-            yield from ["bench"] if node.level else within if node.module == "bench" else [node.module]
+            assert not node.level, f"{path} has a relative import"
+            yield from [f"bench.{alias.name}" for alias in node.names] if node.module == "bench" else [node.module]
 
 
-@pytest.mark.parametrize("package", FORBIDDEN)
-def test_package_imports_only_what_it_may(package):
-    imported = {name for path in (ROOT / package).rglob("*.py") for name in imports_of(path)}
-    assert {".".join(name.split(".")[:2]) for name in imported if name.startswith("bench")} - SHARED[package] == {
-        f"bench.{package}"
-    }
-    assert {name.split(".")[0] for name in imported} & FORBIDDEN[package] == set()
+def layer_of(path):
+    first, second, *_ = path.relative_to(ROOT).with_suffix("").parts
+    return second if first == "bench" else first
+
+
+def imported_by(layer):
+    names = {name for path in MODULES if layer_of(path) == layer for name in imports_of(path)}
+    return {".".join(name.split(".")[: 2 if name.startswith("bench.") else 1]) for name in names}
+
+
+def test_every_module_is_in_a_layer():
+    assert set(map(layer_of, MODULES)) == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_none_above_it_and_no_library_that_it_must_do_without(layer):
+    above = {f"bench.{name}" for name in LAYERS[: LAYERS.index(layer)]}
+    forbidden = above | FORBIDDEN.get(layer, set()) | (set() if layer == "cli" else {"argparse"})
+    assert imported_by(layer) & forbidden == set()
+
+
+def test_the_manual_shows_the_layers_and_what_each_imports():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    rows = [line.split("|") for line in page.splitlines() if line.startswith("| `") and line.count("|") == 4]
+    shown = {cells[1].strip(" `/").removesuffix(".py"): set(cells[3].replace(",", " ").split()) for cells in rows}
+    assert list(shown) == LAYERS[1:-1]
+    for layer, below in shown.items():
+        found = {name.removeprefix("bench.") for name in imported_by(layer) if name.startswith("bench.")}
+        assert below == found - {layer, "core"}, layer
 
 
 @pytest.mark.parametrize("path", WRITTEN_AS_PLUGINS, ids=lambda path: path.stem)
 def test_only_public_names_are_used(path):
     from bench import extend
 
+    public = {"bench.methods.core", "bench.methods.erm"} if path.parent.name == "methods" else {"bench.extend"}
     nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
-    used = {own.name for node in nodes if getattr(node, "module", "") == "bench.extend" for own in node.names}
+    used = {alias.name for node in nodes if getattr(node, "module", "") in public for alias in node.names}
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     used |= {node.attr for node in attributes if getattr(node.value, "id", "") == "extend"}
-    assert {name for name in imports_of(path) if name.startswith("bench")} == {"bench.extend"}
+    assert {name for name in imports_of(path) if name.startswith("bench")} <= public
     assert used <= set(extend.__all__)
     assert [node.attr for node in attributes if node.attr.startswith("_") and not node.attr.endswith("__")] == []
-
-
-LAYERS = ["cli", "api", "authoring", "exporting", "analysis", "diagnosis", "recording", "planning", "runners", "engine"]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_no_layer_imports_one_above_it(layer):
-    imported = {name for path in (ROOT / "bench" / layer).rglob("*.py") for name in imports_of(path)}
-    above = {f"bench.{name}" for name in LAYERS[: LAYERS.index(layer)]} | ({"argparse"} if layer != "cli" else set())
-    assert {".".join(name.split(".")[:2]) for name in imported} & above == set()
-
-
-def test_command_line_leaves_the_work_to_the_api_and_the_one_writer_imports_no_layer():
-    imported = {
-        ".".join(name.split(".")[:2]) for path in (ROOT / "bench/cli").glob("*.py") for name in imports_of(path)
-    }
-    assert imported.isdisjoint(f"bench.{name}" for name in ("planning", "runners", "engine", "recording", "exporting"))
-    assert not any(name.startswith("bench") for name in imports_of(ROOT / "bench/atomic.py"))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +96,7 @@ def test_command_line_leaves_the_work_to_the_api_and_the_one_writer_imports_no_l
             "import sys; sys.modules['sklearn'] = None; import bench.engine.worker",
             {"ray", "datasets", "pandas", "platformdirs", "bench.planning", "bench.runners"},
         ),
-        ("import bench.cli.run_verb", {"ray", "transformers", "mlflow", "wandb"}),
+        ("import bench.commands.run", {"ray", "transformers", "mlflow", "wandb"}),
         ("import bench.extend, bench.methods; assert 'xrm' in bench.methods.REGISTRY", {"pandas", "pydantic"}),
     ],
     ids=["help", "report", "report with plots", "training loop", "finished run", "public names"],

@@ -8,9 +8,9 @@ from safetensors.torch import load_file, save_file
 from test_encoder import PADDED, new_model
 from transformers import AutoConfig, AutoModel
 
+from bench.engine.backbones import Backbone
 from bench.engine.pretrained import load_model, write_scratch_backbone
 from bench.engine.tiny import open_tiny, write_tiny
-from bench.jobs import Backbone
 
 
 def save_model(folder, seed=0):

@@ -98,18 +98,18 @@ def test_records_alone_still_give_a_report_and_a_repeat_restores_the_rest(run, c
         path.write_bytes(path.read_bytes()[:100])
     report = report_json(copy)
     assert (report["summary"], report["leakage"], report["crossed_tests"]) == (run.report["summary"], [], [])
-    assert report["slices"] == [row for row in run.report["slices"] if row["method"] != "focal"]
+    assert report["slices"] == run.report["slices"]
     assert "Nothing to train" in run.run(*OPTIONS, "--out", copy).err
     assert report_json(copy) == run.report
 
 
-def test_predictions_of_another_run_are_not_used(copy):
+def test_predictions_of_another_run_are_not_used(run, copy):
     first, second = (next(copy.glob(f"records/*{name}*.parquet")) for name in ("erm-seed0", "focal-seed1"))
     table = pd.read_parquet(first)
     table.assign(predicted=table["gold"]).to_parquet(second)
     report = report_json(copy)
     assert "focal on small, seed 1, are damaged" in " ".join(report["answer"]["cautions"])
-    assert "focal" not in {row["method"] for row in report["slices"]}
+    assert report["slices"] == run.report["slices"]
 
 
 def test_folder_from_before_the_tables_of_examples_gives_its_classes():

@@ -34,13 +34,19 @@ class LoopbackCluster:
         assert self.process.stdout.readline() == "done\n"
 
 
-@pytest.fixture(scope="module")
-def cluster():
+@contextmanager
+def loopback_cluster(*options):
     script = Path(__file__).with_name("loopback_cluster.py")
     with subprocess.Popen(
-        [sys.executable, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        [sys.executable, script, *options], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
         yield LoopbackCluster(process)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with loopback_cluster("--dashboard") as started:
+        yield started
 
 
 @pytest.fixture
@@ -240,7 +246,7 @@ def test_node_removed_in_mid_run(task, cluster, uninterrupted):
             assert "died. Another goes on" in errors_of(task, process)
         finally:
             cluster.order("add")
-    assert results_in(task.out) == uninterrupted or torch.cuda.is_available()
+    assert results_in(task.out) == uninterrupted
 
 
 def test_run_that_loses_every_node_ends_and_the_same_command_goes_on(task, cluster, uninterrupted):
@@ -255,7 +261,7 @@ def test_run_that_loses_every_node_ends_and_the_same_command_goes_on(task, clust
             cluster.order("add")
             cluster.order("add")
     assert "Going on with 2 stage(s)" in run(task, *options, cluster=cluster)
-    assert results_in(task.out) == uninterrupted or torch.cuda.is_available()
+    assert results_in(task.out) == uninterrupted
 
 
 def test_submitted_job(task, cluster, tmp_path_factory):

@@ -16,8 +16,8 @@ from pyarrow.parquet import read_schema
 
 from bench.methods import REGISTRY
 from bench.results import sources
-from bench.results.sections.answer import missing
-from bench.results.sections.leaderboard import score_runs
+from bench.results.report.answer import missing
+from bench.results.report.scores import score_runs
 from leaderboard import measure_shift
 from leaderboard.build import PLOTS, ROOT, Pages
 from leaderboard.collect import collect, without_machine_path
@@ -50,7 +50,7 @@ def test_pages_and_plots_are_current(pages):
 @pytest.fixture
 def copy(tmp_path):
     shutil.copytree(FOLDER, tmp_path / "leaderboard")
-    for name in ("README.md", "LEADERBOARD.md", "docs/placebo.md"):
+    for name in ("README.md", "LEADERBOARD.md", "docs/verdicts.md"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path
@@ -161,7 +161,7 @@ def test_every_gain_is_checked_and_none_is_marked_without_signal(pages):
     real = pages.studies["cpu"].report
     silent = [column for column in real.columns if real.lacks_signal(column)]
     assert ("mnli", "hans") in silent
-    assert not re.search("[▲△▼]", "".join(cell for own in silent for cell in score_runs(real)[own].values()))
+    assert not re.search("[▲△▼]", "".join(cell for column in silent for cell in score_runs(real)[column].values()))
 
 
 def test_committed_shift_is_what_the_logits_give(monkeypatch):
@@ -183,8 +183,8 @@ def test_gain_at_a_cost_is_read_off_the_falling_side_of_the_curve(tmp_path):
 def test_passing_alone_takes_both_tests_and_no_correction(pages):
     reviews = pages.studies["cebab"].on("test")
     for method in reviews.compared:
-        own, test = reviews[method], reviews.report.tests[reviews.column][method, "erm"].comparison
-        both_above_zero = bool(test.interval and test.interval[0] > 0 and own.net_gain_interval[0] > 0)
+        judged, test = reviews[method], reviews.report.tests[reviews.column][method, "erm"].comparison
+        both_above_zero = bool(test.interval and test.interval[0] > 0 and judged.net_gain_interval[0] > 0)
         has_a_seed_at_chance = method == "subg:select=worst_group"
         assert reviews.pass_alone([method]) == [method] * (both_above_zero and not has_a_seed_at_chance)
     assert reviews.pass_alone(reviews.compared) != reviews.called("helps")

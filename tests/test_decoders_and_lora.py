@@ -14,8 +14,8 @@ from tiny_models import DECODERS, tokenizer_for, write_model
 from transformers import AutoModel, BertTokenizer, pipeline
 
 from bench import api
-from bench.backbones import resolve_backbone
 from bench.engine import loop
+from bench.engine.backbones import resolve_backbone
 from bench.engine.encoder import PaddedEncoder
 from bench.engine.lora import add_adapters
 from bench.engine.packed import plain_encoder
@@ -59,13 +59,13 @@ def test_packed_path_applies_the_adapters(tmp_path, family):
     model, tokenizer = opened(write_model(tmp_path, family))
     packed = plain_encoder(model)
     add_adapters(model, 2)
-    adapters = [own for own in model.parameters() if own.requires_grad]
-    for own in adapters:
-        torch.nn.init.normal_(own, std=0.2)
+    adapters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    for adapter in adapters:
+        torch.nn.init.normal_(adapter, std=0.2)
     outputs = [encoder.eval()(whole_batch(tokenizer)) for encoder in (packed, PaddedEncoder(model))]
     torch.testing.assert_close(*outputs, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(
-        *(torch.autograd.grad(own.sin().sum(), adapters) for own in outputs), atol=1e-3, rtol=1e-3
+        *(torch.autograd.grad(output.sin().sum(), adapters) for output in outputs), atol=1e-3, rtol=1e-3
     )
 
 
@@ -79,10 +79,10 @@ def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradients(tmp_path
         torch.manual_seed(0)
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(
-            lambda own, kept=kept: kept.append(own.numel()) or own, lambda own: own
+            lambda saved, kept=kept: kept.append(saved.numel()) or saved, lambda saved: saved
         ):
             loss = encoder(whole_batch(tokenizer)).sin().sum()
-        learned = [own for own in model.parameters() if own.requires_grad]
+        learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
         found.append((sum(kept), torch.autograd.grad(loss, learned, materialize_grads=True)))
         encoder.recompute_layers()
     assert found[1][0] < found[0][0] / 2
@@ -95,7 +95,7 @@ def test_lora_stores_adapters_and_head_only_and_resumes(small, tmp_path, monkeyp
     record = records_in(small.out)["erm", 0]
     stored = load_file(small.out / "stages" / record.model_key / "best.safetensors")
     assert all("lora_" in name or name.startswith("head.") for name in stored)
-    assert all(own.any() for name, own in stored.items() if "lora_B" in name)
+    assert all(weights.any() for name, weights in stored.items() if "lora_B" in name)
     shutil.rmtree(small.out)
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -115,7 +115,7 @@ def test_every_method_trains_on_a_decoder_with_adapters_and_its_standard_head(tm
     task = NoisyTask(tmp_path, classes=2, rows=96)
     model = write_model(tmp_path / "model", "llama", num_hidden_layers=2)
     settings = ["epochs=1", "batch_size=48", "lora=2", "head=standard", "max_eval=16"]
-    task.run("--model", model, "--methods", "all", *(word for own in settings for word in ("--set", own)))
+    task.run("--model", model, "--methods", "all", *(word for setting in settings for word in ("--set", setting)))
     assert {name for name, _ in records_in(task.out)} == set(REGISTRY)
 
 
@@ -145,7 +145,9 @@ def unequal(small):
 def test_pipeline_gives_the_recorded_predictions(unequal, tmp_path, family, method, lora):
     settings = [f"lora={lora}", "head=standard", "max_length=16", "epochs=1"]
     backbone = write_model(tmp_path / "model", family)
-    unequal.run("--model", backbone, "--methods", method, *(word for own in settings for word in ("--set", own)))
+    unequal.run(
+        "--model", backbone, "--methods", method, *(word for setting in settings for word in ("--set", setting))
+    )
     stored = predictions_of(unequal.out, records_in(unequal.out)[method, 0]).query("split == 'flipped'")
     ours = api.predict(api.export(unequal.out, method=method, output=tmp_path / "ours"), tmp_path / "flipped.csv")
     np.testing.assert_allclose(ours.filter(like="score:"), stored.filter(like="score:"), atol=1e-4)
@@ -153,8 +155,10 @@ def test_pipeline_gives_the_recorded_predictions(unequal, tmp_path, family, meth
     shutil.rmtree(backbone)
     pairs = [{"text": words, "text_pair": cue} for words, cue, _ in pd.read_csv(tmp_path / "flipped.csv").to_numpy()]
     answers = pipeline("text-classification", str(folder), truncation=True)(pairs, batch_size=8)
-    assert [own["label"] for own in answers] == stored["predicted"].tolist()
-    np.testing.assert_allclose([own["score"] for own in answers], stored.filter(like="score:").max(axis=1), atol=1e-4)
+    assert [answer["label"] for answer in answers] == stored["predicted"].tolist()
+    np.testing.assert_allclose(
+        [answer["score"] for answer in answers], stored.filter(like="score:").max(axis=1), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -227,7 +231,7 @@ def test_texts_lose_their_end_whatever_side_the_tokenizer_saved(tmp_path):
     folder = write_model(tmp_path, "bert", tokenizer=tokenizer_for("bert", truncation_side="left"))
     tokenizer = opened(folder)[1]
     assert tokenizer.convert_ids_to_tokens(tokenise(tokenizer, [["red1 a a a a"]], 4).ids.tolist())[1] == "red1"
-    assert resolve_backbone(str(folder)).fixes == ("truncated on the right",)
+    assert resolve_backbone(str(folder)).reading == ("truncated on the right",)
 
 
 def test_a_pooled_vector_that_misses_the_end_of_the_text_is_refused(small, tmp_path, monkeypatch):
@@ -235,7 +239,7 @@ def test_a_pooled_vector_that_misses_the_end_of_the_text_is_refused(small, tmp_p
     causal = write_model(tmp_path / "causal", "gpt2", tokenizer=tokenizer_for("bert"))
     for model in (longformer, causal):
         small.run("--model", model, "--dry-run")
-        assert resolve_backbone(str(model)).fixes
+        assert resolve_backbone(str(model)).reading
     for fix in ("needs_global_attention", "is_decoder"):
         monkeypatch.setattr(f"bench.engine.encoder.{fix}", lambda config: False)
     for model in (longformer, causal):

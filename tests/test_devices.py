@@ -15,13 +15,13 @@ import torch
 from conftest import call, records_in
 
 from bench import api
+from bench.config.recipe import Machine
+from bench.core.store import Store
 from bench.engine import devices, worker
-from bench.engine.lasting_thread import in_lasting_thread
-from bench.engine.resources import Resources
+from bench.engine.devices import Resources
+from bench.engine.graphed import in_lasting_thread
 from bench.methods.core.stages import SolveLastLayer
 from bench.runners.private_ray import QUIET_ENVIRONMENT
-from bench.spec.recipe import Machine
-from bench.store import Store
 
 
 def dry_run(small, *extra):
@@ -40,7 +40,7 @@ def dry_run(small, *extra):
 def test_gpu_that_torch_cannot_use_stops_the_run_and_names_the_torch(pretend, small, card, words):
     pretend(*card)
     outcome = dry_run(small)
-    assert (outcome.status, [own for own in words if own not in outcome.err]) == (2, [])
+    assert (outcome.status, [word for word in words if word not in outcome.err]) == (2, [])
     assert "Profile: cpu" in dry_run(small, "--gpus-per-trial", 0).err
 
 
@@ -95,7 +95,7 @@ def test_graphed_jobs_share_one_thread_and_report_in_their_callers(monkeypatch, 
         return threading.current_thread(), worker.attempt(SimpleNamespace(key="k"), Store(tmp_path), resources, report)
 
     ended = [ThreadPoolExecutor(1).submit(trial).result() for _ in range(2)]
-    assert (ended, len(set(callers))) == ([(own, None) for own in callers], 2)
+    assert (ended, len(set(callers))) == ([(caller, None) for caller in callers], 2)
     assert workers[0] is workers[1] and workers[0] not in callers
 
 
@@ -135,7 +135,7 @@ def test_stages_that_use_only_the_cpu_take_no_gpu_and_no_gpu_workers_place(every
     source = SimpleNamespace(finished=False, store=None, next_job=next_job)
     searcher = ReadyStages(source, Resources(2, 4, 0.5, cpu_workers=1))
     *configs, none = (searcher.suggest(str(trial)) for trial in range(4))
-    assert ([request_of(own).required_resources.get("GPU") for own in configs], none) == ([0.5, 0.5, None], None)
+    assert ([request_of(config).required_resources.get("GPU") for config in configs], none) == ([0.5, 0.5, None], None)
     assert request_of({"job": solver, "resources": Resources(2, 4, 0.5)}).required_resources["GPU"] == 0.5
     assert request_of({"job": quick, "resources": configs[0]["resources"]}).required_resources["GPU"] == 0.5
 

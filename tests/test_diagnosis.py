@@ -8,10 +8,10 @@ import pytest
 from conftest import call, report_json, shared_file
 
 from bench import api
-from bench.diagnosis.examining import examine
 from bench.tasks import builtin_tasks, load_task
 from bench.tasks.loading import load_train_and_dev
 from bench.tasks.words import words_of
+from bench.tools.diagnosis.examining import examine
 
 
 def reviews(rows=1200, seed=0):
@@ -21,8 +21,8 @@ def reviews(rows=1200, seed=0):
     tone = np.where(good == (random.rand(rows) < 0.85), "nice", "poor")
     cue = np.where(random.rand(rows) < np.where(good, 0.6, 0.1), " Zebra", "")
     texts = [
-        f"{own}{random.randint(8)} w{random.randint(300)} w{random.randint(300)}{word}"
-        for own, word in zip(tone, cue, strict=True)
+        f"{mood}{random.randint(8)} w{random.randint(300)} w{random.randint(300)}{word}"
+        for mood, word in zip(tone, cue, strict=True)
     ]
     site = np.where(good == (random.rand(rows) < 0.9), "shop", "forum")
     return pd.DataFrame(
@@ -43,24 +43,26 @@ def diagnosed(*arguments):
 
 
 def brief(findings):
-    return {(own["kind"], own["column"], own["feature"], own["label"]) for own in findings}
+    return {(finding["kind"], finding["column"], finding["feature"], finding["label"]) for finding in findings}
 
 
 def test_finds_a_word_and_a_column_with_their_evidence_and_opens_no_test_set(tmp_path):
     table = reviews()
     reviews(300, seed=1).to_csv(tmp_path / "dev.csv", index=False)
     found = diagnosed(task_of(tmp_path, table, extra='dev = "dev.csv"\ntest = "absent.csv"\nood.hard = "absent.csv"'))
-    word = next(own for own in found["findings"] if own["kind"] == "token")
+    word = next(finding for finding in found["findings"] if finding["kind"] == "token")
     has, good = table["text"].str.contains("Zebra"), table["label"] == "good"
     z = (good[has].mean() - good.mean()) / math.sqrt(good.mean() * (1 - good.mean()) / has.sum())
     assert (word["feature"], word["label"], word["column"]) == ("zebra", "good", "text")
     assert [word["coverage"], word["label_shares"]["good"], word["strength"], word["z"]] == pytest.approx(
         [has.mean(), good[has].mean(), has.corr(good), z]
     )
-    assert [own["text"] for own in word["examples"]] == table["text"][has & good].head(2).tolist()
-    assert {own["column"] for own in found["findings"] if own["kind"] == "metadata"} == {"site"}
-    assert not any(own["feature"].startswith("w") and " " not in own["feature"] for own in found["findings"])
-    strengths = [own["strength"] for own in found["findings"]]
+    assert [example["text"] for example in word["examples"]] == table["text"][has & good].head(2).tolist()
+    assert {finding["column"] for finding in found["findings"] if finding["kind"] == "metadata"} == {"site"}
+    assert not any(
+        finding["feature"].startswith("w") and " " not in finding["feature"] for finding in found["findings"]
+    )
+    strengths = [finding["strength"] for finding in found["findings"]]
     assert strengths == sorted(strengths, reverse=True)
 
 
@@ -71,12 +73,12 @@ def test_finds_overlap_negation_length_and_bigrams(tmp_path):
     fresh = [" ".join(f"v{word}" for word in random.randint(500, size=9)) for _ in first]
     second = [
         {
-            "same": " ".join(own.split()[:4]),
+            "same": " ".join(text.split()[:4]),
             "denied": f"it isn\u2019t so {new.split()[0]}",
             "long": new,
             "other": f"so it {new.split()[0]} is",
         }[label]
-        for own, new, label in zip(first, fresh, labels, strict=True)
+        for text, new, label in zip(first, fresh, labels, strict=True)
     ]
     path = task_of(tmp_path, pd.DataFrame({"a": first, "b": second, "label": labels}), '["a", "b"]', "holdout = 0.3")
     found = brief(diagnosed(path)["findings"])
@@ -97,7 +99,8 @@ def test_shuffled_labels_give_no_finding(tmp_path, rare):
 
     def finds(seed):
         shuffled = (
-            replace(own, labels=np.random.RandomState(seed).permutation(own.labels)) for own in (task.train, task.dev)
+            replace(split, labels=np.random.RandomState(seed).permutation(split.labels))
+            for split in (task.train, task.dev)
         )
         return bool(examine(task.with_splits(shuffled)).findings)
 
@@ -190,7 +193,7 @@ def test_finds_the_cue_in_toy():
 )
 def test_finds_the_known_shortcuts_in_a_sample_of_real_data(name, expected):
     task, _ = load_train_and_dev(builtin_tasks()[name], shared_file("data"), None)
-    assert expected in brief(own.as_data() for own in examine(task.capped(8000, 2000)).findings[:10])
+    assert expected in brief(finding.as_data() for finding in examine(task.capped(8000, 2000)).findings[:10])
 
 
 def test_finds_a_word_in_thai(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import bench
-from bench.cli.parser import build_parser
+from bench.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -59,6 +59,6 @@ def test_methods_page_is_current():
 
 
 def test_estimator_example_solves_xor(capsys):
-    (example,) = re.findall(r"```python\n(.*?)```", (DOCS / "estimators.md").read_text(encoding="utf-8"), re.DOTALL)
+    _, example = re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(encoding="utf-8"), re.DOTALL)
     exec(example, {})
     assert float(capsys.readouterr().out.split()[0]) > 0.95

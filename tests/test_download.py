@@ -131,9 +131,9 @@ def test_hub_files_follow_the_hubs_own_settings(server, task, tmp_path):
 
     def fetch(cache, **settings):
         hub = {"HF_ENDPOINT": os.environ["BENCH_MIRROR"], "HF_TOKEN": "mine", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        own = {"BENCH_MIRROR": "", "BENCH_CACHE": str(tmp_path / cache), "HF_HUB_CACHE": str(tmp_path / "hub")}
+        variables = {"BENCH_MIRROR": "", "BENCH_CACHE": str(tmp_path / cache), "HF_HUB_CACHE": str(tmp_path / "hub")}
         command = [sys.executable, "-m", "bench", "data", "fetch", "--tasks", task]
-        return subprocess.run(command, env=os.environ | hub | own | settings, capture_output=True, text=True)
+        return subprocess.run(command, env=os.environ | hub | variables | settings, capture_output=True, text=True)
 
     assert ("hub did not supply it" in fetch("first", HF_HUB_OFFLINE="1").stderr, server.tokens) == (True, set())
     assert "the official file" in fetch("first", HF_HUB_OFFLINE="0").stdout
@@ -145,7 +145,9 @@ def test_hub_files_follow_the_hubs_own_settings(server, task, tmp_path):
 def test_dead_fever_links_give_both_ways_on_and_stop_no_other_task(server, small):
     server.answers["/www.dropbox.com/s/v1a0depfg7jp90f/fever.train.jsonl?dl=1"] = 404, {}, PAGE
     error = small.run("--tasks", f"fever,{small.file}", "--set", "epochs=1", status=1).err.rpartition("error: ")[2]
-    assert [own for own in ("fever did not run", "gdown --folder", "the task fever_gold") if own not in error] == []
+    assert [
+        words for words in ("fever did not run", "gdown --folder", "the task fever_gold") if words not in error
+    ] == []
     assert [record.task for record in records_in(small.out).values()] == ["small"]
     assert len(server.asked) == 2
 
@@ -193,7 +195,10 @@ def test_snli_downloads_and_counts_its_unlabelled_rows(server):
 def test_every_builtin_split_has_an_address_except_paws():
     specs = {name: read_task_file(path) for name, path in builtin_tasks().items() if name != "toy"}
     lacking = [
-        (name, split) for name, spec in specs.items() for split, own in spec.splits.items() if not own.official.url
+        (name, split)
+        for name, spec in specs.items()
+        for split, declared in spec.splits.items()
+        if not declared.official.url
     ]
     assert lacking == [("qqp", "paws")]
     assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", "anli_r1", "anli_r2", "anli_r3"]
@@ -294,7 +299,7 @@ def test_broken_lines_of_the_older_qqp_are_skipped_and_named(tmp_path):
     write(tmp_path, {"QQP/train.tsv": [QQP_HEADER, good[0], *broken, good[1]], "QQP/dev.tsv": [QQP_HEADER, *good]})
     task = load_task(builtin_tasks()["qqp"], tmp_path)
     assert contents(task.train) == PAIRS
-    assert sum("3 line(s) do not have the header's 6 fields (3, 4, 5)" in own for own in task.warnings) == 1
+    assert sum("3 line(s) do not have the header's 6 fields (3, 4, 5)" in warning for warning in task.warnings) == 1
     write(tmp_path, {"QQP/train.tsv": [QQP_HEADER, *good, *broken * 50]})
     with pytest.raises(TaskError, match=r"150 line.*too many"):
         load_task(builtin_tasks()["qqp"], tmp_path)

@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoConfig, AutoModel
 
-from bench.engine import attention, graphed, products
+from bench.engine import graphed
+from bench.engine import packed as attention
+from bench.engine import packed as products
+from bench.engine.backbones import Backbone
 from bench.engine.classifier import Classifier
-from bench.engine.dropout import dropout
 from bench.engine.models import build_encoder
-from bench.engine.packed import PackedEncoder
+from bench.engine.packed import PackedEncoder, dropout
 from bench.engine.pretrained import load_tokenizer, write_scratch_backbone
 from bench.engine.tokens import Tokens, write_tokens
-from bench.jobs import Backbone
 
 FIRST = ["a b c d e f g", "b", "c d", "g f e d c b a " * 3]
 SECOND = ["d", "e f g a", "", "a b"]
@@ -40,9 +41,11 @@ PADDED = {
 
 
 def new_model(name="bert", **changes):
-    kind, own = (PACKED | PADDED)[name]
+    kind, options_of_kind = (PACKED | PADDED)[name]
     torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **SHAPE | {"num_hidden_layers": 3, "intermediate_size": 32} | own | changes)
+    config = AutoConfig.for_model(
+        kind, **SHAPE | {"num_hidden_layers": 3, "intermediate_size": 32} | options_of_kind | changes
+    )
     model = AutoModel.from_config(config)
     for name, parameter in model.named_parameters():
         if name.endswith("bias"):  # they start at zero, which would hide a forgotten one
@@ -95,7 +98,7 @@ def test_outputs_and_gradients_match_transformers(pack, tokenizer, monkeypatch, 
 def test_products_by_onednn_give_the_same_first_and_second_derivatives(pack, monkeypatch, frozen):
     model = new_model(attention_probs_dropout_prob=0.1).train()  # the fused attention has no second derivative
     model.encoder.layer[0].output.requires_grad_(not frozen)
-    encoder, learned = build_encoder(model), [own for own in model.parameters() if own.requires_grad]
+    encoder, learned = build_encoder(model), [parameter for parameter in model.parameters() if parameter.requires_grad]
     monkeypatch.setattr(products, "LEAST_WIDTH", 0)
     monkeypatch.setattr(products, "LEAST_ROWS", 0)
 
@@ -106,7 +109,7 @@ def test_products_by_onednn_give_the_same_first_and_second_derivatives(pack, mon
             hidden = encoder(pack())
         assert any("_linear_pointwise" in event.name for event in profile.events()) == onednn
         first = torch.autograd.grad(hidden[:, 0].sum(), learned, create_graph=True, materialize_grads=True)
-        norm = sum(own.square().sum() for own in first).sqrt()
+        norm = sum(output.square().sum() for output in first).sqrt()
         return hidden, first, torch.autograd.grad(norm, learned, materialize_grads=True)
 
     torch.testing.assert_close(derivatives(True), derivatives(False), atol=1e-4, rtol=1e-3)
@@ -134,7 +137,7 @@ def test_training_matches_transformers_under_the_same_masks(pack, monkeypatch, n
         return values * (1 + p)
 
     monkeypatch.setattr(attention, "BUCKET_COST", 0)
-    for target in ("torch.nn.functional", "bench.engine.attention", "bench.engine.packed"):
+    for target in ("torch.nn.functional", "bench.engine.packed", "bench.engine.packed"):
         monkeypatch.setattr(f"{target}.dropout", scale)
     model = new_model(name, attention_probs_dropout_prob=0.3, hidden_dropout_prob=0.1).train()
     model.set_attn_implementation("eager")

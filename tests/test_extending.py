@@ -38,7 +38,7 @@ def test_built_in_method_can_be_rewritten_exactly_with_its_search(small, name, f
     small.run("--plugin", PLUGINS / file, "--methods", f"{name},my_{name}", "--trials", 3, "--set", "epochs=2")
     scores, records = scores_by_method(small), records_in(small.out)
     assert scores[name].equals(scores[f"my_{name}"])
-    ours, theirs = ([trial.merit for trial in records[own, 0].selection.trials] for own in (name, f"my_{name}"))
+    ours, theirs = ([trial.merit for trial in records[each, 0].selection.trials] for each in (name, f"my_{name}"))
     assert (len(ours), ours) == (3, pytest.approx(theirs))
 
 
@@ -110,7 +110,9 @@ def test_token_vectors_are_those_of_transformers(tmp_path, family, micro_batch):
         expected = model(**tokenizer(*pair, return_tensors="pt")).last_hidden_state[0]
         torch.testing.assert_close(reading.tokens[row][reading.real[row]], expected, atol=1e-5, rtol=1e-4)
     assert not reading.tokens[~reading.real].any()
-    is_matrix = {f"model.{name}".removesuffix(".weight") for name, own in model.named_parameters() if own.ndim == 2}
+    is_matrix = {
+        f"model.{name}".removesuffix(".weight") for name, parameter in model.named_parameters() if parameter.ndim == 2
+    }
     assert set(reader.matrices()) == is_matrix
 
 
@@ -183,8 +185,8 @@ def test_misuse_fails_that_method_alone_and_says_why(small, parts, message):
 def test_authors_own_frames_come_first(small, parts, place):
     assert f"(in mine.py, {place})" in small.run(*plugin_with(small, **parts), status=1).err
     (log,) = small.out.glob("logs/*.log")
-    own, whole = log.read_text().split("Traceback (most recent call last)")
-    assert (own.count("File "), "mine.py" in own, whole.count("File ") > 2) == (1, True, True)
+    authors, whole = log.read_text().split("Traceback (most recent call last)")
+    assert (authors.count("File "), "mine.py" in authors, whole.count("File ") > 2) == (1, True, True)
     assert call("status", small.out).out.count("File ") == 1
 
 
@@ -198,7 +200,7 @@ def parity(tmp_path_factory):
 
 def test_generated_task_works_in_every_command(parity, tmp_path):
     data = records_in(parity)["erm", 0].data
-    assert {name: (own.rows, own.standing) for name, own in data.items()} == {
+    assert {name: (used.rows, used.standing) for name, used in data.items()} == {
         "train": (179, "generated"),
         "dev": (21, "generated"),
         "unseen": (100, "generated"),
@@ -222,8 +224,8 @@ def test_plugins_metric_is_carried_through_tables_and_verdicts(parity):
     for seed in (0, 1):
         rows = predictions_of(parity, records_in(parity)["focal", seed]).query("split == 'unseen'")
         expected.append(100 * (rows["gold"] == rows["predicted"]).groupby(rows["gold"]).mean().min())
-    found = [own["least_recall"] for own in report["scores"] if (own["method"], own["split"]) == ("focal", "unseen")]
-    (row,) = (own for own in report["summary"] if (own["method"], own["split"]) == ("focal", "unseen"))
+    found = [row["least_recall"] for row in report["scores"] if (row["method"], row["split"]) == ("focal", "unseen")]
+    (row,) = (row for row in report["summary"] if (row["method"], row["split"]) == ("focal", "unseen"))
     assert (found, row["mean"]) == (pytest.approx(expected), pytest.approx(np.mean(expected)))
     assert (
         "least recall"

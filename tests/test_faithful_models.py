@@ -186,8 +186,8 @@ def test_the_share_of_cut_texts_stands_beside_the_score(small):
 )
 @pytest.mark.parametrize("profile", ["smoke", "cpu", "paper"])
 def test_the_default_rate_follows_the_backbone(tmp_path, profile, width, layers, options, rate):
-    from bench.backbones import recipe_for, resolve_backbone
-    from bench.spec.run import RunSpec
+    from bench.config.run import RunSpec
+    from bench.engine.backbones import recipe_for, resolve_backbone
 
     config = {"model_type": "bert", "hidden_size": width, "num_hidden_layers": layers}
     (tmp_path / "config.json").write_text(json.dumps(config))

@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 from conftest import call, report_json
 
-from bench.results.data_formats import TABLES
-from bench.results.render import latex
+from bench.results.report import latex
+from bench.results.report.tables import TABLES
 
 NAMES = ["a|b", "_x_y", "<script>alert(1)</script>", "=1+1", "@a", "$x^2$ & 5% #1", r"\input{x} ~", "[a] *b --c"]
 
@@ -46,9 +46,13 @@ def test_names_stay_text_in_the_page_and_its_plots_and_nothing_is_loaded(table):
     page = Page(call("report", table, "--format", "html").out)
     assert set(NAMES) <= page.texts
     assert [tag for tag, _ in page.tags].count("script") == 1
-    links = [own[name] for _, own in page.tags for name in ("src", "href") if name in own]
+    links = [attributes[name] for _, attributes in page.tags for name in ("src", "href") if name in attributes]
     assert all(link.startswith(("data:", "#")) for link in links)
-    plots = [ElementTree.fromstring(b64decode(own["src"].partition(",")[2])) for tag, own in page.tags if tag == "img"]
+    plots = [
+        ElementTree.fromstring(b64decode(attributes["src"].partition(",")[2]))
+        for tag, attributes in page.tags
+        if tag == "img"
+    ]
     assert [set(NAMES) <= set(plot.itertext()) for plot in plots] == [True, True]
 
 

@@ -9,15 +9,15 @@ import pytest
 from conftest import call, records_in, shared_file
 
 from bench import api
-from bench.results.groups import groups_of
+from bench.results.scoring import groups_of
 from bench.tasks import TaskError, builtin_tasks, load_task
-from bench.tasks.attributes import group_sizes
+from bench.tasks.groups import group_sizes
 
 IDENTITIES = ["male", "female", "LGBTQ", "christian", "muslim", "other_religions", "black", "white"]
 
 
 @pytest.fixture
-def own(tmp_path):
+def write_task(tmp_path):
     def write(extra, site=None):
         rows = np.arange(600)
         sites = (
@@ -34,8 +34,10 @@ def own(tmp_path):
 
 
 @pytest.mark.parametrize("skew", [0.5, 0.8, 0.99, 1])
-def test_skew_keeps_the_size_and_the_label_shares_and_leaves_ood_whole(own, skew):
-    task = load_task(own('attribute = "site"\ndev = "rows.csv"\ntest = "rows.csv"\nood.hard = "rows.csv"'), skew=skew)
+def test_skew_keeps_the_size_and_the_label_shares_and_leaves_ood_whole(write_task, skew):
+    task = load_task(
+        write_task('attribute = "site"\ndev = "rows.csv"\ntest = "rows.csv"\nood.hard = "rows.csv"'), skew=skew
+    )
     assert (np.bincount(task.train.labels).tolist(), len(task.ood["hard"])) == ([240, 120], 600)
     for split in (task.train, task.dev, task.test):
         agrees = (split.details["attribute"] == "North") == (split.labels == 0)
@@ -43,13 +45,13 @@ def test_skew_keeps_the_size_and_the_label_shares_and_leaves_ood_whole(own, skew
         assert len(split) + len(split.left_out) == 600
 
 
-def test_attribute_values_match_in_any_spelling(own):
-    task = load_task(own('attribute = "SITE"', ["1", "1.0", "Two", " two "]))
+def test_attribute_values_match_in_any_spelling(write_task):
+    task = load_task(write_task('attribute = "SITE"', ["1", "1.0", "Two", " two "]))
     assert list(group_sizes(task.train).columns) == ["1", "Two"]
 
 
-def test_a_test_set_without_the_attribute_is_scored_by_accuracy(own, tmp_path):
-    path = own('attribute = "site"\nmetric = "worst_group"\nood.bare = "bare.csv"')
+def test_a_test_set_without_the_attribute_is_scored_by_accuracy(write_task, tmp_path):
+    path = write_task('attribute = "site"\nmetric = "worst_group"\nood.bare = "bare.csv"')
     (tmp_path / "bare.csv").write_text("text,label\nx,a\ny,b\n")
     options = {"tasks": path, "profile": "smoke", "seeds": 1, "local": True, "set": {"epochs": 1}}
     board = api.run(methods="erm", out=tmp_path / "o", **options)
@@ -74,9 +76,9 @@ def test_a_test_set_without_the_attribute_is_scored_by_accuracy(own, tmp_path):
         ("max_length = 256", None, r"put it under \[recipe\]"),
     ],
 )
-def test_faults_name_their_cause(own, extra, site, message):
+def test_faults_name_their_cause(write_task, extra, site, message):
     with pytest.raises(TaskError, match=message):
-        load_task(own(extra, site))
+        load_task(write_task(extra, site))
 
 
 @pytest.mark.parametrize(

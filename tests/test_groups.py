@@ -9,6 +9,7 @@ import torch
 from conftest import NoisyTask, batch_of, call, examples_of, predictions_of, records_in, report_json, stages_in
 
 from bench import api
+from bench.config.configurations import config_of, default_of
 from bench.engine.loop import epoch_order
 from bench.methods import REGISTRY, Setup
 from bench.methods.balanced_groups import EqualGroups
@@ -16,11 +17,11 @@ from bench.methods.core.groups import GROUPS, InverseGroupSize
 from bench.methods.core.heads import LastLayer
 from bench.methods.core.objective import MethodFailed
 from bench.methods.core.search import winner_of
-from bench.methods.dfr_true import GroupBalancedLasso
-from bench.methods.groupdro_true import WorstGroup
+from bench.methods.dfr import GroupBalancedLasso
+from bench.methods.groupdro import WorstGroup
 from bench.methods.lisa import SelectiveMixup, mixed, mixed_loss
-from bench.results.groups import groups_of
 from bench.results.placebo import Placebo, ScoredSplit
+from bench.results.scoring import groups_of
 
 METHODS = "erm,erm:select=worst_group,logit_adjusted,rwg,groupdro_true"
 
@@ -79,10 +80,10 @@ def test_lisa_mixes_vectors_and_labels():
 def test_lisa_pairs_differ_in_exactly_the_label_or_the_attribute(p_label):
     torch.manual_seed(0)
     groups = torch.randint(12, (300,))
-    own = torch.arange(300)
-    other = SelectiveMixup(p_label).partners(examples_of(groups // 4, {GROUPS: groups}), own)
-    assert set((groups[own] // 4 == groups[other] // 4).tolist()) == {p_label == 1}
-    assert set((groups[own] % 4 == groups[other] % 4).tolist()) == {p_label == 0}
+    places = torch.arange(300)
+    other = SelectiveMixup(p_label).partners(examples_of(groups // 4, {GROUPS: groups}), places)
+    assert set((groups[places] // 4 == groups[other] // 4).tolist()) == {p_label == 1}
+    assert set((groups[places] % 4 == groups[other] % 4).tolist()) == {p_label == 0}
     assert len(set(other.tolist())) > 150
 
 
@@ -127,7 +128,7 @@ def by_group(task, record, split):
 def test_worst_group_is_the_tasks_metric_from_scores_to_verdicts(grouped):
     report, worst = (
         grouped.report,
-        {place: by_group(grouped, own, "flipped")["mean"].min() for place, own in grouped.records.items()},
+        {place: by_group(grouped, record, "flipped")["mean"].min() for place, record in grouped.records.items()},
     )
     found = {
         (row["method"], row["seed"]): row["worst_group_accuracy"]
@@ -187,7 +188,7 @@ def test_id_test_split_gives_the_id_change_and_gets_no_verdict(grouped, tmp_path
 
 def test_groups_come_as_a_table(grouped):
     rows = api.report(grouped.out, section="groups").query("method == 'erm' and split == 'flipped'")
-    assert rows["seed_0"].tolist() == [own.accuracy for own in grouped.records["erm", 0].scores["flipped"].groups]
+    assert rows["seed_0"].tolist() == [group.accuracy for group in grouped.records["erm", 0].scores["flipped"].groups]
 
 
 def test_outside_predictions_get_groups_and_placebos(grouped, tmp_path):
@@ -265,10 +266,10 @@ def test_skews_run_at_one_size_and_are_plotted(tmp_path):
 )
 def test_five_trials_include_the_setting_that_trains_on_a_small_model(name, gentle):
     method, tried = REGISTRY[name], []
-    search = method.default("mnli").search(method.space(Setup("mnli", 20_000, 3, 2e-4)), 5)
+    search = default_of(method, "mnli").search(method.space(Setup("mnli", 20_000, 3, 2e-4)), 5)
     winner_of(search, lambda options: tried.extend(options) or [0] * len(options))
     assert len(set(tried)) == len(tried) <= 5
-    assert any(gentle.items() <= own.config.items() for own in tried)
+    assert any(gentle.items() <= config_of(option).items() for option in tried)
 
 
 def test_an_untuned_run_that_collapses_names_the_flag(small):

@@ -8,7 +8,7 @@ from conftest import call, report_json
 from test_report import FORMAT_1, edit_record
 
 from bench.results import published, sources
-from bench.results.sections.figures import pareto_front
+from bench.results.report.figures import pareto_front
 from bench.results.statistics import welch
 
 NOISE = [-1, 0, 1]
@@ -83,7 +83,9 @@ def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
 def crown_reweight_crt(stored):
     for seed, accuracy in enumerate([99, 99.1]):
         edit_record(
-            stored, f"*crt-seed{seed}-*", lambda record, own=accuracy: record["scores"]["flipped"].update(accuracy=own)
+            stored,
+            f"*crt-seed{seed}-*",
+            lambda record, value=accuracy: record["scores"]["flipped"].update(accuracy=value),
         )
         edit_record(stored, f"*erm-seed{seed}-*", lambda record: record["scores"]["flipped"].update(accuracy=1))
     assert overall(stored)["reweight_crt"]["rank"] == 1
@@ -100,7 +102,9 @@ def test_row_at_chance_on_dev_is_never_ranked(stored, rank_by):
 
 def test_row_with_one_label_for_a_split_loses_its_rank_only_where_no_placebo_ranks(stored):
     crown_reweight_crt(stored)
-    edit_record(stored, "*crt-seed1-*", lambda own: own["scores"]["flipped"].update(predicted={"red": 40, "blue": 0}))
+    edit_record(
+        stored, "*crt-seed1-*", lambda record: record["scores"]["flipped"].update(predicted={"red": 40, "blue": 0})
+    )
     row = overall(stored, "--rank-by", "accuracy")["reweight_crt"]
     assert (row["rank"], row["group"], row["flagged_on"]) == (None, "flagged", ["toy"])
     assert overall(stored)["reweight_crt"]["rank"] == 1
@@ -219,7 +223,7 @@ def test_published_table_is_whole_and_a_plain_table_is_never_tested_against_it(t
 
 def test_unresolved_says_how_many_seeds_and_a_missing_interval_says_why(tmp_path):
     scores = {"erm": [50, 50, 50], "same": [50, 50, 50], "noisy": [49, 50, 52], "near": [51, 52, 54]}
-    rows = [f"{method},a,x,{seed},{score}" for method, own in scores.items() for seed, score in enumerate(own)]
+    rows = [f"{method},a,x,{seed},{score}" for method, by_seed in scores.items() for seed, score in enumerate(by_seed)]
     (path := tmp_path / "scores.csv").write_text("\n".join(["method,task,split,seed,accuracy", *rows]))
     needed = {row["method"]: row["seeds_needed"] for row in report_json(path)["verdicts"]}
     # One-sample t-tests at 0.05 / 3, for effects of 1.53 and 0.22 standard deviations.

@@ -8,18 +8,16 @@ import torch.nn.functional as F
 from conftest import examples_of
 from transformers import get_linear_schedule_with_warmup
 
-from bench.engine.classifier import Classifier, Diverged, infer
+from bench.config.recipe import Recipe
+from bench.engine.classifier import CachedFeatures, Classifier, Diverged, infer
 from bench.engine.learner import Reader, Supplies
-from bench.engine.loop import Hooks, TrainingData, fit
+from bench.engine.loop import Hooks, TrainingData, fit, stream
 from bench.engine.optimiser import Optimiser, build_optimiser
-from bench.engine.seeds import stream
-from bench.engine.stages import CachedFeatures
 from bench.methods.core.heads import Head
 from bench.methods.core.mixture import MixtureHead
 from bench.methods.core.objective import CrossEntropy
 from bench.methods.core.stages import Conventions, Fit
-from bench.methods.groupdro_label import WorstClass
-from bench.spec.recipe import Recipe
+from bench.methods.groupdro import WorstClass
 
 FEATURES = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
 LABELS = (FEATURES[:, 0] > 0).long()

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from conftest import batch_of
 
+from bench.config.configurations import config_of, default_of
 from bench.methods import REGISTRY, Setup
 from bench.methods.core import mixture
 from bench.methods.core.bias import annealed
@@ -131,7 +132,7 @@ def test_annealing_with_a_single_step():
     ("task", "experts", "weight"), [("mnli", 10, 0.5), ("qqp", 15, 1), ("fever", 10, 1), ("x", 10, 0.5)]
 )
 def test_mos_defaults_are_the_published_ones(task, experts, weight):
-    assert REGISTRY["mos"].default(task).config == {
+    assert config_of(default_of(REGISTRY["mos"], task)) == {
         "experts": experts,
         "lambda": weight,
         "ell": 8,

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from conftest import predictions_of, records_in, stages_in
 
-from bench import api, plugins
-from bench.code.built_in import class_edits
+from bench import api
+from bench.core.keys import class_edits
 from bench.methods import REGISTRY
+from bench.plugins import loading as plugins
 
 CELL = """
 import threading
@@ -131,7 +132,7 @@ def test_it_runs_resumes_is_retrained_after_an_edit_and_is_exported(run_cell, sm
     with pytest.raises(ValueError, match="has changed since"):
         api.predict(model, small.folder / "dev.csv")
     run(small)
-    losses = [own.lineage[-1].epochs[0]["train_loss"] for own in (records_in(small.out)["mine", 0], first)]
+    losses = [record.lineage[-1].epochs[0]["train_loss"] for record in (records_in(small.out)["mine", 0], first)]
     assert losses[0] == pytest.approx(5 * losses[1], rel=0.01)
 
 

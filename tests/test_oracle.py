@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from conftest import batch_of, examples_of
 
 from bench.methods import REGISTRY, Setup, forgettables, risk, self_disagreement, xrm
-from bench.methods.core import environments, mixture
+from bench.methods.core import groups as environments
+from bench.methods.core import mixture
 from bench.methods.core.bias import annealed
 from bench.methods.core.expert_tree import ExpertTree
 from bench.methods.eiil import EnvironmentLayers

@@ -98,10 +98,10 @@ def test_workbook_without_its_reader_says_what_to_install(tmp_path, monkeypatch)
 
 
 @pytest.fixture
-def own(tmp_path):
+def write_task(tmp_path):
     def write(labels, extra="", ood=None, encoding="utf-8"):
-        for name, own in {"rows": labels, "ood": ood or labels}.items():
-            rows = pd.DataFrame({"text": [f"café {name} {row}" for row in range(len(own))], "label": own})
+        for name, of_file in {"rows": labels, "ood": ood or labels}.items():
+            rows = pd.DataFrame({"text": [f"café {name} {row}" for row in range(len(of_file))], "label": of_file})
             rows.to_csv(tmp_path / f"{name}.csv", index=False, encoding=encoding)
         (tmp_path / "own.toml").write_text(f'name = "own"\ntext = "text"\nlabel = "label"\ntrain = "rows.csv"\n{extra}')
         return load_task(tmp_path / "own.toml")
@@ -113,8 +113,10 @@ USUAL = ["same", "different"] * 120
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
-def test_encoding_key(own, encoding):
-    assert own(USUAL, f'encoding = "{encoding}"', encoding=encoding).train.digest == own(USUAL).train.digest
+def test_encoding_key(write_task, encoding):
+    assert (
+        write_task(USUAL, f'encoding = "{encoding}"', encoding=encoding).train.digest == write_task(USUAL).train.digest
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,21 +133,21 @@ def test_encoding_key(own, encoding):
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_labels_that_are_no_classes_are_refused(own, labels, extra, message):
+def test_labels_that_are_no_classes_are_refused(write_task, labels, extra, message):
     with pytest.raises(TaskError, match=message):
-        own(labels, extra)
+        write_task(labels, extra)
 
 
-def test_class_that_is_very_rare_or_missing_from_dev_is_named_and_real_ones_are_kept(own):
-    rare, absent = own([*USUAL, "smae"]).warnings
+def test_class_that_is_very_rare_or_missing_from_dev_is_named_and_real_ones_are_kept(write_task):
+    rare, absent = write_task([*USUAL, "smae"]).warnings
     assert ("very rare in train: 'smae' (1 of 217 rows)" in rare, "dev has no example of 'smae'" in absent) == (
         True,
         True,
     )
     for classes in (["A", "A+", "A-"], ["NA", "EU"], ["C", "C#", "C++"], ["1.0", "2.0"]):
-        task = own(classes * 40)
+        task = write_task(classes * 40)
         assert (len(task.classes), task.warnings) == (len(classes), ())
-    assert own([*USUAL, "NaN"], 'labels = ["same", "different", "NaN"]').classes[-1] == "NaN"
+    assert write_task([*USUAL, "NaN"], 'labels = ["same", "different", "NaN"]').classes[-1] == "NaN"
 
 
 @pytest.mark.parametrize(
@@ -159,13 +161,13 @@ def test_class_that_is_very_rare_or_missing_from_dev_is_named_and_real_ones_are_
         ("[0, 1, 2]", "{ 0 = [0, 1], 1 = [2] }", [0, 1, 2], "is both a class"),
     ],
 )
-def test_integer_labels_under_merge_are_read_rightly_or_refused(own, labels, merge, ood, expected):
+def test_integer_labels_under_merge_are_read_rightly_or_refused(write_task, labels, merge, ood, expected):
     arguments = [0, 1, 2] * 10, f'labels = {labels}\n[ood.x]\npath = "ood.csv"\nmerge = {merge}', ood
     if isinstance(expected, str):
         with pytest.raises(TaskError, match=expected):
-            own(*arguments)
+            write_task(*arguments)
     else:
-        split = own(*arguments).ood["x"]
+        split = write_task(*arguments).ood["x"]
         assert [split.space.names[label] for label in split.labels] == expected
 
 
@@ -210,7 +212,8 @@ def test_control_characters_in_names_never_reach_the_terminal(small):
     outcomes += [call("report", small.out, "--format", kind) for kind in ("markdown", "html", "latex", "json")]
     outcomes.append(call("report", small.out, "--tasks", "other"))
     assert [
-        ("[2J" in own.out + own.err or "2J" in own.out, {"\x1b", "\x9b"} & set(own.out + own.err)) for own in outcomes
+        ("[2J" in outcome.out + outcome.err or "2J" in outcome.out, {"\x1b", "\x9b"} & set(outcome.out + outcome.err))
+        for outcome in outcomes
     ] == [(True, set())] * 9
 
 

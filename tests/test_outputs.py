@@ -15,7 +15,7 @@ from conftest import NoisyTask, SmallTask, call, records_in
 from tiny_models import write_model
 
 from bench import api
-from bench.recording import trackers
+from bench.tools import trackers
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -75,7 +75,7 @@ def test_no_output_takes_the_place_of_a_stored_file(finished, tmp_path, target):
 
 def folder_commands(task):
     return {
-        "export": (["export", task.out, "--method", "erm"], "bench.api.models.model_card", "config.json"),
+        "export": (["export", task.out, "--method", "erm"], "bench.commands.export.model_card", "config.json"),
         "diagnose": (["diagnose", "--tasks", "toy"], "tomli_w.dumps", "task.toml"),
     }
 
@@ -92,7 +92,7 @@ def test_an_output_folder_is_filled_and_never_swapped(finished, tmp_path, monkey
 
 
 def test_a_file_of_the_same_name_that_arrives_meanwhile_stays(finished, tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.api.models.model_card", lambda *_: (tmp_path / "README.md").write_text("mine") * "")
+    monkeypatch.setattr("bench.commands.export.model_card", lambda *_: (tmp_path / "README.md").write_text("mine") * "")
     assert call("export", finished.out, "--method", "erm", "--output", tmp_path).status == 2
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"README.md": "mine"}
 
@@ -116,7 +116,7 @@ def test_a_full_disk_during_an_export_is_a_message(finished, tmp_path, monkeypat
     def refuse(*_):
         raise SafetensorError(f"I/O error: {os.strerror(errno.ENOSPC)} (os error 28)")
 
-    monkeypatch.setattr("bench.exporting.folder.save_file", refuse)
+    monkeypatch.setattr("bench.tools.export.folder.save_file", refuse)
     outcome = call("export", finished.out, "--method", "erm", "--output", tmp_path / "model")
     assert (outcome.status, "the disk is full" in outcome.err, list(tmp_path.iterdir())) == (1, True, [])
 
@@ -219,7 +219,7 @@ def test_reports_of_an_earlier_folder_hold_no_path(small):
     small.run("--model", model, "--set", "epochs=1")
     (path,) = small.out.glob("records/*.json")
     record = json.loads(path.read_bytes())
-    record["protocol"]["backbone"] = str(model)
+    record["protocol"]["backbone"], record["version"] = str(model), 1
     path.write_text(json.dumps(record))
     (small.out / "run.toml").unlink()
     card = (api.export(small.out, method="erm", output=small.folder / "exported") / "README.md").read_text()

@@ -11,8 +11,8 @@ from tiny_models import FAMILIES, write_model
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from bench import api
+from bench.core.store import Store
 from bench.results.statistics import share_interval
-from bench.store import Store
 
 BACKWARDS = ["RED", "Blue"]
 """The task's classes are blue and red, in that order."""
@@ -27,7 +27,7 @@ def own_probabilities(model, file):
     with torch.no_grad():
         pairs = pd.read_csv(file)[["words", "cue"]].to_numpy()
         encoded = [tokenizer(*pair, return_tensors="pt") for pair in pairs]
-        logits = torch.cat([classifier(**own).logits for own in encoded])
+        logits = torch.cat([classifier(**inputs).logits for inputs in encoded])
     return pd.DataFrame(
         logits.softmax(-1).numpy(), columns=[name.lower() for name in classifier.config.id2label.values()]
     )
@@ -66,17 +66,17 @@ def test_unnamed_outputs_need_labels_which_leave_named_ones_alone(small, tmp_pat
     assert "Did you mean 'blue'" in call(*command, "--labels", "red,bleu").err
     for labels, is_same in (("blue,red", False), ("LABEL_1=blue,LABEL_0=red", True)):
         assert call(*command, "--labels", labels, "--replace").status == 0
-        first, second = (own.scores["dev"] for own in records_in(small.out).values())
+        first, second = (record.scores["dev"] for record in records_in(small.out).values())
         assert second.auroc == pytest.approx(first.auroc if is_same else 100 - first.auroc)
 
 
 def test_several_outputs_can_count_as_one_class(small, tmp_path):
     model = write_model(tmp_path / "model", "bert", ["x", "y", "z"])
     api.evaluate(model, tasks=small.file, out=small.out, labels="red,blue,red", method="m")
-    own = own_probabilities(model, tmp_path / "flipped.csv")
+    theirs = own_probabilities(model, tmp_path / "flipped.csv")
     stored = predictions_of(small.out, records_in(small.out)["m", 0]).query("split == 'flipped'")
     np.testing.assert_allclose(
-        stored["score:red"] / stored["score:blue"], own[["x", "z"]].max(axis=1) / own["y"], rtol=1e-4
+        stored["score:red"] / stored["score:blue"], theirs[["x", "z"]].max(axis=1) / theirs["y"], rtol=1e-4
     )
 
 
@@ -91,11 +91,13 @@ def test_checkpoints_are_seeds_or_rows_with_intervals_over_examples(small, tmp_p
     report, records = report_json(small.out), records_in(small.out)
     assert {(row["method"], row["n_seeds"]) for row in report["summary"]} == {
         ("both", 2),
-        *((own.name, 1) for own in models),
+        *((model.name, 1) for model in models),
     }
     first, second = (row for row in report["intervals"] if row["split"] == "flipped")
-    rows = [predictions_of(small.out, records[own["method"], 0]).query("split == 'flipped'") for own in (second, first)]
-    paired = stats.ttest_rel(*(100.0 * (own["gold"] == own["predicted"]) for own in rows)).confidence_interval()
+    rows = [
+        predictions_of(small.out, records[each["method"], 0]).query("split == 'flipped'") for each in (second, first)
+    ]
+    paired = stats.ttest_rel(*(100.0 * (table["gold"] == table["predicted"]) for table in rows)).confidence_interval()
     assert (second["against"], second["diff_interval"]) == (first["method"], pytest.approx(list(paired)))
     assert api.report(small.out, section="intervals")["diff_interval_low"].iloc[-1] == second["diff_interval"][0]
     assert report["slices"] and all(row["auroc"] is not None for row in report["scores"])

@@ -175,7 +175,7 @@ def test_classes_in_another_order_are_named(pets):
 
 
 def test_a_model_at_chance_is_in_no_wrong_order():
-    from bench.results.class_order import better_order
+    from bench.planning.labels import better_order
 
     random = np.random.RandomState(0)
     for classes, rows in [(2, 40), (3, 60), (50, 100)] * 100:

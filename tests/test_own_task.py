@@ -8,7 +8,7 @@ from bench.tasks import TaskError, load_task
 
 
 @pytest.fixture
-def own(tmp_path):
+def write_task(tmp_path):
     """A task of one text and one file."""
 
     def write(labels, extra="", texts=None):
@@ -23,8 +23,8 @@ def own(tmp_path):
 UNEVEN = ["a"] * 300 + ["b"] * 90 + ["c"] * 10
 
 
-def test_dev_is_a_seeded_stratified_share_of_train(own):
-    task, again, other = (load_task(own(UNEVEN, extra)) for extra in ("", "", "holdout_seed = 1\nholdout = 0.2"))
+def test_dev_is_a_seeded_stratified_share_of_train(write_task):
+    task, again, other = (load_task(write_task(UNEVEN, extra)) for extra in ("", "", "holdout_seed = 1\nholdout = 0.2"))
     assert [np.bincount(split.labels).tolist() for split in (task.train, task.dev, other.dev)] == [
         [270, 81, 9],
         [30, 9, 1],
@@ -34,8 +34,8 @@ def test_dev_is_a_seeded_stratified_share_of_train(own):
     assert not task.dev.occurs_in(other.dev).all()
 
 
-def test_planted_cue_has_its_strength_and_is_flipped_on_other_rows(own):
-    task = load_task(own(UNEVEN, '[cue]\nstrength = 0.75\nwords = ["a", "b", "c"]'))
+def test_planted_cue_has_its_strength_and_is_flipped_on_other_rows(write_task):
+    task = load_task(write_task(UNEVEN, '[cue]\nstrength = 0.75\nwords = ["a", "b", "c"]'))
     splits = {split.name: split for split in (task.train, *task.scored)}
     parts = {name: split.texts["text"].str.partition(" ") for name, split in splits.items()}
     right = {name: np.mean(parts[name][0] == np.array(task.classes)[split.labels]) for name, split in splits.items()}
@@ -43,8 +43,8 @@ def test_planted_cue_has_its_strength_and_is_flipped_on_other_rows(own):
     assert sorted(pd.concat(parts.values())[2]) == sorted(f"text number {row}" for row in range(400))
 
 
-def test_run_on_one_file_takes_the_planted_cue_and_records_what_was_left_out(own, tmp_path):
-    task = own(["a", "b"] * 200 + ["-", "-1"], "[cue]\nstrength = 0.95")
+def test_run_on_one_file_takes_the_planted_cue_and_records_what_was_left_out(write_task, tmp_path):
+    task = write_task(["a", "b"] * 200 + ["-", "-1"], "[cue]\nstrength = 0.95")
     outcome = call(
         "run",
         "--tasks",
@@ -83,8 +83,8 @@ def test_run_on_one_file_takes_the_planted_cue_and_records_what_was_left_out(own
         (["-1", "no", "yes"], 'labels = ["no", "yes", "-1"]', ("no", "yes", "-1"), 0),
     ],
 )
-def test_marks_of_unlabelled_rows_and_classes_that_look_like_them(own, labels, extra, classes, unlabelled):
-    task = load_task(own(labels * 10, extra))
+def test_marks_of_unlabelled_rows_and_classes_that_look_like_them(write_task, labels, extra, classes, unlabelled):
+    task = load_task(write_task(labels * 10, extra))
     assert (task.classes, task.train.origin.unlabelled) == (classes, unlabelled)
     assert len(task.train) + len(task.dev) + unlabelled == 10 * len(labels)
 
@@ -103,9 +103,9 @@ def test_marks_of_unlabelled_rows_and_classes_that_look_like_them(own, labels, e
         (UNEVEN, 'dev = { split = "test" }', None, "needs both a `dataset`"),
     ],
 )
-def test_faults_and_limits(own, labels, extra, texts, message):
+def test_faults_and_limits(write_task, labels, extra, texts, message):
     with pytest.raises(TaskError, match=message):
-        load_task(own(labels, extra, texts))
+        load_task(write_task(labels, extra, texts))
 
 
 def test_hub_dataset_is_read_by_its_class_names(tmp_path):
@@ -127,9 +127,11 @@ def test_hub_dataset_is_read_by_its_class_names(tmp_path):
         load_task(path)
 
 
-def test_check_counts_lengths_duplicates_and_overlap(own, tmp_path):
+def test_check_counts_lengths_duplicates_and_overlap(write_task, tmp_path):
     (tmp_path / "dev.csv").write_text("text,label\nONE two!,a\nnew,b\n")
-    task = own(list("aabb"), 'dev = "dev.csv"', ["one two", "One, two", "one two", "a much longer text than those"])
+    task = write_task(
+        list("aabb"), 'dev = "dev.csv"', ["one two", "One, two", "one two", "a much longer text than those"]
+    )
     train, dev = api.check_data(tasks=task, max_length=5).to_dict("records")
     names = ("rows", "labels", "max_tokens", "truncated", "duplicates", "conflicting")
     assert ([train[name] for name in names], dev["in_train"]) == ([4, "a 2, b 2", 8, 25, 2, 1], 1)

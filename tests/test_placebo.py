@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from bench.results import comparisons, scoring, statistics, verdicts
-from bench.results.auroc import auroc
 from bench.results.metrics import METRICS, accuracy
 from bench.results.placebo import Placebo, ScoredSplit, shift, threshold_curve
+from bench.results.scoring import auroc
 
 
 def two_classes(probabilities, gold):
@@ -111,14 +111,14 @@ def test_seeds_needed_match_the_tables_of_power(effect, spreads, alpha, seeds):
 
 def judged(base, methods, **options):
     """`methods` holds each one's scores and those of its placebo, or None."""
-    tests = comparisons.family({(name, ""): statistics.welch(own, base) for name, (own, _) in methods.items()})
+    tests = comparisons.family({(name, ""): statistics.welch(scores, base) for name, (scores, _) in methods.items()})
     claims = {
         name: verdicts.Claim(
             tests[name, ""],
-            [np.std(own, ddof=1), np.std(base, ddof=1)],
-            [] if placebo is None else list(zip(own, placebo, base, strict=True)),
+            [np.std(scores, ddof=1), np.std(base, ddof=1)],
+            [] if placebo is None else list(zip(scores, placebo, base, strict=True)),
         )
-        for name, (own, placebo) in methods.items()
+        for name, (scores, placebo) in methods.items()
     }
     return verdicts.judge(claims, **{"signal": True, **options})
 
@@ -135,8 +135,8 @@ CLAIMS = {
 
 
 def test_each_verdict_and_their_order():
-    assert {name: own.verdict for name, own in judged(BASE, CLAIMS).items()} == {name: name for name in CLAIMS}
-    assert {own.verdict for own in judged(BASE, CLAIMS, signal=False).values()} == {"no signal"}
+    assert {name: verdict.verdict for name, verdict in judged(BASE, CLAIMS).items()} == {name: name for name in CLAIMS}
+    assert {verdict.verdict for verdict in judged(BASE, CLAIMS, signal=False).values()} == {"no signal"}
     assert judged(BASE, CLAIMS, at_chance={"helps"})["helps"].verdict == "unchecked"
     # Beating a placebo that lost ground is no gain, and a small net gain that is certain still is one.
     assert judged(BASE, {"m": (BASE, [40, 40, 42, 41])})["m"].verdict == "unresolved"
@@ -153,9 +153,9 @@ def test_p_is_the_larger_of_two_and_holm_counts_those_that_have_one():
 
 def test_resolved_gain_with_a_doubtful_net_gain_needs_the_seeds_of_the_net_gain():
     placebo = [44, 62, 46, 60]
-    own = judged(BASE, {"m": (HIGH, placebo)})["m"]
+    verdict = judged(BASE, {"m": (HIGH, placebo)})["m"]
     needed = statistics.seeds_needed(7, [np.std(np.subtract(HIGH, placebo), ddof=1)], 0.05)
-    assert (own.verdict, own.seeds_needed, needed > 4) == ("unresolved", needed, True)
+    assert (verdict.verdict, verdict.seeds_needed, needed > 4) == ("unresolved", needed, True)
 
 
 class World:
@@ -181,8 +181,8 @@ class World:
             np.where(self.random.random(self.ROWS) < dilution, *pair) for pair in zip(guesses, chosen, strict=True)
         ]
         return [
-            scoring.count(np.take(split.label_of_class, own), split.gold, 3)
-            for split, own in zip(model, mixed, strict=True)
+            scoring.count(np.take(split.label_of_class, given), split.gold, 3)
+            for split, given in zip(model, mixed, strict=True)
         ]
 
     def scores(self, seeds, mended=0.0):
@@ -194,9 +194,9 @@ class World:
             dev, ood = self.answers(self.model(mended) if retrained else baseline, **change)
             placebo = Placebo.fit(baseline[0], dev.predicted.tolist(), accuracy(dev))
             rows.append((accuracy(ood), placebo.score(baseline[1], "accuracy"), accuracy(self.answers(baseline)[1])))
-        own, _, base = zip(*rows, strict=True)
+        scores, _, base = zip(*rows, strict=True)
         (test,) = comparisons.family(
-            {("m", ""): (statistics.welch if retrained else statistics.paired)(own, base)}
+            {("m", ""): (statistics.welch if retrained else statistics.paired)(scores, base)}
         ).values()
         return verdicts.judge({"m": verdicts.Claim(test, [], rows)}, signal=True)["m"].verdict, test
 

@@ -62,10 +62,9 @@ def test_ray_workers_get_its_code(small, plugin, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["logit_adjusted", "controls", "swa"])
-def test_plugin_keeps_a_name_that_was_built_in_later(small, plugin, name):
+def test_plugin_cannot_take_a_built_in_name(small, plugin, name):
     plugin.write_text(plugin.read_text().replace('"smoothing")', f'"{name}")'))
-    small.run("--plugin", plugin, "--methods", name)
-    assert {place: record.config for place, record in records_in(small.out).items()} == {(name, 0): {"amount": 0.1}}
+    assert repr(name) in small.run("--plugin", plugin, "--methods", name, status=2).err
 
 
 def test_entry_point_registers_it(small, tmp_path, monkeypatch):

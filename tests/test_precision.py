@@ -2,10 +2,10 @@ import pytest
 import torch
 from conftest import call, records_in, report_json
 
-from bench.errors import UsageError
+from bench.config.run import RunSpec
+from bench.core.errors import UsageError
 from bench.planning.costs import Size
 from bench.runners.resources import Node, Placement, cpu_has_bf16
-from bench.spec.run import RunSpec
 
 
 def test_precision_is_recorded_and_never_mixed_between_seeds(small):
@@ -23,7 +23,7 @@ def test_precision_is_recorded_and_never_mixed_between_seeds(small):
 
 @pytest.mark.parametrize("native", [True, False])
 def test_bf16_on_a_processor_without_it_warns_and_stays_bf16(small, monkeypatch, native):
-    monkeypatch.setattr("bench.api.launching.cpu_has_bf16", lambda: native)
+    monkeypatch.setattr("bench.planning.launching.cpu_has_bf16", lambda: native)
     assert ("no bf16 instructions" in small.run("--set", "precision=bf16").err) != native
     assert records_in(small.out)["erm", 0].protocol.recipe["precision"] == "bf16"
 
@@ -67,7 +67,7 @@ def test_cuda_graphs_do_not_choose_the_precision(small, pretend):
     [(128, True, "fp32", True), (32, True, "fp32", False), (128, False, "fp32", False), (128, True, "bf16", False)],
 )
 def test_dry_run_suggests_bf16_only_where_it_is_faster(small, monkeypatch, width, native, precision, suggested):
-    monkeypatch.setattr("bench.planning.forecast.cpu_has_bf16", lambda: native)
+    monkeypatch.setattr("bench.planning.costs.cpu_has_bf16", lambda: native)
     monkeypatch.setattr("bench.planning.costs.Size.of", lambda context: Size(100, width, 2))
     outcome = small.run("--dry-run", "--set", f"precision={precision}")
     assert ("precision=bf16 may be faster" in outcome.out) == suggested

@@ -6,6 +6,7 @@ import pytest
 from conftest import NoisyTask, records_in
 from safetensors.torch import load_file
 
+from bench.config.configurations import default_of
 from bench.methods import REGISTRY, Setup
 from bench.methods.core.bias import tiny_snapshots
 
@@ -31,7 +32,7 @@ def paper(task, published=True):
     ],
 )
 def test_recipes_are_exact_on_official_data(name, task, rate, batch_epochs_steps_checks, conventions):
-    for checkpoint in REGISTRY[name].default(task).plan(paper(task)).checkpoint.chain:
+    for checkpoint in default_of(REGISTRY[name], task).plan(paper(task)).checkpoint.chain:
         stage = checkpoint.stage
         assert stage.lr == pytest.approx(rate)
         assert (stage.batch_size, stage.epochs, stage.steps, stage.checks) == batch_epochs_steps_checks

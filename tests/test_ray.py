@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 import pandas as pd
 import pytest
+import test_cluster
 from conftest import NoisyTask, call, records_in, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
@@ -137,7 +138,7 @@ def test_kill_by_the_memory_monitor_halves_the_workers_and_then_counts_against_t
             searcher.on_trial_result("trial", {"share": 1.0, "cause": None})
             searcher.on_trial_complete("trial")
 
-    monkeypatch.setattr("bench.api.launching.private_ray", lambda cpus, gpus: nullcontext())
+    monkeypatch.setattr("bench.planning.launching.private_ray", lambda cpus, gpus: nullcontext())
     monkeypatch.setattr("bench.runners.tune._fit", fit)
     outcome = call(*small.arguments("--methods", "groupdro,erm", "--workers", 2))
     assert (outcome.status, workers) == (status, [2, 1, 1, 1][:kills])
@@ -151,3 +152,11 @@ def test_address_where_nothing_listens_fails_at_once(small):
         outcome = call(*small.arguments("--address", f"127.0.0.1:{unused.getsockname()[1]}"))
     assert (outcome.status, "no Ray cluster answers" in outcome.err) == (2, True)
     assert "HOST:PORT" in call(*small.arguments("--address", "http://127.0.0.1:8265")).err
+
+
+def test_two_nodes_give_the_predictions_of_a_local_run(small, tmp_path):
+    small.run("--seeds", 2, "--out", tmp_path / "local")
+    with test_cluster.loopback_cluster() as cluster:
+        errors = test_cluster.run(small, "--seeds", 2, "--gpus-per-trial", 1, cluster=cluster)
+    assert "with Ray Tune on 2 worker(s)" in errors
+    assert test_cluster.results_in(small.out) == test_cluster.results_in(tmp_path / "local") != {}

@@ -10,16 +10,16 @@ from conftest import NoisyTask, call, predictions_of, records_in, report_json
 from safetensors.torch import load_file
 
 from bench import api
+from bench.core.store import Store
 from bench.engine.classifier import in_float64
 from bench.engine.loop import Hooks
-from bench.engine.stages import StageRunner
+from bench.engine.workbench import Workbench
 from bench.methods import REGISTRY
 from bench.methods.core.learner import Reading
 from bench.methods.core.objective import Batch, Solver
+from bench.methods.core.registry import groups
 from bench.methods.core.stages import Combine, Fit, Refit
-from bench.options.catalog import groups
 from bench.results.published import table_2
-from bench.store import Store
 
 WIDTH = 32
 NEEDS_TWO_TEXTS = {"poe_partial", "poe_overlap"}
@@ -38,7 +38,7 @@ def backpropagate(run, name, choose_rows, device="cpu"):
             or isinstance(objective := job.stage.objective, Solver)
         ):
             continue
-        runner = StageRunner(job, Store(run.out), torch.device("cpu"), Hooks())
+        runner = Workbench(job, Store(run.out), torch.device("cpu"), Hooks())
         examples, is_refit = runner.stored.examples(objective), isinstance(job.stage, Refit)
         rows = choose_rows(examples.labels)
         taken = examples.take(rows)
@@ -47,7 +47,7 @@ def backpropagate(run, name, choose_rows, device="cpu"):
             for group in (taken.columns, objective.initial_state(examples))
         )
         batch = Batch(taken.labels.to(device), columns, examples.class_counts.to(device), 5, 10, state, rows.to(device))
-        head = runner._models.to_refit(job.stage, WIDTH) if is_refit else objective.head(WIDTH, 3)
+        head = runner.models.to_refit(job.stage, WIDTH) if is_refit else objective.head(WIDTH, 3)
         if helper := objective.build_helper(WIDTH, 3):
             helper.module.to(device)
         learner = RandomVectors(head.to(device), rows, examples, helper, objective.twins, device)
@@ -159,10 +159,10 @@ class TestMethod:
 
     def test_differs_under_another_seed_and_from_erm(self, every_method, unequal_classes, name):
         run = unequal_classes if REGISTRY[name].family == "controls" else every_method
-        own, *others = (
+        ours, *others = (
             scores_of(run.out, run.records[place]) for place in dict.fromkeys([(name, 0), (name, 1), ("erm", 0)])
         )
-        assert min((own - other).abs().max(axis=None) for other in others) > 1e-3
+        assert min((ours - other).abs().max(axis=None) for other in others) > 1e-3
 
     def test_stored_weights_reproduce_the_selected_epoch(self, every_method, name):
         record = every_method.records[name, 0]

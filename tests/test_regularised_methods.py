@@ -12,11 +12,10 @@ from safetensors.torch import load_file
 from tiny_models import write_model
 
 from bench import api
-from bench.engine.classifier import Classifier
+from bench.engine.classifier import CachedFeatures, Classifier
 from bench.engine.combined import blend_into
 from bench.engine.learner import InTraining, Supplies
 from bench.engine.lora import add_adapters, matrices_of
-from bench.engine.stages import CachedFeatures
 from bench.extend import Checkpoint, Column, LastLayer, Setup, blend, erm
 from bench.methods import REGISTRY
 from bench.methods.blind import DiscountForeseen
@@ -59,7 +58,7 @@ def test_interpoll_mixes_only_the_majority_with_its_own_classes_minority():
     examples = with_minority([0, 0, 0, 1, 1, 2], predicted=[0, 1, 2, 1, 0, 2])
     torch.manual_seed(0)
     partners, shares = TowardsMinority(GROUPS, MIXED, 0.5).partners(examples, torch.arange(6).repeat(200))
-    assert [set(own.tolist()) for own in partners.view(-1, 6).T] == [{1, 2}, {1}, {2}, {4}, {4}, {5}]
+    assert [set(column.tolist()) for column in partners.view(-1, 6).T] == [{1, 2}, {1}, {2}, {4}, {4}, {5}]
     assert shares.view(-1, 6).amax(0).tolist() == pytest.approx([0.5, 0, 0, 0.5, 0, 0], abs=0.02)
 
 
@@ -174,7 +173,9 @@ def test_stronger_penalties_keep_the_encoder_nearer(small):
 def test_wise_ft_at_0_is_the_untouched_classifier(small, tmp_path):
     model = write_model(tmp_path / "model", "bert", labels=["red", "blue"])
     small.run("--model", model, "--set", "head=pretrained", "--set", "epochs=1", "--methods", "wise_ft:alpha=0")
-    ours, untouched = (predictions_of(small.out, own).filter(like="score:") for own in records_in(small.out).values())
+    ours, untouched = (
+        predictions_of(small.out, record).filter(like="score:") for record in records_in(small.out).values()
+    )
     np.testing.assert_allclose(ours, untouched, atol=1e-5)
 
 

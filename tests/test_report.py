@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from conftest import call, report_json
 
-from bench.results.render.markdown import escape
+from bench.results.report.text import escape
 
 HEADER = "method,task,split,seed,accuracy\n"
 SCORES = {"erm": [56.1, 58.0, 54.9, 57.2, 55.3], "mos": [60.2, 63.5, 58.8, 61.0, 65.1], "jtt": [56, 57, 55, 58, 56]}
@@ -159,7 +159,7 @@ def test_equal_keys_with_other_checksums_are_not_paired(stored):
         (lambda record: record["selection"].update(budget=7), "differ in the tuning budget"),
         (lambda record: record["config"].update(lr=1), "differ in the settings of reweight_crt"),
         (lambda record: record["scores"]["dev"].update(accuracy=float("nan")), "scores.dev.accuracy"),
-        (lambda record: record.update(version=2), "newer release"),
+        (lambda record: record.update(version=3), "newer release"),
     ],
 )
 def test_records_that_cannot_be_pooled(stored, change, message):

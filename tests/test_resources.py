@@ -1,14 +1,14 @@
 import pytest
 
-from bench.engine.devices import Card
-from bench.engine.resources import Resources
-from bench.errors import UsageError
-from bench.jobs import Backbone, Context, Job, Texts
+from bench.config.recipe import PROFILES
+from bench.config.run import RunSpec
+from bench.core.errors import UsageError
+from bench.engine.backbones import Backbone
+from bench.engine.devices import Card, Resources
+from bench.engine.jobs import Context, Job, Texts
 from bench.methods.erm import erm
 from bench.planning.costs import worker_bytes
-from bench.profiles import PROFILES
 from bench.runners.resources import Node, Placement
-from bench.spec.run import RunSpec
 
 
 def placed(cluster=None, gpus=None, threads=None, **options):

@@ -4,6 +4,7 @@ import pytest
 from conftest import NoisyTask, records_in
 from safetensors.torch import load_file
 
+from bench.config.configurations import config_of
 from bench.methods import REGISTRY, Setup
 
 SETUP = Setup("mnli", train_rows=100_000, epochs=3, lr=2e-5)
@@ -43,7 +44,9 @@ def test_mos_search_follows_the_papers_two_stages():
 @pytest.mark.parametrize("name", [name for name, method in REGISTRY.items() if method.space(SETUP)])
 def test_search_keeps_to_its_budget_plans_every_trial_and_can_return_the_default(name, budget):
     default = REGISTRY[name]()
-    tried, winner = drive(default, budget, lambda option: float(option.config.items() <= default.config.items()))
+    tried, winner = drive(
+        default, budget, lambda option: float(config_of(option).items() <= config_of(default).items())
+    )
     assert 2 <= len(tried) <= budget
     assert len({option.trial(SETUP) for option in tried}) == len(tried)
     assert winner == default
@@ -60,13 +63,13 @@ def test_xrm_takes_the_rate_that_changes_most_labels_without_emptying_a_group():
     measured = {0.5: (4.0, 0), 1.0: (3.0, 0), 2.5: (60.0, 1)}
 
     def merit(option):
-        if "eta" in option.config:
+        if "eta" in config_of(option):
             return option.eta
         return option.merit(
             dict(zip(("changed_label_share", "empty_groups"), measured[option.twin_lr_scale], strict=True))
         )
 
-    assert drive(REGISTRY["xrm"](), 6, merit)[1].config == {"twin_lr_scale": 0.5, "eta": 0.1}
+    assert config_of(drive(REGISTRY["xrm"](), 6, merit)[1]) == {"twin_lr_scale": 0.5, "eta": 0.1}
 
 
 @pytest.mark.parametrize(("epochs", "early"), [(1, [1]), (3, [1, 2]), (5, [1, 2]), (10, [1, 2, 5])])

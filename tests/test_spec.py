@@ -9,11 +9,13 @@ import pytest
 from conftest import call, records_in, report_json
 
 from bench import api
-from bench.cli.parser import build_parser
-from bench.jobs import Backbone, Context, Texts
-from bench.profiles import PROFILES
-from bench.spec import recipe
-from bench.spec.run import RunSpec
+from bench.cli import build_parser
+from bench.config import recipe
+from bench.config.recipe import PROFILES
+from bench.config.run import RunSpec
+from bench.engine.backbones import Backbone
+from bench.engine.jobs import Context, Texts
+from bench.results import migrations
 
 EXAMPLE = (Path(__file__).parents[1] / "examples" / "smoothing.py").read_text()
 
@@ -22,7 +24,11 @@ def test_flags_and_keywords_are_the_fields_of_the_spec():
     names = {item.name for item in fields(RunSpec)}
     assert set(vars(build_parser().parse_args(["run"]))) == names | {"verb"}
     assert set(inspect.signature(api.run).parameters) == names
-    kinds = {own.kind for name in api.__all__ for own in inspect.signature(getattr(api, name)).parameters.values()}
+    kinds = {
+        parameter.kind
+        for name in api.__all__
+        for parameter in inspect.signature(getattr(api, name)).parameters.values()
+    }
     assert inspect.Parameter.VAR_KEYWORD not in kinds
 
 
@@ -38,6 +44,8 @@ def test_keywords_take_every_form_that_they_took_as_flags():
         (api.run, {"seed": 1}, "Did you mean 'seeds'"),
         (api.run, {"seeds": 100_000}, "the limit is 1,000"),
         (api.run, {"local": "no"}, "true or false"),
+        (api.run, {"seeds": False}, "not a whole number"),
+        (api.listing, {"what": "tasks", "json": True}, "unknown keyword"),
         (api.report, {}, "name a run folder"),
         (api.report, {"output": "file"}, "for the command line"),
         (api.export, {"method": "erm"}, "missing a required argument"),
@@ -48,11 +56,6 @@ def test_bad_keywords_raise_value_error(function, options, message):
         function(**options)
 
 
-def test_keywords_that_only_shaped_printed_output_are_still_taken(full_run):
-    assert len(api.report(full_run.out, format="json", methods="mos")) == 4
-    assert "paper" in set(api.listing("Profiles", json=True)["name"])
-
-
 def test_new_recipe_key_enters_keys_and_records_only_when_it_is_changed(monkeypatch):
     wider = make_dataclass(
         "Wider", [("dropout", float, recipe.key("", 0.1))], bases=(recipe.Recipe,), frozen=True, kw_only=True
@@ -61,7 +64,7 @@ def test_new_recipe_key_enters_keys_and_records_only_when_it_is_changed(monkeypa
     usual, texts = PROFILES["smoke"].recipe, Texts("", 1, 1)
     context = Context("t", 2, texts, texts, "", Backbone("", "", Path()), usual)
     same, other = (wider(**vars(usual), dropout=value) for value in (0.1, 0.2))
-    assert [replace(context, recipe=own).key == context.key for own in (same, other)] == [True, False]
+    assert [replace(context, recipe=wide).key == context.key for wide in (same, other)] == [True, False]
     assert (same.stated, other.stated) == (usual.stated, usual.stated | {"dropout": 0.2})
 
 
@@ -102,7 +105,7 @@ def test_folder_holds_the_config_that_repeats_it_from_anywhere(small, tmp_path, 
     assert "Nothing to train" in call("run", "--config", config).err
     api.run(config=config, out=tmp_path / "again")
     ours, again = (
-        {place: (own.key, own.weights) for place, own in records_in(out).items()}
+        {place: (record.key, record.weights) for place, record in records_in(out).items()}
         for out in (small.out, tmp_path / "again")
     )
     assert ours == again
@@ -157,7 +160,10 @@ def test_values_keep_their_letter_case_and_a_setting_may_be_a_capital(small):
     small.run(
         *options, "--methods", "smoothing,smoothing:T=3:tag=Cd", "--set", "smoothing.T=2", "--set", "Smoothing.TAG=Ab"
     )
-    assert [(own.config["T"], own.config["tag"]) for own in records_in(small.out).values()] == [(2, "Ab"), (3, "Cd")]
+    assert [(record.config["T"], record.config["tag"]) for record in records_in(small.out).values()] == [
+        (2, "Ab"),
+        (3, "Cd"),
+    ]
 
 
 def test_zero_is_never_taken_for_the_recipes_value(small):
@@ -194,5 +200,9 @@ def test_plugin_that_exits_as_it_loads_is_refused(small):
 
 def test_compute_counts_both_twins_also_in_released_records(every_method):
     lff, erm = (every_method.records[name, 0] for name in ("lff", "erm"))
-    released = lff.model_copy(update={"lineage": [own.model_copy(update={"encoders": None}) for own in lff.lineage]})
+    stored = lff.model_dump() | {
+        "version": 1,
+        "lineage": [stage.model_dump(exclude={"encoders"}) for stage in lff.lineage],
+    }
+    released = type(lff).model_validate(migrations.record(stored))
     assert lff.train_examples == released.train_examples == 2 * erm.train_examples

@@ -11,13 +11,11 @@ from conftest import NoisyTask, examples_of, records_in
 from safetensors.torch import load_file
 
 from bench.methods import REGISTRY, Setup
-from bench.methods.core.bias import shallow_bias
-from bench.methods.core.environments import InferEnvironments, draw_assignments
+from bench.methods.core.bias import OverlapRegression, WordOverlap, overlap_logits, shallow_bias
+from bench.methods.core.groups import InferEnvironments, draw_assignments
 from bench.methods.core.heads import LastLayer
-from bench.methods.core.held_out import HeldIn
 from bench.methods.core.objective import MethodFailed
-from bench.methods.core.overlap import OverlapRegression, WordOverlap, overlap_logits
-from bench.methods.core.solvers import logistic_regression
+from bench.methods.core.refits import HeldIn, logistic_regression
 from bench.methods.forgettables import BalancedForgettables
 from bench.methods.xrm import WorstCrossGroup
 

@@ -14,9 +14,8 @@ import pytest
 from conftest import NoisyTask, call, records_in
 
 from bench import api
-from bench.code import built_in
-from bench.code.syntax import Source
-from bench.hashing import key_of, sha256_of
+from bench.core import keys as built_in
+from bench.core.keys import SourceFile
 from bench.methods.focal import FocalLoss
 
 ROOT = Path(__file__).parents[1]
@@ -32,7 +31,7 @@ def test_table_of_known_code_is_current():
 def test_every_method_gives_its_pinned_losses(name, request, tmp_path):
     shared = {"defaults": "every_method", "tuned": "full_run"}.get(name)
     found = pinning.numbers_of(request.getfixturevalue(shared).out if shared else pinning.run(name, tmp_path))
-    keys = ({method: own["key"] for method, own in side.items()} for side in (found, PINNED[name]))
+    keys = ({method: pin["key"] for method, pin in side.items()} for side in (found, PINNED[name]))
     assert next(keys) == next(keys), "run `make pin`"
     assert pinning.differing(found, PINNED[name]) == []
 
@@ -54,7 +53,7 @@ def test_pins_notice_a_loss_that_changed_by_one_percent(tmp_path, monkeypatch):
     ],
 )
 def test_digest_follows_what_code_does(edited, is_same):
-    assert (Source(edited.encode()).digest == Source(b"def f(x):\n    return x + 1\n").digest) == is_same
+    assert (SourceFile(edited.encode()).digest == SourceFile(b"def f(x):\n    return x + 1\n").digest) == is_same
 
 
 def test_edits_to_a_copy_of_the_package(small, tmp_path):
@@ -83,7 +82,7 @@ def test_edits_to_a_copy_of_the_package(small, tmp_path):
 
 def test_results_of_other_training_code_leave_the_table(small, monkeypatch):
     small.run()
-    monkeypatch.setattr("bench.recording.runs.training_edits", lambda: ["edited"])
+    monkeypatch.setattr("bench.rows.trained.training_edits", lambda: ["edited"])
     assert "differ in the code that trains and scores" in small.run("--methods", "focal").err
     assert list(records_in(small.out)) == [("focal", 0)]
 
@@ -123,15 +122,6 @@ def test_helper_that_the_program_imported_earlier_is_hashed_and_read_again(small
     assert (losses[1], sys.modules.pop("my_factors")) == (pytest.approx(2 * losses[0], rel=0.01), earlier)
     monkeypatch.undo()
     sys.modules.pop("my_factors", None)
-
-
-def test_plugin_has_the_version_that_release_0_2_gave_it(small, plugin):
-    small.run("--plugin", plugin, "--methods", "smoothing")
-    version = int(key_of(sorted(map(sha256_of, small.folder.glob("*.py")))), 16)
-    loss = [["SmoothedLoss", version], {"amount": 0.1}]
-    stage = [["Train", 1], {"objective": loss, "keep": ["best"], "log_train": False}]
-    expected = key_of(version, [["Checkpoint", 1], {"stage": stage, "epoch": "best"}])
-    assert records_in(small.out)["smoothing", 0].plan_key == expected
 
 
 def test_two_plugins_whose_classes_share_a_name_do_not_share_results(small, plugin):

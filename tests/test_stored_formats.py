@@ -31,8 +31,8 @@ def assert_keeps(found, expected):
         for key, value in expected.items():
             assert_keeps(found[key], value)
     elif isinstance(expected, list):
-        for own, value in zip(found, expected, strict=True):
-            assert_keeps(own, value)
+        for item, value in zip(found, expected, strict=True):
+            assert_keeps(item, value)
     else:
         assert found == (pytest.approx(expected) if isinstance(expected, float) else expected)
 
@@ -91,7 +91,7 @@ def test_model_of_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     model = FIXTURES / "model_format_1"
     labelled, expected = api.predict(model, model / "expected.csv"), pd.read_csv(model / "expected.csv")
     np.testing.assert_allclose(labelled.filter(like="score:"), expected.filter(like="score:"), atol=1e-5)
-    (tmp_path / "bench_model.json").write_text(json.dumps({"version": 2}))
+    (tmp_path / "bench_model.json").write_text(json.dumps({"version": 3}))
     assert "newer release" in call("predict", tmp_path, model / "expected.csv").err
 
 
@@ -128,6 +128,6 @@ def test_stored_config_repeats_nothing_even_after_a_comment_in_the_plugin(groupe
 
 
 def test_classifier_exported_for_transformers_gives_its_recorded_accuracies(grouped):
-    recorded = {split: own.accuracy for split, own in records_in(grouped)["erm", 1].scores.items()}
+    recorded = {split: score.accuracy for split, score in records_in(grouped)["erm", 1].scores.items()}
     evaluated = api.evaluate("classifier", tasks="task.toml", out="new")
     assert dict(zip(evaluated["split"], evaluated["accuracy"], strict=True)) == pytest.approx(recorded)

@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 from conftest import records_in
 
-from bench.recording import trackers
+from bench.tools import trackers
 
 
 def from_tensorboard(folder):

@@ -5,6 +5,8 @@ import json
 import pytest
 from conftest import NoisyTask, predictions_of, records_in, report_json, stages_in
 
+from bench.config.configurations import config_of
+
 
 @pytest.fixture
 def task(tmp_path):
@@ -141,8 +143,8 @@ def test_losing_trial_keeps_its_weights_for_another_method_and_nothing_trains_tw
 
     ran, attempt = [], local.attempt
     monkeypatch.setattr(local, "attempt", lambda job, *rest: ran.append(job.key) or attempt(job, *rest))
-    monkeypatch.setattr(REGISTRY["erm"], "merit", lambda method, measured: method.config["lr"])
-    monkeypatch.setattr(REGISTRY["reweight_crt"], "merit", lambda method, measured: -method.config["recipe.lr"])
+    monkeypatch.setattr(REGISTRY["erm"], "merit", lambda method, measured: config_of(method)["lr"])
+    monkeypatch.setattr(REGISTRY["reweight_crt"], "merit", lambda method, measured: -config_of(method)["recipe.lr"])
     task.run(
         "--methods", "erm,reweight_crt", "--trials", 2, "--search", "lr=1e-3,1e-2", "--set", "reweight_crt.lr=0.01"
     )

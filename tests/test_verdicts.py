@@ -14,11 +14,11 @@ from conftest import SmallTask, call, predictions_of, records_in, report_json
 from scipy import special
 
 from bench import api
-from bench.results.render import charts
+from bench.results.report import charts
 
 ROWS, SEEDS = 400, 4
 LOGITS = ["logit:no", "logit:yes"]
-NEW_FIELDS = ("balanced_accuracy", "macro_f1", "auroc", "gold", "label_of_class")
+NEW_FIELDS = ("balanced_accuracy", "macro_f1", "auroc", "gold", "label_of_class", "labels")
 
 
 class Outside:
@@ -314,7 +314,7 @@ def test_slices_give_each_seed(task):
         r for r in report_json(task.out)["slices"] if (r["method"], r["split"], r["label"]) == ("erm", "hard", "no")
     )
     wrong = [task.logits(seed).query("split == 'hard'")["logit:yes"][~task.gold["hard"]] > 0 for seed in range(SEEDS)]
-    assert row["by_seed"] == pytest.approx({str(seed): 100 - 100 * own.mean() for seed, own in enumerate(wrong)})
+    assert row["by_seed"] == pytest.approx({str(seed): 100 - 100 * errors.mean() for seed, errors in enumerate(wrong)})
     assert f"0: {row['by_seed']['0']:.1f}; 1: " in call("report", task.out, "--sections", "slices").out
 
 

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +10,14 @@ import torch
 from torch import Tensor
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, BertConfig
 
-from bench.backbones import refuse_lfs_pointers
+from bench.core.errors import UsageError
+from bench.engine.backbones import Backbone, is_decoder, refuse_lfs_pointers
 from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder, inputs_of
-from bench.engine.families import is_decoder
 from bench.engine.packed import plain_encoder
 from bench.engine.pretrained import is_cased, load_classifier, load_tokenizer, lowers_case, with_pad_token
 from bench.engine.standard_head import whole_head
 from bench.engine.tokens import PackedBatch, Tokens, tokenise
-from bench.errors import UsageError
-from bench.jobs import Backbone
 
 PROBES = ["a cat sat on the mat", "no"], ["it is", "so the 2 dogs did not"]
 CPU = torch.device("cpu")
@@ -31,7 +28,7 @@ def check_backbone(backbone: Backbone, max_length: int, head: str = "bench", *, 
     if not backbone.pretrained:
         check_length(backbone, max_length, BertConfig().max_position_embeddings)
         return
-    backbone = replace(backbone, folder=backbone.origin or backbone.folder)
+    backbone = backbone.here
     with explaining(backbone):
         model, tokenizer = fetch(backbone, AutoModel, head == "pretrained", may_lack="pooler.")
         check_case(backbone, tokenizer)

@@ -1,6 +1,7 @@
 """An encoder with its head, and its outputs on a whole split."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
 
@@ -96,3 +97,14 @@ def finite(outputs: Outputs) -> Outputs:
 
 def in_float64(outputs: Outputs) -> Outputs:
     return {name: values.double() for name, values in outputs.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class CachedFeatures:
+    values: Tensor
+
+    def take(self, rows: Rows, device: torch.device) -> Tensor:
+        return self.values[rows].to(device, non_blocking=True)
+
+    def inference_order(self) -> Rows:
+        return np.arange(len(self.values))

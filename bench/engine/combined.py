@@ -24,14 +24,16 @@ def blend_into(model: Classifier, parts: Iterable[Classifier], stage: Blend, *, 
     mean: dict[str, Tensor] = {}
     for share, part in zip(stage.shares, parts, strict=True):
         weights = learned_weights(part)
-        if {name: own.shape for name, own in weights.items()} != {name: own.shape for name, own in start.items()}:
+        if {name: tensor.shape for name, tensor in weights.items()} != {
+            name: tensor.shape for name, tensor in start.items()
+        }:
             raise ValueError("blend needs checkpoints whose heads have the same form")
-        for name, own in weights.items():
-            mean[name] = mean.get(name, 0) + share * own if own.is_floating_point() else mean.get(name, own)
-    for name, own in mean.items():
+        for name, tensor in weights.items():
+            mean[name] = mean.get(name, 0) + share * tensor if tensor.is_floating_point() else mean.get(name, tensor)
+    for name, tensor in mean.items():
         # An adapter adds B A to its layer, and B starts at 0. So moving B alone moves the layer in a straight line.
-        if own.is_floating_point() and (moves_head or name.startswith("encoder.")) and ".lora_A." not in name:
-            mean[name] = own.lerp(start[name], stage.backbone)
+        if tensor.is_floating_point() and (moves_head or name.startswith("encoder.")) and ".lora_A." not in name:
+            mean[name] = tensor.lerp(start[name], stage.backbone)
     load_learned(model, mean)
 
 
@@ -49,8 +51,8 @@ class MeanOfHeads(nn.Module):
         self.members, self._objective = nn.ModuleList(members), objective
 
     def forward(self, hidden: Tensor) -> Outputs:
-        outputs = (head(own) for head, own in zip(self.members, hidden.unbind(1), strict=True))
-        scores = torch.stack([self._objective.scores(in_float64(own)) for own in outputs]).mean(0)
+        outputs = (head(pooled) for head, pooled in zip(self.members, hidden.unbind(1), strict=True))
+        scores = torch.stack([self._objective.scores(in_float64(of_member)) for of_member in outputs]).mean(0)
         return {"logits": scores.clamp_min(torch.finfo(scores.dtype).tiny).log().float()}
 
 
@@ -64,12 +66,12 @@ class RuleWithFit(nn.Module):
 
     def fit(self, dev: Outputs, labels: Tensor) -> None:
         fitted = self._rule.fit(in_float64(dev), labels.clone())
-        if not (isinstance(fitted, dict) and all(isinstance(own, Tensor) for own in fitted.values())):
+        if not (isinstance(fitted, dict) and all(isinstance(value, Tensor) for value in fitted.values())):
             raise TypeError(f"{type(self._rule).__name__}.fit must return a dict of tensors")
-        self._fitted = {name: own.detach().clone().contiguous() for name, own in fitted.items()}
+        self._fitted = {name: value.detach().clone().contiguous() for name, value in fitted.items()}
 
     def forward(self, outputs: Outputs) -> Outputs:
-        on_cpu = in_float64({name: own.cpu() for name, own in outputs.items()})
+        on_cpu = in_float64({name: values.cpu() for name, values in outputs.items()})
         scores = self._rule.scores(on_cpu, self._fitted).detach()
         return outputs | {DECIDED: scores.to(next(iter(outputs.values())).device, copy=True).contiguous()}
 

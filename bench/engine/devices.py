@@ -1,10 +1,12 @@
-"""Sets torch up for a job, and finds out before any work whether it can use this machine's GPUs."""
+"""What a worker may use, how torch is set up for it, and whether this machine's GPUs would work."""
 
 import os
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
+
+from bench.config.recipe import Machine
 
 LEAST_DRIVER = {"12": 525, "13": 580}
 """By major version of CUDA."""
@@ -13,6 +15,21 @@ CUDA_12_CARDS = (5, 0), (9, 0)
 INSTALL_CUDA_12 = 'pip install --force-reinstall "torch<2.15" --index-url https://download.pytorch.org/whl/cu126'
 INSTALL_CUDA_13 = "pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/cu130"
 FIRST_WITH_TF32 = (8, 0)
+
+
+@dataclass(frozen=True)
+class Resources:
+    workers: int
+    threads: int
+    gpus: float
+    """Per worker."""
+    machine: Machine = field(default_factory=Machine)
+    cpu_workers: int = 0
+    """Beside the workers on GPUs: those for stages that use only the CPU. With none, such stages hold a GPU too."""
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.gpus else "cpu"
 
 
 @dataclass(frozen=True)
@@ -55,7 +72,7 @@ def uses_tf32(precision: str, device: str) -> bool:
 def usable_cards() -> list[Card]:
     """Those that torch can see."""
     found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count())) if torch.cuda.is_available() else []
-    return [Card(own.name, (own.major, own.minor), own.total_memory) for own in found]
+    return [Card(card.name, (card.major, card.minor), card.total_memory) for card in found]
 
 
 def installed_cards() -> list[Card]:
@@ -66,7 +83,9 @@ def installed_cards() -> list[Card]:
     try:
         lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=30).stdout.splitlines()
         rows = [line.rsplit(", ", 3) for line in lines]
-        return [Card(name, _capability(own), float(size) * 2**20, driver) for name, own, size, driver in rows]
+        return [
+            Card(name, _capability(capability), float(size) * 2**20, driver) for name, capability, size, driver in rows
+        ]
     except (OSError, ValueError, subprocess.SubprocessError):
         return []
 
@@ -109,7 +128,7 @@ def _remedy(card: Card) -> str:
     if card.capability >= (7, 5) and driver >= LEAST_DRIVER["13"]:
         return f"Run `{INSTALL_CUDA_13}`."
     if CUDA_12_CARDS[0] <= card.capability <= CUDA_12_CARDS[1]:
-        upgrade = f"Upgrade the driver to {LEAST_DRIVER['12']} or later. " * (driver < LEAST_DRIVER["12"])
+        upgrade = f"Upgrade the driver to {LEAST_DRIVER['12']} or later. " if driver < LEAST_DRIVER["12"] else ""
         return f"{upgrade}Run `{INSTALL_CUDA_12}`."
     is_new = card.capability > CUDA_12_CARDS[1]
     return f"Upgrade the driver to {LEAST_DRIVER['13']} or later." if is_new else "No current torch supports that card."

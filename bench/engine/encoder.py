@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.engine.families import is_decoder, needs_global_attention
+from bench.engine.backbones import is_decoder, needs_global_attention
 from bench.engine.tokens import PackedBatch
 
 DECODER_BUCKETS, LEAST_BUCKET = 4, 4
@@ -112,7 +112,7 @@ class Pooled(Encoder):
         return torch.tanh(self.dense(pooled)), tokens
 
 
-class Twins(Encoder):
+class TwinEncoders(Encoder):
     """Two encoders on one batch: [example, twin, width]."""
 
     def __init__(self, first: Encoder, second: Encoder) -> None:

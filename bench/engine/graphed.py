@@ -3,19 +3,26 @@
 At batch 32, BERT-base on a GPU waits for kernel launches more than for arithmetic, and a graph is a single launch.
 """
 
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bench.engine.classifier import Progress
 from bench.engine.packed import PackedEncoder
 from bench.engine.tokens import PackedBatch
 
 TOKEN_MULTIPLE = 128
 TOLERANCE = 0.15
 """On the relative error of the outputs and of the gradient: above the rounding of bf16, and below a wrong mask's."""
+
+_THREAD = ThreadPoolExecutor(1, thread_name_prefix="bench-graphs")
 
 
 class PathsDisagree(ArithmeticError):
@@ -81,3 +88,28 @@ class GraphedEncoder(PackedEncoder):
         direction = torch.arange(hidden.numel(), device=hidden.device).sin().view_as(hidden).to(hidden.dtype)
         gradients = torch.autograd.grad(hidden, list(self.parameters()), direction, materialize_grads=True)
         return {"output": hidden.detach().float(), "gradient": torch.cat([part.flatten() for part in gradients])}
+
+
+class _Abandoned(BaseException):
+    """Ends a job whose caller was interrupted."""
+
+
+def in_lasting_thread(work: Callable[[Progress], None], progress: Progress) -> None:
+    """`progress` is still called in this thread, which is the one that Tune stops."""
+    shares: SimpleQueue[float | None] = SimpleQueue()
+    is_abandoned = threading.Event()
+
+    def relay(share: float) -> None:
+        if is_abandoned.is_set():
+            raise _Abandoned
+        shares.put(share)
+
+    running = _THREAD.submit(work, relay)
+    running.add_done_callback(lambda _: shares.put(None))
+    try:
+        for share in iter(shares.get, None):
+            progress(share)
+    finally:
+        is_abandoned.set()
+        wait([running])
+    running.result()

@@ -1,23 +1,29 @@
-"""Writes the tokens, texts and labels that jobs read. OOD labels never come here, so no worker can read them."""
+"""The tokens, texts and labels that jobs read. OOD labels never come here, so no worker can read them."""
 
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from safetensors import safe_open
+from safetensors.torch import load_file
+from torch import Tensor
 
-from bench.backbones import model_files
+from bench.core.store import Store
+from bench.engine.backbones import model_files
+from bench.engine.jobs import GROUPS_FILE, TEXTS_FILE, Context, Job, Texts
 from bench.engine.pretrained import load_tokenizer, write_scratch_backbone
 from bench.engine.tiny import open_tiny, write_tiny
-from bench.engine.tokens import write_tokens
-from bench.jobs import GROUPS_FILE, TEXTS_FILE, Context, Job, Texts
-from bench.methods.core.stages import View
-from bench.store import Store
+from bench.engine.tokens import Tokens, write_tokens
+from bench.methods.core.heads import Outputs
+from bench.methods.core.objective import Examples, Objective
+from bench.methods.core.stages import Column, Derive, View, references
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +42,14 @@ class InputWriter:
             self._once(backbone.folder, lambda draft: write_scratch_backbone(draft, train.ravel().tolist()))
         if origin := backbone.origin:
             self._once(
-                backbone.folder, lambda draft: [shutil.copyfile(own, draft / own.name) for own in model_files(origin)]
+                backbone.folder,
+                lambda draft: [shutil.copyfile(file, draft / file.name) for file in model_files(origin)],
             )
         self._once(self.store.inputs(context.labels_key), self._save_labels)
-        if any(job.may_read_texts for job in jobs):
+        if any(job.work.may_read_texts for job in jobs):
             words = self.store.inputs(context.words_key)
             self._once(words, lambda draft: (draft / TEXTS_FILE).write_text(json.dumps(train.tolist()), "utf-8"))
-        for view in {None, *(own.view for job in jobs for own in (job, *(earlier for earlier, _ in job.inputs)))}:
+        for view in {None, *(user.work.view for job in jobs for user in (job, *dict(job.inputs)))}:
             self._write_tokens(view)
 
     def write_groups(self, key: str, groups: NDArray[np.integer]) -> None:
@@ -74,3 +81,38 @@ class InputWriter:
         if not self.store.holds_inputs(folder):
             with self.store.writing_inputs(folder) as draft:
                 write(draft)
+
+
+@dataclass(frozen=True)
+class InputReader:
+    job: Job
+    store: Store
+
+    def examples(self, reader: Objective | Derive) -> Examples:
+        labels = self.labels("train")
+        columns = {item: self.column(item) for item in references(reader) if isinstance(item, Column)}
+        return Examples(labels, columns, labels.bincount(minlength=self.job.context.classes))
+
+    def column(self, column: Column) -> Tensor:
+        with safe_open(self.store.part(self.job.upstream(column.stage).key, column.part), "pt") as file:
+            values: Tensor = file.get_tensor(column.name)
+        return values
+
+    def outputs(self, column: Column) -> Outputs:
+        """All the arrays of the column's stage."""
+        return load_file(self.store.part(self.job.upstream(column.stage).key, column.part))
+
+    def labels(self, split: str) -> Tensor:
+        return torch.from_numpy(np.load(self.store.inputs(self.job.context.labels_key) / f"{split}.npy"))
+
+    def groups(self, key: str | None) -> Tensor | None:
+        return torch.from_numpy(np.load(self.store.inputs(key) / GROUPS_FILE)) if key else None
+
+    def tokens(self, texts: Texts, view: View | None) -> Tokens:
+        return Tokens.open(self.store.inputs(texts.key_under(view)))
+
+    @cached_property
+    def texts(self) -> list[list[str]]:
+        """Of each training example."""
+        texts: list[list[str]] = json.loads((self.store.inputs(self.job.context.words_key) / TEXTS_FILE).read_bytes())
+        return texts

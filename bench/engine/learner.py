@@ -54,7 +54,9 @@ class Reader:
             _absent()
         batch, chunks = source.take(rows, self.model.device), self._in_chunks(self.model.read, source, rows)
         real = batch.send(batch.grid()[1], torch.bool)
-        tokens = torch.cat([F.pad(own, (0, 0, 0, real.shape[1] - own.shape[1])) for _, own in chunks])
+        tokens = torch.cat(
+            [F.pad(real_of_chunk, (0, 0, 0, real.shape[1] - real_of_chunk.shape[1])) for _, real_of_chunk in chunks]
+        )
         return Reading(torch.cat([pooled for pooled, _ in chunks]), tokens * real[..., None], real)
 
     def matrices(self) -> dict[str, Tensor]:
@@ -73,7 +75,9 @@ class Reader:
         chunks = [source.take(rows[start : start + size], device) for start in range(0, len(rows), size)]
         # checkpoint replays dropout only on the devices of its tensor arguments, and a packed batch is no tensor.
         on_device = torch.empty(0, device=device)
-        return [checkpoint(lambda own, _: forward(own), chunk, on_device, use_reentrant=False) for chunk in chunks]
+        return [
+            checkpoint(lambda packed, _: forward(packed), chunk, on_device, use_reentrant=False) for chunk in chunks
+        ]
 
 
 @dataclass(frozen=True, eq=False)

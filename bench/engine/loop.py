@@ -1,9 +1,10 @@
-"""The one training loop, with selection of the best epoch on ID dev."""
+"""The one training loop, with its random streams and its selection of the best epoch on ID dev."""
 
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,20 +12,56 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.config.recipe import Recipe
 from bench.engine.classifier import Classifier, Diverged, Progress, Source, in_float64, infer
-from bench.engine.diagnostics import EpochLog, as_numbers
 from bench.engine.learner import InTraining, Supplies
 from bench.engine.lora import learned_weights
 from bench.engine.optimiser import Optimiser
 from bench.engine.savepoint import Fitted, Savepoint
-from bench.engine.seeds import stream
 from bench.engine.tokens import Rows
 from bench.methods.core.heads import Outputs
-from bench.methods.core.objective import Batch, Examples, Objective, percent
-from bench.methods.core.stages import Conventions, Fit, part_of
-from bench.spec.recipe import Recipe
+from bench.methods.core.objective import Batch, Diagnostics, Examples, Objective, percent
+from bench.methods.core.stages import Conventions, Fit, Train, part_of
 
 OBJECTIVE_STATE = "objective."
+
+
+def stream(seed: int, purpose: str, epoch: int = 0) -> int:
+    """The seed of one random stream, which depends on nothing that ran before."""
+    return int(np.random.SeedSequence([seed, epoch, *purpose.encode()]).generate_state(1)[0])
+
+
+def seed_of(stage: Fit, seed: int) -> int:
+    """Each member of an ensemble has a seed that is no run's, and no other member's."""
+    return (stage.member << 16) + seed if isinstance(stage, Train) and stage.member else seed
+
+
+class EpochLog:
+    """The mean of each value that an objective logs. Sums stay on their device until the epoch ends."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, Any] = {}
+        self._counts: Counter[str] = Counter()
+
+    def add(self, name: str, value: Tensor | float) -> None:
+        total, count = (value.detach().double().sum(), value.numel()) if isinstance(value, Tensor) else (value, 1)
+        self.sums[name] = self.sums.get(name, 0) + total
+        self._counts[name] += count
+
+    def means(self) -> Diagnostics:
+        return as_numbers({name: total / self._counts[name] for name, total in self.sums.items()})
+
+
+def as_numbers(diagnostics: Mapping[str, Any]) -> Diagnostics:
+    """A value that is not finite becomes None."""
+    return {name: _plain(value) for name, value in diagnostics.items()}
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 @dataclass(frozen=True, eq=False)

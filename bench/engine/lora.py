@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from bench.errors import UsageError
+from bench.core.errors import UsageError
 
 ADAPTER = "default"
 
@@ -47,9 +47,13 @@ def weight_of(layer: Any) -> Tensor:
 
 def matrices_of(encoder: nn.Module) -> dict[str, Tensor]:
     """Of the linear and embedding layers, each with its adapter added."""
-    layers = {name: own for name, own in encoder.named_modules() if ".lora_" not in name and ".base_layer" not in name}
+    layers = {
+        name: module for name, module in encoder.named_modules() if ".lora_" not in name and ".base_layer" not in name
+    }
     return {
-        name: weight_of(own) for name, own in layers.items() if getattr(getattr(own, "weight", None), "ndim", 0) == 2
+        name: weight_of(layer)
+        for name, layer in layers.items()
+        if getattr(getattr(layer, "weight", None), "ndim", 0) == 2
     }
 
 
@@ -59,7 +63,11 @@ def learned_weights(model: nn.Module) -> dict[str, Tensor]:
     if not getattr(encoder, "is_frozen", False):
         return model.state_dict()
     learned = {name for name, parameter in model.named_parameters() if parameter.requires_grad}
-    return {name: own for name, own in model.state_dict().items() if name in learned or not name.startswith("encoder.")}
+    return {
+        name: tensor
+        for name, tensor in model.state_dict().items()
+        if name in learned or not name.startswith("encoder.")
+    }
 
 
 def load_learned(model: nn.Module, weights: Mapping[str, Tensor]) -> None:

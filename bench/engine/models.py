@@ -8,21 +8,31 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 
+from bench.config.recipe import Machine
+from bench.core.store import Store
+from bench.engine.backbones import Backbone
 from bench.engine.classifier import Classifier
 from bench.engine.combined import MeanOfHeads, RuleWithFit
-from bench.engine.encoder import Encoder, Members, PaddedEncoder, Pooled, Twins, Unchanged
+from bench.engine.encoder import Encoder, Members, PaddedEncoder, Pooled, TwinEncoders, Unchanged
 from bench.engine.graphed import GraphedEncoder
+from bench.engine.jobs import Job
+from bench.engine.loop import seed_of, stream
 from bench.engine.lora import add_adapters, learned_weights, load_learned
 from bench.engine.packed import is_packable, plain_encoder
 from bench.engine.pretrained import load_classifier, load_model
-from bench.engine.seeds import seed_of, stream
 from bench.engine.standard_head import adopt
 from bench.engine.tiny import open_tiny
-from bench.jobs import Backbone, Job
 from bench.methods.core.heads import BareHead, FeatureHead, Head
-from bench.methods.core.stages import Checkpoint, Conventions, Decide, Ensemble, Refit, Train, Untouched, View
-from bench.spec.recipe import Machine
-from bench.store import Store
+from bench.methods.core.stages import (
+    Checkpoint,
+    Conventions,
+    Decide,
+    Ensemble,
+    Refit,
+    Train,
+    Untouched,
+    View,
+)
 
 
 def build_encoder(model: Any, *, cuda_graphs: bool = False) -> PaddedEncoder:
@@ -53,7 +63,7 @@ class Blueprint:
 
     def encoder(self, stage: Train) -> Encoder:
         return (
-            Twins(self._one(stage, "encoder"), self._one(stage, "twin encoder"))
+            TwinEncoders(self._one(stage, "encoder"), self._one(stage, "twin encoder"))
             if stage.objective.twins
             else self._one(stage, "encoder")
         )

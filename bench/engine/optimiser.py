@@ -5,8 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from bench.config.recipe import Recipe
 from bench.methods.core.stages import Conventions
-from bench.spec.recipe import Recipe
 
 BETAS = (0.9, 0.999)
 EPS = 1e-8
@@ -25,7 +25,7 @@ class Optimiser:
 
     def state(self) -> dict[str, Tensor]:
         by_parameter = self._adam.state_dict()["state"]
-        moments = {f"{index}.{name}": value for index, own in by_parameter.items() for name, value in own.items()}
+        moments = {f"{index}.{name}": value for index, state in by_parameter.items() for name, value in state.items()}
         return moments | {"updates": torch.tensor(self._updates)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
@@ -53,8 +53,8 @@ class Optimiser:
             self._flush_moments()
 
     def _flush_moments(self) -> None:
-        for own in self._adam.state.values():
-            for moment in (own["exp_avg"], own["exp_avg_sq"]) if own["exp_avg"].is_cpu else ():
+        for state in self._adam.state.values():
+            for moment in (state["exp_avg"], state["exp_avg_sq"]) if state["exp_avg"].is_cpu else ():
                 torch.hardshrink(moment, NEGLIGIBLE_MOMENT, out=moment)
 
 

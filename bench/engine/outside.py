@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AutoModelForSequenceClassification
 
+from bench.engine.backbones import Backbone
 from bench.engine.checking import (
     are_close,
     check_case,
@@ -26,7 +27,6 @@ from bench.engine.classifier import INFERENCE_BATCH, Classifier, Progress, finit
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import load_config
 from bench.engine.tokens import count_truncated, tokenise
-from bench.jobs import Backbone
 
 LONGEST = 4096
 """By default no text is read beyond this many tokens, even by a model that could."""

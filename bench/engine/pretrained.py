@@ -19,9 +19,8 @@ from transformers import (
     BertTokenizer,
 )
 
-from bench.engine.families import is_decoder
-from bench.errors import UsageError
-from bench.jobs import Backbone
+from bench.core.errors import UsageError
+from bench.engine.backbones import Backbone, is_decoder
 
 SCRATCH_VOCABULARY = 8000
 CASED_SHARE = 0.05

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from bench.engine.files import give_usual_permissions
+from bench.core.atomic import give_usual_permissions
 from bench.engine.lora import learned_weights, load_learned
 from bench.engine.optimiser import Optimiser
 from bench.methods.core.learner import Helper
@@ -93,7 +93,7 @@ class Savepoint:
         if _on_gpu(model) and "cuda" in groups["random"]:
             torch.cuda.set_rng_state(groups["random"]["cuda"])
         return Fitted(
-            weights={name: own for name, own in groups.items() if name not in OTHER_GROUPS},
+            weights={name: tensors for name, tensors in groups.items() if name not in OTHER_GROUPS},
             helper=helper,
             state=groups["state"],
             logged={int(epoch): values for epoch, values in groups["logged"].items()},

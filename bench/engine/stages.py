@@ -1,49 +1,40 @@
-"""Carries out each type of stage."""
+"""For each type of stage, one class that says what it reads, what it costs and how it runs.
+
+Planning reads this too, so it loads no `transformers`: models come from the `Workbench` that `run` is given.
+"""
+
+from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from bench.engine.classifier import Classifier, Source, finite, in_float64, infer
+from bench.engine.classifier import CachedFeatures, Classifier, finite, in_float64, infer
 from bench.engine.combined import FITTED, RuleWithFit, blend_into, join_into
 from bench.engine.encoder import Unchanged
-from bench.engine.loop import Hooks, TrainingData, evaluate, fit, measure, snapshot
-from bench.engine.models import Models
+from bench.engine.loop import TrainingData, evaluate, measure, seed_of, snapshot, stream
 from bench.engine.savepoint import Fitted
-from bench.engine.seeds import seed_of, stream
 from bench.engine.standard_head import is_the_backbones_own
-from bench.engine.stored import Stored
-from bench.engine.supplying import supplies_for
 from bench.engine.tokens import Rows
-from bench.jobs import Job, Texts
+from bench.methods.core import stages
 from bench.methods.core.heads import FeatureHead, Outputs
-from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples, MethodFailed
-from bench.methods.core.stages import (
-    Blend,
-    Checkpoint,
-    Column,
-    Combine,
-    Decide,
-    Derive,
-    Features,
-    Fit,
-    FromText,
-    Predict,
-    Refit,
-    SolveLastLayer,
-    Train,
-    TrainGroups,
-    Untouched,
-    Vectors,
-)
-from bench.spec.recipe import Machine
-from bench.store import Store
+from bench.methods.core.objective import Diagnostics, MethodFailed, Objective
+from bench.methods.core.stages import Checkpoint, Column, Stage, View, references
+
+if TYPE_CHECKING:
+    from bench.engine.jobs import Job
+    from bench.engine.workbench import Workbench
+
+S = TypeVar("S", bound=Stage)
+W = TypeVar("W", bound="type[Work[Any]]")
+Reads = list[Column | Checkpoint]
+VALUES = "values"
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,125 +44,117 @@ class Product:
     diagnostics: Diagnostics = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
-class CachedFeatures:
-    values: Tensor
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """What a job does, whatever the machine. `examples` is an upper bound, as earlier stages may choose them."""
 
-    def take(self, rows: Rows, device: torch.device) -> Tensor:
-        return self.values[rows].to(device, non_blocking=True)
-
-    def inference_order(self) -> Rows:
-        return np.arange(len(self.values))
+    examples: int = 0
+    steps: float = 0
+    words: float = 0
+    """Read by each encoder. A backward pass counts as two readings."""
+    solved_examples: int = 0
+    stored_checkpoints: int = 0
+    stored_vectors: int = 0
+    stored_scores: int = 0
+    """Like the vectors, in rows."""
 
 
 @dataclass(frozen=True)
-class StageRunner:
-    job: Job
-    store: Store
-    device: torch.device
-    hooks: Hooks
-    machine: Machine = field(default_factory=Machine)
+class OnSplit(Stage):
+    """Stands for `stage` on dev, or else on the split of the job that reads it."""
 
-    def run(self) -> Product:
-        match stage := self.job.stage:
-            case Untouched():
-                return Product(fitted=Fitted({"last": snapshot(self._models.new(stage), {})}))
-            case Train():
-                return self._train(stage)
-            case Refit():
-                return self._refit(stage)
-            case Combine():
-                return self._combine(stage)
-            case Predict():
-                return Product(self._predict(stage))
-            case Vectors():
-                return self._vectors(stage)
-            case Features():
-                return self._features(stage)
-            case Derive():
-                torch.manual_seed(stream(self.job.seed, stage.kind))
-                values, diagnostics = stage.compute(self.stored.examples(stage))
-                if not isinstance(values, Tensor) or values.shape[:1] != (self.job.context.train.rows,):
-                    raise ValueError(f"{stage.kind}.compute must return a tensor with a row for each training example")
-                return Product({stage.values.name: values.detach().contiguous()}, diagnostics=diagnostics)
-            case FromText():
-                return Product({stage.values.name: torch.tensor([stage.measure(texts) for texts in self.stored.texts])})
-            case TrainGroups():
-                if (groups := self.stored.groups(self.job.context.train_groups)) is None:
-                    raise TypeError("only a method that sets reads_train_groups = True may read the groups")
-                sizes = groups.bincount().tolist()
-                arrays = {stage.values.name: groups, stage.count.name: torch.full_like(groups, len(sizes))}
-                return Product(arrays, diagnostics={"group_sizes": sizes})
-        raise TypeError(f"no way to run a {stage.kind} stage")
+    stage: Stage
+    on_dev: bool = False
 
-    @cached_property
-    def stored(self) -> Stored:
-        return Stored(self.job, self.store)
+
+@dataclass(frozen=True)
+class Work(Generic[S]):
+    stage: S
+
+    trains = trains_the_encoder = reads_groups = False
+    uses_gpu = False
+    is_slow_on_the_cpu = False
 
     @property
-    def _models(self) -> Models:
-        return Models(self.job, self.store, self.machine)
+    def is_the_same_for_every_seed(self) -> bool:
+        return False
 
     @property
-    def _target(self) -> Texts:
-        return self.job.target or self.job.context.train
+    def may_read_texts(self) -> bool:
+        return False
 
-    def _reading(
-        self, checkpoint: Checkpoint, vectors: Sequence[Column | None], splits: Sequence[Texts]
-    ) -> tuple[Classifier, list[Source]]:
-        """The model and its input for each split: the stored vectors if there are any, and otherwise the tokens."""
-        if stored := [self.stored.column(column) for column in vectors if column]:
-            model = self._models.restored_head(checkpoint, stored[0].shape[1])
-            return model.to(self.device), [CachedFeatures(values) for values in stored]
-        return self._models.restored(checkpoint).to(self.device), [self._tokens(texts) for texts in splits]
+    @property
+    def view(self) -> View | None:
+        """How the model that it trains or runs is handicapped, if it is."""
+        return None
 
-    def _predict(self, stage: Predict) -> Outputs:
-        if stage.undecided and isinstance(decide := stage.checkpoint.stage, Decide):
-            rule = RuleWithFit(decide.rule)
-            rule.set_extra_state(self._models.stored(stage.checkpoint, [FITTED])[FITTED])
-            return finite(rule(self.stored.outputs(stage.undecided)))
-        model, (source,) = self._reading(stage.checkpoint, [stage.vectors], [self._target])
-        return infer(model, source, self.hooks.progress)
+    @property
+    def encoders(self) -> int:
+        """How many times an encoder runs for each example."""
+        return 1
 
-    def _combine(self, stage: Combine) -> Product:
-        dev = self._tokens(self.job.context.dev)
-        data = self._data(dev, self.stored.examples(CrossEntropy()), np.arange(0), dev)
-        if isinstance(stage, Decide):
-            rule, outputs = RuleWithFit(stage.rule), self.stored.outputs(stage.on_dev)
-            torch.manual_seed(stream(self.job.seed, "rule"))
-            rule.fit(outputs, data.dev_labels)
-            weights, measured = (
-                {FITTED: rule.get_extra_state()},
-                measure(in_float64(rule(outputs)), stage.objective, data),
-            )
-            return Product(fitted=Fitted({"last": weights}, [{"dev": measured}], best_epoch=1))
-        model = self._models.blank(Checkpoint(stage, "last"))
-        parts = (self._models.restored(part) for part in stage.parts)
-        if isinstance(stage, Blend):
-            moves_head = self.job.context.output_of_class is not None and is_the_backbones_own(model.head)
-            blend_into(model, parts, stage, moves_head=moves_head)
-        else:
-            join_into(model, parts)
-        epochs = [{"dev": evaluate(model.to(self.device), stage.objective, data)}]
-        return Product(fitted=Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1))
+    def reads(self) -> Reads:
+        return list(dict.fromkeys(references(self.stage)))
 
-    def _vectors(self, stage: Vectors) -> Product:
-        model = self._models.restored(stage.checkpoint).to(self.device)
+    def cost(self, job: Job) -> Cost:
+        return Cost(stored_scores=job.texts.rows)
 
-        def forward(inputs: object) -> Outputs:
-            return {stage.values.name: model.encode(inputs)}
+    def run(self, bench: Workbench) -> Product:
+        raise NotImplementedError
 
-        return Product(infer(model, self._tokens(self._target), self.hooks.progress, forward))
 
-    def _train(self, stage: Train) -> Product:
-        context = self.job.context
-        model = (self._models.restored(stage.start) if stage.start else self._models.new(stage)).to(self.device)
-        train, size = self._tokens(context.train), context.train.rows
-        allowed = _as_choice(self.stored.column(stage.only)) if stage.only else np.ones(size, dtype=bool)
-        shuffled = np.random.RandomState(stream(seed_of(stage, self.job.seed), "subset")).permutation(
-            np.flatnonzero(allowed)
+WORK: dict[type, type[Work[Any]]] = {}
+
+
+def does(kind: type[Stage]) -> Callable[[W], W]:
+    def add(work: W) -> W:
+        WORK[kind] = work
+        return work
+
+    return add
+
+
+def work_of(stage: Stage) -> Work[Any]:
+    for kind in type(stage).__mro__:
+        if kind in WORK:
+            return WORK[kind](stage)
+    raise TypeError(f"no way to run a {stage.kind} stage")
+
+
+@does(stages.Train)
+class TrainWork(Work[stages.Train]):
+    trains = trains_the_encoder = uses_gpu = True
+
+    @property
+    def may_read_texts(self) -> bool:
+        return type(self.stage.objective).training_loss is not Objective.training_loss
+
+    @property
+    def view(self) -> View | None:
+        return self.stage.view
+
+    @property
+    def encoders(self) -> int:
+        return (2 if self.stage.objective.twins else 1) * self.stage.objective.passes
+
+    def cost(self, job: Job) -> Cost:
+        stage, train, epochs = self.stage, job.context.train, job.recipe.epochs
+        cost, logged = _in_the_loop(job, stage, stage.subset or train.rows), int(stage.log_train)
+        checked = (stage.checks or epochs) * (job.context.dev.words + logged * train.words)
+        return replace(
+            cost,
+            words=3 * cost.examples * train.words / train.rows + checked,
+            stored_checkpoints=len(stage.keep),
+            stored_scores=logged * (epochs + 1) * train.rows,
         )
-        rows = np.sort(shuffled[: stage.subset])
+
+    def run(self, bench: Workbench) -> Product:
+        stage, context, stored = self.stage, bench.job.context, bench.stored
+        model = (bench.models.restored(stage.start) if stage.start else bench.models.new(stage)).to(bench.device)
+        train, size = bench.tokens(context.train), context.train.rows
+        allowed = _as_choice(stored.column(stage.only)) if stage.only else np.ones(size, dtype=bool)
+        random = np.random.RandomState(stream(seed_of(stage, bench.job.seed), "subset"))
+        rows = np.sort(random.permutation(np.flatnonzero(allowed))[: stage.subset])
         logged = np.flatnonzero(~allowed if stage.only else allowed)
 
         def log() -> Tensor:
@@ -179,10 +162,10 @@ class StageRunner:
             logits[logged] = infer(model, train, rows=logged)["logits"]
             return logits
 
-        data = self._data(train, self.stored.examples(stage.objective), rows, self._tokens(context.dev))
-        draw_by = _as_weights(self.stored.column(stage.draw_by), rows) if stage.draw_by else None
-        data = replace(data, draw_by=draw_by, supplies=supplies_for(stage, self.stored, self._models, self.device))
-        fitted = self._fit(model, stage, data, replace(self.hooks, log=log if stage.log_train else None))
+        data = bench.data(train, stored.examples(stage.objective), rows, bench.tokens(context.dev))
+        draw_by = _as_weights(stored.column(stage.draw_by), rows) if stage.draw_by else None
+        data = replace(data, draw_by=draw_by, supplies=bench.supplies(stage))
+        fitted = bench.fit(model, stage, data, replace(bench.hooks, log=log if stage.log_train else None))
         arrays = {stage.seen.name: torch.from_numpy(np.isin(np.arange(size), rows))}
         if stage.log_train:
             arrays |= {stage.train_logits(epoch).name: values for epoch, values in fitted.logged.items()}
@@ -190,32 +173,106 @@ class StageRunner:
         diagnostics = fitted.epochs[-1].get("train", {}) | stage.objective.diagnose_state(fitted.state, data.examples)
         if stage.view and stage.view.tiny:
             diagnostics["tiny_parameters"] = sum(parameter.numel() for parameter in model.encoder.parameters())
-        return Product(arrays, fitted, diagnostics | self._about_head(model.head))
+        return Product(arrays, fitted, diagnostics | bench.about_head(model.head))
 
-    def _about_head(self, head: nn.Module) -> Diagnostics:
-        return {} if self.job.context.recipe.head == "bench" else {"own_head": float(not is_the_backbones_own(head))}
 
-    def _refit(self, stage: Refit) -> Product:
-        train, dev = (self.stored.column(column) for column in (stage.features.of("train"), stage.features.of("dev")))
-        examples = self.stored.examples(stage.objective).take(torch.from_numpy(self._rows_of(stage.features)))
-        head = self._models.to_refit(stage, train.shape[1])
-        model = Classifier(Unchanged(train.shape[1]), head)
-        data = self._data(CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev))
-        if not isinstance(stage, SolveLastLayer):
-            return Product(fitted=self._fit(model.to(self.device), stage, data, replace(self.hooks, micro_batch=None)))
-        # Solvers stay on the CPU: they are small, and some are SciPy's.
-        torch.manual_seed(stream(self.job.seed, "solver"))
-        began = time.perf_counter()
-        diagnostics = stage.objective.solve(head.out, train, examples)
-        seconds = time.perf_counter() - began
-        epochs = [{"dev": evaluate(model, stage.objective, data)}]
-        fitted = Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1, seconds=seconds, examples=len(train))
-        replaces_head = stage.features.layer and self._about_head(head)
-        return Product(fitted=fitted, diagnostics=diagnostics | (replaces_head or {}))
+@does(stages.Untouched)
+class UntouchedWork(Work[stages.Untouched]):
+    is_the_same_for_every_seed = True
 
-    def _features(self, stage: Features) -> Product:
-        context = self.job.context
-        model, (on_train, on_dev) = self._reading(stage.checkpoint, stage.vectors, [context.train, context.dev])
+    def cost(self, job: Job) -> Cost:
+        return Cost()
+
+    def run(self, bench: Workbench) -> Product:
+        return Product(fitted=Fitted({"last": snapshot(bench.models.new(self.stage), {})}))
+
+
+R = TypeVar("R", stages.Vectors, stages.Predict, stages.Features)
+
+
+class Inference(Work[R]):
+    """Runs a trained model. One that leaves the untouched encoder frozen reads that encoder's stored vectors."""
+
+    uses_gpu = True
+
+    @property
+    def is_the_same_for_every_seed(self) -> bool:
+        return work_of(self.stage.checkpoint.stage).is_the_same_for_every_seed
+
+    @property
+    def view(self) -> View | None:
+        return self.stage.checkpoint.origin.view
+
+    def frozen_vectors(self, *on_dev: bool) -> list[Column]:
+        first, *later = self.stage.checkpoint.chain
+        if isinstance(first.stage, stages.Untouched) and all(isinstance(link.stage, stages.Refit) for link in later):
+            return [Column(OnSplit(stages.Vectors(first), is_dev), VALUES) for is_dev in on_dev]
+        return []
+
+
+@does(stages.Vectors)
+class VectorsWork(Inference[stages.Vectors]):
+    def cost(self, job: Job) -> Cost:
+        return Cost(words=job.texts.words, stored_vectors=job.texts.rows)
+
+    def run(self, bench: Workbench) -> Product:
+        model, (source,) = bench.reading(self.stage.checkpoint, [], [bench.job.texts])
+        return Product(infer(model, source, bench.hooks.progress, lambda inputs: {VALUES: model.encode(inputs)}))
+
+
+@does(stages.Predict)
+class PredictWork(Inference[stages.Predict]):
+    """A model that ends in a fitted rule reads the stored outputs of the model beneath it."""
+
+    @property
+    def decided_by(self) -> stages.Decide | None:
+        return stage if isinstance(stage := self.stage.checkpoint.stage, stages.Decide) else None
+
+    @property
+    def uses_gpu(self) -> bool:  # type: ignore[override]
+        return self.decided_by is None
+
+    @property
+    def encoders(self) -> int:
+        stage = self.stage.checkpoint.stage
+        return len(stage.parts) if isinstance(stage, stages.Ensemble) else 1
+
+    def reads(self) -> Reads:
+        return [
+            *([_outputs(self.decided_by.base)] if self.decided_by else self.frozen_vectors(False)),
+            *super().reads(),
+        ]
+
+    def cost(self, job: Job) -> Cost:
+        runs_an_encoder = not (self.decided_by or self.frozen_vectors(False))
+        return Cost(words=job.texts.words if runs_an_encoder else 0, stored_scores=job.texts.rows)
+
+    def run(self, bench: Workbench) -> Product:
+        if self.decided_by:
+            rule = RuleWithFit(self.decided_by.rule)
+            rule.set_extra_state(bench.models.stored(self.stage.checkpoint, [FITTED])[FITTED])
+            return Product(finite(rule(bench.stored.outputs(_outputs(self.decided_by.base)))))
+        model, (source,) = bench.reading(self.stage.checkpoint, self.frozen_vectors(False), [bench.job.texts])
+        return Product(infer(model, source, bench.hooks.progress))
+
+
+@does(stages.Features)
+class FeaturesWork(Inference[stages.Features]):
+    @property
+    def is_the_same_for_every_seed(self) -> bool:
+        return super().is_the_same_for_every_seed and not self.stage.without
+
+    def reads(self) -> Reads:
+        return [*self.frozen_vectors(False, True), *super().reads()]
+
+    def cost(self, job: Job) -> Cost:
+        train, dev = job.context.train, job.context.dev
+        words = 0 if self.frozen_vectors(False) else train.words + dev.words
+        return Cost(words=words, stored_vectors=train.rows + dev.rows)
+
+    def run(self, bench: Workbench) -> Product:
+        stage, splits = self.stage, [bench.job.context.train, bench.job.context.dev]
+        model, (on_train, on_dev) = bench.reading(stage.checkpoint, self.frozen_vectors(False, True), splits)
         head = model.head
         assert isinstance(head, FeatureHead), "only a head with one last layer has one set of features"
 
@@ -223,25 +280,162 @@ class StageRunner:
             hidden = model.encode(inputs)
             return {"features": hidden if stage.layer == "encoder" else head.features(hidden)}
 
-        train = infer(model, on_train, self.hooks.progress, forward, self._rows_of(stage))
+        train = infer(model, on_train, bench.hooks.progress, forward, bench.rows_of(stage))
         dev = infer(model, on_dev, forward=forward)
         return Product({stage.of("train").name: train["features"], stage.of("dev").name: dev["features"]})
 
-    def _rows_of(self, features: Features) -> Rows:
-        if features.without is None:
-            return np.arange(self.job.context.train.rows)
-        return np.flatnonzero(~self.stored.column(features.without).numpy())
 
-    def _data(self, train: Source, examples: Examples, rows: Rows, dev: Source) -> TrainingData:
-        context = self.job.context
-        dev_groups = self.stored.groups(context.dev_groups)
-        return TrainingData(train, examples, rows, dev, self.stored.labels("dev"), context.select_by, dev_groups)
+F = TypeVar("F", bound=stages.Refit)
 
-    def _fit(self, model: Classifier, stage: Fit, data: TrainingData, hooks: Hooks) -> Fitted:
-        return fit(model, stage, self.job.recipe, data, seed_of(stage, self.job.seed), hooks)
 
-    def _tokens(self, texts: Texts) -> Source:
-        return self.stored.tokens(texts, self.job.view)
+class RefitWork(Work[F]):
+    trains = True
+
+    def reads(self) -> Reads:
+        features = self.stage.features
+        return [features.of("train"), features.of("dev"), *references(features), *super().reads()]
+
+    def prepared(self, bench: Workbench) -> tuple[Classifier, TrainingData, Tensor]:
+        """The last layer as a model, its data, and the features of train."""
+        features, stored = self.stage.features, bench.stored
+        train, dev = stored.column(features.of("train")), stored.column(features.of("dev"))
+        examples = stored.examples(self.stage.objective).take(torch.from_numpy(bench.rows_of(features)))
+        model = Classifier(Unchanged(train.shape[1]), bench.models.to_refit(self.stage, train.shape[1]))
+        return model, bench.data(CachedFeatures(train), examples, np.arange(len(train)), CachedFeatures(dev)), train
+
+
+@does(stages.FitLastLayer)
+class FitLastLayerWork(RefitWork[stages.FitLastLayer]):
+    uses_gpu = True
+
+    def cost(self, job: Job) -> Cost:
+        return _in_the_loop(job, self.stage, job.context.train.rows)
+
+    def run(self, bench: Workbench) -> Product:
+        model, data, _ = self.prepared(bench)
+        hooks = replace(bench.hooks, micro_batch=None)
+        return Product(fitted=bench.fit(model.to(bench.device), self.stage, data, hooks))
+
+
+@does(stages.SolveLastLayer)
+class SolveLastLayerWork(RefitWork[stages.SolveLastLayer]):
+    """Solvers stay on the CPU: they are small, and some are SciPy's."""
+
+    is_slow_on_the_cpu = True
+
+    def cost(self, job: Job) -> Cost:
+        return Cost(examples=job.context.train.rows, solved_examples=job.context.train.rows)
+
+    def run(self, bench: Workbench) -> Product:
+        (model, data, train), objective = self.prepared(bench), self.stage.objective
+        head: Any = model.head
+        torch.manual_seed(stream(bench.job.seed, "solver"))
+        began = time.perf_counter()
+        diagnostics = objective.solve(head.out, train, data.examples)
+        seconds, epochs = time.perf_counter() - began, [{"dev": evaluate(model, objective, data)}]
+        fitted = Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1, seconds=seconds, examples=len(train))
+        about_head = bench.about_head(head) if self.stage.features.layer else {}
+        return Product(fitted=fitted, diagnostics=diagnostics | about_head)
+
+
+C = TypeVar("C", bound=stages.Combine)
+
+
+class CombineWork(Work[C]):
+    uses_gpu = True
+
+    @property
+    def view(self) -> View | None:
+        return self.stage.base.origin.view
+
+    def reads(self) -> Reads:
+        return list(dict.fromkeys(link for part in self.stage.parts for link in part.chain))
+
+    def cost(self, job: Job) -> Cost:
+        return Cost(words=job.context.dev.words, stored_checkpoints=1)
+
+    def run(self, bench: Workbench) -> Product:
+        self.fill(model := bench.models.blank(Checkpoint(self.stage, "last")), bench)
+        epochs = [{"dev": evaluate(model.to(bench.device), self.stage.objective, bench.dev_alone())}]
+        return Product(fitted=Fitted({"last": snapshot(model, {})}, epochs, best_epoch=1))
+
+    def fill(self, model: Classifier, bench: Workbench) -> None:
+        raise NotImplementedError
+
+
+@does(stages.Blend)
+class BlendWork(CombineWork[stages.Blend]):
+    def fill(self, model: Classifier, bench: Workbench) -> None:
+        moves_head = bench.job.context.output_of_class is not None and is_the_backbones_own(model.head)
+        blend_into(model, map(bench.models.restored, self.stage.parts), self.stage, moves_head=moves_head)
+
+
+@does(stages.Ensemble)
+class EnsembleWork(CombineWork[stages.Ensemble]):
+    @property
+    def encoders(self) -> int:
+        return len(self.stage.parts)
+
+    def fill(self, model: Classifier, bench: Workbench) -> None:
+        join_into(model, map(bench.models.restored, self.stage.parts))
+
+
+@does(stages.Decide)
+class DecideWork(Work[stages.Decide]):
+    @property
+    def view(self) -> View | None:
+        return self.stage.base.origin.view
+
+    def reads(self) -> Reads:
+        return [_outputs(self.stage.base, on_dev=True)]
+
+    def run(self, bench: Workbench) -> Product:
+        rule, data = RuleWithFit(self.stage.rule), bench.dev_alone()
+        outputs = bench.stored.outputs(_outputs(self.stage.base, on_dev=True))
+        torch.manual_seed(stream(bench.job.seed, "rule"))
+        rule.fit(outputs, data.dev_labels)
+        weights = {FITTED: rule.get_extra_state()}
+        measured = measure(in_float64(rule(outputs)), self.stage.objective, data)
+        return Product(fitted=Fitted({"last": weights}, [{"dev": measured}], best_epoch=1))
+
+
+@does(stages.Derive)
+class DeriveWork(Work[stages.Derive]):
+    def run(self, bench: Workbench) -> Product:
+        torch.manual_seed(stream(bench.job.seed, self.stage.kind))
+        values, diagnostics = self.stage.compute(bench.stored.examples(self.stage))
+        if not isinstance(values, Tensor) or values.shape[:1] != (bench.job.context.train.rows,):
+            raise ValueError(f"{self.stage.kind}.compute must return a tensor with a row for each training example")
+        return Product({VALUES: values.detach().contiguous()}, diagnostics=diagnostics)
+
+
+@does(stages.FromText)
+class FromTextWork(Work[stages.FromText]):
+    may_read_texts = is_slow_on_the_cpu = True
+
+    def run(self, bench: Workbench) -> Product:
+        return Product({VALUES: torch.tensor([self.stage.measure(texts) for texts in bench.stored.texts])})
+
+
+@does(stages.TrainGroups)
+class TrainGroupsWork(Work[stages.TrainGroups]):
+    reads_groups = True
+
+    def run(self, bench: Workbench) -> Product:
+        if (groups := bench.stored.groups(bench.job.context.train_groups)) is None:
+            raise TypeError("only a method that sets reads_train_groups = True may read the groups")
+        sizes = groups.bincount().tolist()
+        arrays = {VALUES: groups, self.stage.count.name: torch.full_like(groups, len(sizes))}
+        return Product(arrays, diagnostics={"group_sizes": sizes})
+
+
+def _outputs(checkpoint: Checkpoint, *, on_dev: bool = False) -> Column:
+    return Column(OnSplit(stages.Predict(checkpoint), on_dev), VALUES)
+
+
+def _in_the_loop(job: Job, stage: stages.Fit, rows: int) -> Cost:
+    examples = stage.steps * job.recipe.batch_size if stage.steps else job.recipe.epochs * rows
+    return Cost(examples=examples, steps=examples / job.recipe.batch_size)
 
 
 def _as_choice(chosen: Tensor) -> NDArray[np.bool_]:

@@ -6,12 +6,11 @@ from typing import Any
 import torch
 from transformers import AutoModel, BertConfig
 
-from bench.backbones import resolve_backbone
+from bench.config.recipe import BERT_TINY
+from bench.core.errors import UsageError
+from bench.engine.backbones import Backbone, resolve_backbone
 from bench.engine.checking import check_backbone
 from bench.engine.pretrained import load_config, load_model, load_tokenizer
-from bench.errors import UsageError
-from bench.jobs import Backbone
-from bench.profiles import BERT_TINY
 
 BERT_TINY_PARAMETERS = 4_385_920
 BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window", "attention_layers", "no_rope_layers")
@@ -25,7 +24,9 @@ def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_downloa
         backbone = _published(max_length)
         load_model(backbone).save_pretrained(folder)
     elif backbone.pretrained and config.num_hidden_layers > 1:
-        by_layer = {name: own[:1] for name, own in vars(config).items() if name in BY_LAYER and isinstance(own, list)}
+        by_layer = {
+            name: value[:1] for name, value in vars(config).items() if name in BY_LAYER and isinstance(value, list)
+        }
         for name, value in {"num_hidden_layers": 1, **by_layer}.items():
             setattr(config, name, value)
         AutoModel.from_pretrained(backbone.folder, config=config).save_pretrained(folder)

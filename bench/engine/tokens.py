@@ -86,9 +86,9 @@ def tokenise(tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, a
             return_attention_mask=False,
         )
         # A decoder's tokenizer may add no mark, and an empty text still needs a token to pool.
-        rows = [own or [tokenizer.pad_token_id] for own in encoded["input_ids"]]
+        rows = [ids or [tokenizer.pad_token_id] for ids in encoded["input_ids"]]
         ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
-        segments.append(np.fromiter(chain.from_iterable(own or [0] for own in encoded["token_type_ids"]), np.int8))
+        segments.append(np.fromiter(chain.from_iterable(types or [0] for types in encoded["token_type_ids"]), np.int8))
         lengths += map(len, rows)
     return Tokens(np.concatenate(ids), np.concatenate(segments) * has_segments, np.cumsum(lengths, dtype=np.int64))
 

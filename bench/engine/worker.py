@@ -12,23 +12,21 @@ import torch
 from safetensors.torch import save_file
 
 import bench
+from bench.config.recipe import Machine
+from bench.core.atomic import give_usual_permissions
+from bench.core.failures import LESS_MEMORY, Failure, authors_place, in_one_line, is_disk_full, trace_of
+from bench.core.keys import key_of, sha256_of
+from bench.core.store import Receipt, Store, part_path, save_receipt
 from bench.engine.classifier import Diverged, Progress
-from bench.engine.devices import configure_torch, uses_tf32
-from bench.engine.diagnostics import as_numbers
-from bench.engine.files import give_usual_permissions
-from bench.engine.lasting_thread import in_lasting_thread
-from bench.engine.loop import Hooks
-from bench.engine.products import USES_ONEDNN
-from bench.engine.resources import Resources
+from bench.engine.devices import Resources, configure_torch, uses_tf32
+from bench.engine.graphed import in_lasting_thread
+from bench.engine.jobs import Job
+from bench.engine.loop import Hooks, as_numbers
+from bench.engine.packed import USES_ONEDNN
 from bench.engine.savepoint import Savepoint
-from bench.engine.stages import StageRunner
-from bench.failures import LESS_MEMORY, Failure, authors_place, in_one_line, is_disk_full, trace_of
-from bench.hashing import key_of, sha256_of
-from bench.jobs import Job
+from bench.engine.workbench import Workbench
 from bench.methods.core.objective import MethodFailed
-from bench.methods.core.stages import ARRAYS, Fit
-from bench.spec.recipe import Machine
-from bench.store import Receipt, Store, part_path, save_receipt
+from bench.methods.core.stages import ARRAYS
 
 PROGRESS_INTERVAL = 2.0
 
@@ -61,7 +59,7 @@ def _failure(error: BaseException) -> Failure:
 
 def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
     has_gpu = resources.gpus and torch.cuda.is_available()  # the driver has warned of a node that lacks it
-    device, precision = "cuda" if has_gpu and job.uses_gpu else "cpu", job.context.recipe.precision
+    device, precision = "cuda" if has_gpu and job.work.uses_gpu else "cpu", job.context.recipe.precision
     configure_torch(resources.threads, precision, device)
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
@@ -69,13 +67,13 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
     machine = replace(resources.machine, threads=resources.threads)
     machine = machine if has_gpu else replace(machine, cuda_graphs=False)
     hooks = Hooks(progress, savepoint=savepoint, micro_batch=machine.micro_batch)
-    product = StageRunner(job, store, torch.device(device), hooks, machine).run()
+    product = Workbench(job, store, torch.device(device), hooks, machine).run()
     fitted = product.fitted
     summary = {
         "key": job.key,
         "kind": job.stage.kind,
         "examples": fitted.examples,
-        "encoders": job.stage.encoders if isinstance(job.stage, Fit) else 1,
+        "encoders": job.work.encoders,
         "seconds": fitted.seconds,
         "best_epoch": fitted.best_epoch or None,
         "epochs": fitted.epochs,
@@ -115,7 +113,7 @@ def _throttled(progress: Progress) -> Progress:
 
 
 def _environment(device: str, precision: str, machine: Machine) -> dict[str, Any]:
-    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}" + ", oneDNN" * USES_ONEDNN
+    cpu = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}" + (", oneDNN" if USES_ONEDNN else "")
     return {
         "device": device,
         "hardware": torch.cuda.get_device_name() if device == "cuda" else cpu,

@@ -1,12 +1,20 @@
-"""The one model of what jobs cost: examples, memory, disk and time. The last three are rough."""
+"""What jobs cost in memory, disk and time, and what `--dry-run` says about that. The figures are rough."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
-from bench.backbones import read_config, shape_of
-from bench.jobs import Context, Job
-from bench.methods.core.stages import Blend, Ensemble, Features, Fit, Predict, SolveLastLayer, Train, Untouched, Vectors
+from tabulate import tabulate
+from tqdm import tqdm
+
+from bench.core.console import in_bytes
+from bench.engine.backbones import read_config, shape_of
+from bench.engine.jobs import Context, Job, count_stages
+from bench.planning.graph import ancestry
+from bench.planning.planner import Planner, Survey
+from bench.runners.resources import Placement, cpu_has_bf16
 
 PROCESS_BYTES = 700e6
 TOKENS_PER_WORD = 1.25
@@ -16,7 +24,10 @@ SECONDS_PER_UPDATED_PARAMETER = {"cpu": 2e-9, "cuda": 0.0}
 SECONDS_PER_ACTIVATION = {"cpu": 20e-9, "cuda": 0.0}
 SECONDS_PER_STEP = 4e-3
 SECONDS_PER_STAGE = 0.3
-SECONDS_PER_SOLVED_EXAMPLE = 3e-3
+SECONDS_PER_SOLVED_EXAMPLE = 6e-4
+
+BF16_WIDTH = 128
+"""The narrowest model for which bf16 was measured to be faster."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +42,14 @@ class Size:
             return cls(min(8000, context.train.words), 32, 1)
         return cls(read_config(context.backbone).get("vocab_size", 30_522), *shape_of(context.backbone))
 
+    def of_model(self, job: Job) -> Self:
+        is_tiny = job.work.view and job.work.view.tiny
+        return replace(self, width=min(self.width, 128), layers=min(self.layers, 2)) if is_tiny else self
+
     def learned(self, job: Job) -> int:
         """The parameters of a job's model that are not frozen, and so are stored."""
-        rank = 0 if job.view and job.view.tiny else job.context.recipe.lora
+        rank = 0 if job.work.view and job.work.view.tiny else job.context.recipe.lora
         return 18 * rank * self.layers * self.width if rank else self.parameters
-
-    def trained(self, job: Job) -> int:
-        return self.learned(job) * job.trains
 
     @property
     def layer_parameters(self) -> int:
@@ -49,80 +61,76 @@ class Size:
 
 
 def train_examples(job: Job) -> int:
-    """As a record will count them. An upper bound, as earlier stages may choose the examples."""
-    return _examples(job) * _encoders(job)
+    """As a record will count them."""
+    return job.cost.examples * job.work.encoders
 
 
 def worker_bytes(jobs: Sequence[Job], micro_batch: int | None) -> float:
     """The peak of one CPU worker on full-length batches. BERT-base at batch 64 comes to 12 GB."""
     size, length = Size.of(jobs[0].context), max(job.context.recipe.max_length for job in jobs)
-    trained = [job for job in jobs if isinstance(job.stage, Train)]
-    examples = max((min(job.recipe.batch_size, micro_batch or 10**9) * _encoders(job) for job in trained), default=0)
+    trained = [job for job in jobs if job.work.trains_the_encoder]
+    examples = max((min(job.recipe.batch_size, micro_batch or 10**9) * job.work.encoders for job in trained), default=0)
     activations = examples * length * size.layers * (22 * size.width + 3 * (size.width // 64) * length)
     # Weights, and for those that learn, gradients, two moments and two kept checkpoints, all in float32.
-    weights = max(
-        ((size.parameters + 5 * size.trained(job)) * _encoders(job) for job in trained), default=6 * size.parameters
-    )
-    return PROCESS_BYTES + 4 * (weights + activations)
+    weights = ((size.parameters + 5 * size.learned(job)) * job.work.encoders for job in trained)
+    return PROCESS_BYTES + 4 * (max(weights, default=6 * size.parameters) + activations)
 
 
 def disk_bytes(job: Job, size: Size) -> float:
-    context = job.context
-    match job.stage:
-        case Train(keep=keep, log_train=log_train):
-            logits = log_train * (job.recipe.epochs + 1) * context.train.rows * context.classes
-            return 4 * (len(keep) * _encoders(job) * _size(job, size).trained(job) + logits)
-        case Blend() | Ensemble():
-            return 4 * _encoders(job) * _size(job, size).learned(job)
-        case Features():
-            return 4 * size.width * (context.train.rows + context.dev.rows)
-        case Vectors():
-            return 4 * size.width * (job.target or context.train).rows
-    return 4 * context.classes * (job.target or context.train).rows
+    cost, size = job.cost, size.of_model(job)
+    weights = cost.stored_checkpoints * job.work.encoders * size.learned(job)
+    return 4 * (weights + cost.stored_vectors * size.width + cost.stored_scores * job.context.classes)
 
 
 def seconds(job: Job, size: Size, device: str, threads: int) -> float:
-    size, (train, dev) = _size(job, size), (job.context.train, job.context.dev)
+    cost, size = job.cost, size.of_model(job)
     per_layer = 24 * size.width**2 / FLOPS[device] + size.width * SECONDS_PER_ACTIVATION[device]
     per_token = (size.layers - 0.9) * per_layer  # the last layer computes [CLS] alone
-    steps = _examples(job) / job.recipe.batch_size if isinstance(job.stage, Fit) else 0
-    updates, words = 0.0, 0.0
-    match job.stage:
-        case Untouched():
-            return SECONDS_PER_STAGE
-        case SolveLastLayer():
-            return SECONDS_PER_STAGE + SECONDS_PER_SOLVED_EXAMPLE * _examples(job) / 5
-        case Train(log_train=log_train):
-            checked = (job.stage.checks or job.recipe.epochs) * (dev.words + log_train * train.words)
-            words = 3 * _examples(job) * train.words / train.rows + checked
-            updates = steps * size.trained(job) * SECONDS_PER_UPDATED_PARAMETER[device]
-        case Features() if not any(job.stage.vectors):
-            words = train.words + dev.words
-        case Blend() | Ensemble():
-            words = dev.words
-        case Vectors() | Predict(vectors=None, undecided=None):
-            words = (job.target or train).words
-    compute = _encoders(job) * (TOKENS_PER_WORD * words * per_token + updates)
-    return SECONDS_PER_STAGE + SECONDS_PER_STEP * steps + compute / (threads**0.7 if device == "cpu" else 1)
+    updated = cost.steps * size.learned(job) if job.work.trains_the_encoder else 0
+    compute = TOKENS_PER_WORD * cost.words * per_token + updated * SECONDS_PER_UPDATED_PARAMETER[device]
+    overhead = SECONDS_PER_STAGE + SECONDS_PER_STEP * cost.steps + SECONDS_PER_SOLVED_EXAMPLE * cost.solved_examples
+    return overhead + job.work.encoders * compute / (threads**0.7 if device == "cpu" else 1)
 
 
-def _encoders(job: Job) -> int:
-    if isinstance(job.stage, Predict) and isinstance(job.stage.checkpoint.stage, Ensemble):
-        return job.stage.checkpoint.stage.encoders
-    return job.stage.encoders if isinstance(job.stage, Fit) else 1
+def forecast(planner: Planner, survey: Survey, placement: Placement) -> Iterator[str]:
+    """Lines of text."""
+    jobs = survey.jobs
+    ends = [*jobs, *(job for run in survey.scorable for job in run.goals), *survey.goals]
+    ends += [job for study in planner.studies for job in study.tuning.considered]
+    to_run: dict[tuple[str, str], list[Job]] = defaultdict(list)
+    to_reuse: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for key, job in ancestry(ends).items():
+        if key in survey.wanted or key in survey.foreseen:
+            to_run[job.context.task, job.stage.kind].append(job)
+        elif planner.graph.has(job, None):
+            to_reuse[job.context.task, job.stage.kind].add(key)
+    for record in survey.recorded.values():
+        for stage in record.lineage:
+            to_reuse[record.task, stage.kind].add(stage.key)
+    rows = [
+        [*group, len(to_run[group]), len(to_reuse[group]), sum(map(train_examples, to_run[group]))]
+        for group in sorted({*to_run, *to_reuse})
+    ]
+    yield tabulate(rows, ["Task", "Stage", "To run", "To reuse", "Training examples"], intfmt=",") + "\n"
+    yield f"{len(survey.recorded)} of {len(planner.runs)} runs are done. At most {count_stages(jobs)} remain."
+    if jobs:
+        yield from _costs(jobs, planner, placement)
 
 
-def _examples(job: Job) -> int:
-    stage, rows = job.stage, job.context.train.rows
-    if not (isinstance(stage, Fit) and job.trains):
-        return 0
-    if isinstance(stage, SolveLastLayer):
-        return rows
-    if stage.steps:
-        return stage.steps * job.recipe.batch_size
-    return job.recipe.epochs * (stage.subset or rows if isinstance(stage, Train) else rows)
-
-
-def _size(job: Job, backbone: Size) -> Size:
-    tiny = job.view and job.view.tiny
-    return Size(backbone.vocabulary, min(backbone.width, 128), min(backbone.layers, 2)) if tiny else backbone
+def _costs(jobs: list[Job], planner: Planner, placement: Placement) -> Iterator[str]:
+    size = Size.of(jobs[0].context)
+    resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
+    disk = sum(disk_bytes(job, size) for job in jobs)
+    work = sum(seconds(job, size, resources.device, resources.threads) for job in jobs)
+    # Workers that share a card also share its speed.
+    time = tqdm.format_interval(work / max(resources.workers * (resources.gpus or 1), 1))
+    root = planner.store.root
+    free = shutil.disk_usage(next(folder for folder in (root, *root.parents) if folder.exists())).free
+    yield f"Disk: about {in_bytes(disk)} before the weights of losing trials are freed; {in_bytes(free)} is free."
+    if disk > free:
+        yield "The run may not fit on this disk."
+    workers = f"{resources.workers} worker(s) ({resources.device}, {resources.threads} thread(s) each)"
+    yield f"Time: very roughly {time} on {workers}."
+    could_gain = size.width >= BF16_WIDTH and jobs[0].context.recipe.precision != "bf16"
+    if could_gain and not (resources.gpus or placement.cluster) and cpu_has_bf16():
+        yield "This processor has bf16 instructions, so --set precision=bf16 may be faster. It changes the numbers."

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from bench.jobs import Job
-from bench.store import Receipt, Store
+from bench.core.store import Receipt, Store
+from bench.engine.jobs import Job
 
 Need = tuple[Job, str | None]
 """A job and the stored part that is wanted from it; None when its receipt will do."""

@@ -7,20 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from bench.backbones import recipe_for, scratch_key
-from bench.code.built_in import scoring_edits, training_edits
-from bench.console import warn
-from bench.hashing import key_of
-from bench.jobs import Backbone, Context, Job, Texts
+from bench.config.configurations import (
+    variant_of,
+)
+from bench.config.recipe import PROFILES, RULES, SelectionRule
+from bench.config.run import RunSpec
+from bench.core.console import warn
+from bench.core.keys import key_of, scoring_edits, training_edits, without_defaults
+from bench.core.store import Store
+from bench.engine.backbones import Backbone, recipe_for, scratch_key
+from bench.engine.jobs import Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
-from bench.options.outputs import outputs_of_classes
-from bench.options.selection import RULES, Rule
-from bench.profiles import PROFILES
-from bench.results.groups import groups_of
-from bench.spec.run import RunSpec
-from bench.store import Store
+from bench.planning.labels import outputs_of_classes
+from bench.results.scoring import groups_of
 from bench.tasks import Split, Task
-from bench.tasks.attributes import train_groups, why_groups_are_unusable
+from bench.tasks.groups import train_groups, why_groups_are_unusable
 
 TOKENS_VERSION = 1
 
@@ -35,8 +36,8 @@ class TaskInputs:
         self._recipe = replace(shared, **self.task_recipe)
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         self._as_saved = self._recipe.head == "pretrained"
-        self._output_of_class = outputs_of_classes(backbone, task, spec.label_names, warn) if self._as_saved else None
-        reading = [*backbone.reading, *["as saved"] * self._as_saved] or None
+        self._output_of_class = outputs_of_classes(backbone, task, spec.labels, warn) if self._as_saved else None
+        reading = [*backbone.reading, *without_defaults(self._as_saved and "as saved")] or None
         self._tokenizer_key = (
             key_of(backbone.revision, reading) if backbone.pretrained else scratch_key(self.task.train.text_digest)
         )
@@ -59,8 +60,8 @@ class TaskInputs:
             output_of_class=self._output_of_class,
         )
 
-    def rule_of(self, method: type[Method]) -> Rule | None:
-        return RULES[method.variant_rule or self._select]
+    def rule_of(self, method: type[Method]) -> SelectionRule | None:
+        return RULES[variant_of(method).rule or self._select]
 
     def context_for(self, method: type[Method]) -> Context:
         """With the groups that the method is told, and no others. Raises Unsuitable if the task lacks them."""
@@ -126,7 +127,7 @@ class TaskInputs:
     def _tokenizer(self) -> Any:
         from bench.engine.checking import fetch_tokenizer  # loads transformers
 
-        here = replace(self._backbone, folder=self._backbone.origin or self._backbone.folder)
+        here = self._backbone.here
         return fetch_tokenizer(here, as_saved=self._as_saved)
 
     def _has_special_tokens(self, split: Split) -> bool:

@@ -3,20 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bench.errors import UsageError
-from bench.failures import Failure, Fault
-from bench.jobs import Job
+from bench.config.configurations import (
+    inherits_from,
+)
+from bench.core.errors import ResultsError, UsageError
+from bench.core.failures import Failure, Fault
+from bench.core.store import Store
+from bench.engine.jobs import Job
 from bench.methods import ConfigError, Method, Unsuitable
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.planning.request import LoadedSpec
-from bench.planning.runs import PlannedRun
-from bench.planning.study import Study
+from bench.planning.study import PlannedRun, Study
 from bench.planning.tuning import Outlook
-from bench.results.errors import ResultsError
 from bench.results.folder import RunFolder
+from bench.results.predictions import predictions_file, predictions_path
 from bench.results.records import Record, RunEntry
-from bench.store import Store
 
 NOT_ITS_FAULT = (ConfigError, UsageError, ResultsError)
 """These mean bad input, and stop the command. Any other exception from a method's code fails only that method."""
@@ -69,9 +71,9 @@ class Planner:
         """Call when a job has ended or lost its weights. Only studies that wait for it are surveyed afresh."""
         self.graph.forget(job)
         self._surveys = {
-            study: own
-            for study, own in self._surveys.items()
-            if job.key not in own.wanted and job.key not in own.foreseen
+            study: survey
+            for study, survey in self._surveys.items()
+            if job.key not in survey.wanted and job.key not in survey.foreseen
         }
 
     def survey(self, failures: Mapping[str, Failure]) -> Survey:
@@ -79,11 +81,11 @@ class Planner:
         whole, self._faults = Survey(faults=self._faults), []
         for study in self._studies.values():
             if study.open_runs and study not in self._surveys:
-                self._surveys[study] = own = self._survey_study(study, failures)
-                whole.recorded |= own.recorded
-                whole.scorable += own.scorable
-                whole.failed += own.failed
-                whole.faults += own.faults
+                self._surveys[study] = survey = self._survey_study(study, failures)
+                whole.recorded |= survey.recorded
+                whole.scorable += survey.scorable
+                whole.failed += survey.failed
+                whole.faults += survey.faults
             if study.open_runs:
                 whole.wanted |= self._surveys[study].wanted
                 whole.foreseen |= self._surveys[study].foreseen
@@ -109,7 +111,7 @@ class Planner:
 
     def _study(self, inputs: TaskInputs, method: type[Method]) -> Study:
         if (inputs, method) not in self._studies:
-            origin = method.source() if self._loaded.configs is None else None
+            origin = inherits_from(method) if self._loaded.configs is None else None
             source = self._study(inputs, origin) if origin else None
             self._studies[inputs, method] = Study(method, inputs, self._loaded, self.folder, source)
         return self._studies[inputs, method]
@@ -117,10 +119,10 @@ class Planner:
     def _finished(self, name: str) -> Record | None:
         """Lost predictions are made again if their model is here. A record that was shared without it stands alone."""
         record = self.folder.whole_record(name)
-        if record is None or self.folder.predictions(name, record):
+        if record is None or predictions_file(self.folder.root, record):
             return record
         stored = {key: receipt.checksum for key in record.weights if (receipt := self.store.receipt(key))}
-        return None if stored == record.weights or self.folder.predictions_path(name).exists() else record
+        return None if stored == record.weights or predictions_path(self.folder.root, record).exists() else record
 
     def _survey_study(self, study: Study, failures: Mapping[str, Failure]) -> Survey:
         survey, waiting = Survey(), []

@@ -7,8 +7,8 @@ from typing import Never
 
 from tqdm import tqdm
 
-from bench.console import harmless
-from bench.jobs import Job
+from bench.core.console import harmless
+from bench.engine.jobs import Job
 from bench.planning import costs
 
 LOG_INTERVAL = 10.0

@@ -6,20 +6,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from bench.backbones import recipe_for, resolve_backbone
-from bench.errors import UsageError
-from bench.jobs import Backbone
+from bench.config.recipe import PROFILES, RULES
+from bench.config.run import RunSpec
+from bench.config.settings import Configs, Settings
+from bench.config.variants import find_methods
+from bench.core.errors import UsageError
+from bench.core.names import shareable_name
+from bench.engine.backbones import Backbone, recipe_for, resolve_backbone
 from bench.methods import Method
-from bench.methods.untouched import UntouchedModel
-from bench.options.choosing import find_methods
-from bench.options.configs import Configs
-from bench.options.selection import RULES
-from bench.options.settings import Settings
-from bench.profiles import PROFILES
-from bench.results.files import shareable_name
-from bench.results.provenance import describe_protocol
+from bench.methods.erm import UntouchedModel
 from bench.results.records import Protocol
-from bench.spec.run import RunSpec
+from bench.results.report.provenance import describe_protocol
 from bench.tasks import Task
 
 

@@ -3,20 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
-from bench.failures import Failure
+from bench.config.configurations import (
+    configured,
+    default_of,
+    inheriting,
+)
+from bench.config.recipe import Recipe
+from bench.core.failures import Failure
+from bench.core.keys import class_edits, describe, key_of, scoring_edits, without_defaults
+from bench.engine.jobs import Context, Job
 from bench.methods import ConfigError, Method
-from bench.methods.core.method import RECIPE_PREFIX
-from bench.methods.untouched import UntouchedModel
+from bench.methods.core.combining import Model
+from bench.methods.core.search import RECIPE_PREFIX, changed
+from bench.methods.core.stages import ARRAYS, Checkpoint, Predict
+from bench.methods.erm import UntouchedModel
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.planning.request import LoadedSpec
-from bench.planning.runs import PlannedRun
 from bench.planning.tuning import Brief, Outlook, Tuning
 from bench.results.folder import RunFolder
-from bench.results.records import FROM_FILE, RunEntry, Selection
-from bench.spec.recipe import Recipe
+from bench.results.records import FROM_FILE, Protocol, RunEntry, Selection, record_name
+
+
+@dataclass(frozen=True, eq=False)
+class PlannedRun:
+    method: Method
+    model: Model
+    selection: Selection
+    inputs: TaskInputs
+    context: Context
+    protocol: Protocol
+    seed: int
+
+    @cached_property
+    def predictions(self) -> dict[str, Job]:
+        stage, inputs = Predict(self.model.checkpoint), self.inputs
+        return {
+            split.name: Job(stage, self.context, self.seed, inputs.texts[split.name]) for split in inputs.task.scored
+        }
+
+    @cached_property
+    def on_train(self) -> Job | None:
+        return Job(Predict(self.model.checkpoint), self.context, self.seed) if self.model.keeps_train else None
+
+    @property
+    def goals(self) -> list[Job]:
+        return [*self.predictions.values(), *([self.on_train] if self.on_train else [])]
+
+    def missing(self, graph: Graph) -> dict[str, Job]:
+        """The outputs on train are worth a forward pass, but not the retraining of weights that were freed."""
+        required, wanted = (
+            graph.missing((job, ARRAYS) for job in jobs) for jobs in (self.predictions.values(), self.goals)
+        )
+        return wanted if required or len(wanted) == 1 else {}
+
+    @cached_property
+    def plan_key(self) -> str:
+        return plan_key(type(self.method), self.model.checkpoint)
+
+    @cached_property
+    def key(self) -> str:
+        task = self.inputs.task
+        return key_of(
+            [self.method.name, task.name, task.classes, task.absent, self.plan_key],
+            self.selection.identity,
+            self.protocol.model_dump(exclude={"backbone"}),  # a model's name may be a path
+            {
+                split.name: [self.predictions[split.name].key, split.digest, split.details_digest]
+                for split in task.scored
+            },
+            *without_defaults(self.inputs.task_recipe, self._traits),
+            *scoring_edits(),
+        )
+
+    @property
+    def _traits(self) -> dict[str, Any]:
+        task = self.inputs.task
+        return {split.name: traits for split in (task.train, *task.scored) if (traits := task.traits_of(split))}
+
+    @property
+    def entry(self) -> RunEntry:
+        return RunEntry(method=self.method.name, task=self.inputs.task.name, seed=self.seed)
+
+    @property
+    def record_name(self) -> str:
+        return record_name(self.inputs.task.name, self.method.name, self.seed, self.key)
+
+
+def plan_key(method: type[Method], checkpoint: Checkpoint) -> str:
+    return key_of(method.version, describe(checkpoint), *class_edits(method))
 
 
 class Study:
@@ -32,7 +111,7 @@ class Study:
         self._use(self._start)
         for name, values in self._brief.space.items():  # so that a value which cannot work is refused at once
             for value in values:
-                self.tuning.model(self._start.changed({name: value}))
+                self.tuning.model(changed(self._start, {name: value}))
         self.open_runs: list[tuple[type[Method], RunEntry]] = []
         self.settled: Selection | None = None
 
@@ -41,14 +120,16 @@ class Study:
             return Outlook(self.settled)
         earlier = self._source.outlook(graph, failures) if self._source else None
         if self._source and earlier:
-            self._use(self._start.inheriting(self._source.tuning.start.configured(earlier.selection.config)))
-        own = Outlook(self._stored) if self._stored else self.tuning.outlook(graph, len(self._loaded.seeds), failures)
+            self._use(inheriting(self._start, configured(type(self._source.tuning.start), earlier.selection.config)))
+        outlook = (
+            Outlook(self._stored) if self._stored else self.tuning.outlook(graph, len(self._loaded.seeds), failures)
+        )
         if earlier and earlier.wanted:
-            return Outlook(own.selection, earlier.wanted, [*earlier.foreseen, *own.wanted, *own.foreseen])
-        if not own.wanted:
-            from_file = self._loaded.configs is not None and own.selection.config
-            self.settled = own.selection.model_copy(update={"rule": FROM_FILE} if from_file else {})
-        return replace(own, selection=self.settled or own.selection)
+            return Outlook(outlook.selection, earlier.wanted, [*earlier.foreseen, *outlook.wanted, *outlook.foreseen])
+        if not outlook.wanted:
+            from_file = self._loaded.configs is not None and outlook.selection.config
+            self.settled = outlook.selection.model_copy(update={"rule": FROM_FILE} if from_file else {})
+        return replace(outlook, selection=self.settled or outlook.selection)
 
     def save(self) -> None:
         """Keeps the result of a search that has ended, so that it outlives its stages."""
@@ -59,7 +140,7 @@ class Study:
         """Kept between surveys, so that its keys are hashed once."""
         place = method, seed, selection.model_dump_json()
         if place not in self._runs:
-            chosen, tuning = method.configured(selection.config), self.tuning
+            chosen, tuning = configured(method, selection.config), self.tuning
             self._runs[place] = PlannedRun(
                 chosen,
                 tuning.model(chosen),
@@ -75,13 +156,13 @@ class Study:
         """Where the search starts, and what it may try."""
         loaded, setup = self._loaded, self._setup
         pinned, searched = loaded.settings.pinned_of(method), loaded.settings.searched_of(method)
-        unused = method.unused_fields(setup)
+        unused = method.fixed_by_preset if setup.published else ()
         if clashes := [name for name in unused if name in pinned or name in searched]:
             raise ConfigError(f"the published recipe of {method.name} takes the place of `{clashes[0]}`. Leave it out.")
-        start = method.default(setup.published_as)
+        start = default_of(method, setup.published_as)
         if loaded.configs is not None:
-            start = start.changed(loaded.configs.of(setup.task, method))
-            return start.changed(pinned | dict.fromkeys(unused)), Brief(pinned, {}, 0)
+            start = changed(start, loaded.configs.of(setup.task, method))
+            return changed(start, pinned | dict.fromkeys(unused)), Brief(pinned, {}, 0)
         # A method that builds on another's winner has that winner's recipe too.
         recipe = {} if self._source or issubclass(method, UntouchedModel) else loaded.settings.searched_of(Recipe)
         recipe = {name: values for name, values in recipe.items() if RECIPE_PREFIX + name not in pinned}
@@ -92,11 +173,11 @@ class Study:
         for owner, prefix, dimensions in ((start, "", searched), (self.inputs.context.recipe, RECIPE_PREFIX, recipe)):
             for name, values in dimensions.items():
                 space[prefix + name] = values
-                start = start.changed(
-                    {prefix + name: getattr(owner, name) if getattr(owner, name) in values else values[0]}
+                start = changed(
+                    start, {prefix + name: getattr(owner, name) if getattr(owner, name) in values else values[0]}
                 )
         brief = Brief(pinned, space, loaded.spec.trials or 0, self.inputs.rule_of(method))
-        return start.changed(pinned | dict.fromkeys(unused)), brief
+        return changed(start, pinned | dict.fromkeys(unused)), brief
 
     def _use(self, start: Method) -> None:
         if start not in self._tunings:

@@ -6,18 +6,23 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
-from bench.code.built_in import class_edits, describe, scoring_edits
-from bench.failures import Failure
-from bench.hashing import key_of
-from bench.jobs import Context, Job
+from bench.config.configurations import (
+    configured,
+    keyed_config_of,
+    public_key,
+)
+from bench.config.recipe import SelectionRule
+from bench.core.failures import Failure
+from bench.core.keys import class_edits, describe, key_of, scoring_edits, without_defaults
+from bench.engine.jobs import Context, Job
 from bench.methods import Method, Setup
 from bench.methods.core.combining import Model
 from bench.methods.core.method import number
-from bench.methods.core.search import GENTLE_TRIAL, Space, winner_of
+from bench.methods.core.search import GENTLE_TRIAL, Space, gentle_values, winner_of
 from bench.methods.core.stages import Checkpoint
-from bench.options.selection import Rule
 from bench.planning.graph import Graph, Need
-from bench.results.records import Selection, StageSummary, Trial, gather_diagnostics
+from bench.results.migrations import stage_summary
+from bench.results.records import Selection, Trial, gather_diagnostics
 
 TUNING_SEEDS = (0, 1)
 
@@ -38,24 +43,24 @@ class Brief:
     pinned: Mapping[str, Any]
     space: Space
     trials: int
-    rule: Rule | None = None
+    rule: SelectionRule | None = None
     """In place of the method's own."""
 
 
 class Tuning:
     def __init__(self, start: Method, brief: Brief, context: Context, setup: Setup) -> None:
         self.start, self._brief, self._context, self._setup = start, brief, context, setup
-        self._pinned = {start.public_key(name): value for name, value in sorted(brief.pinned.items())}
+        self._pinned = {public_key(start, name): value for name, value in sorted(brief.pinned.items())}
         self._rule_name = brief.rule.words if brief.rule else start.selection
         # One trial would have nothing to be compared with.
         self._budget = (brief.trials if brief.trials > 1 else 0) if brief.space else None
         self._trials: dict[Method, tuple[list[Job], str]] = {}
         self.key = key_of(
             [start.name, start.version, self._rule_name],
-            [start.short_config, self._pinned, brief.space, self._budget],
+            [keyed_config_of(start), self._pinned, brief.space, self._budget],
             describe(self.model(start).checkpoint),
             context.key,
-            *filter(None, [context.train_groups, brief.trials >= GENTLE_TRIAL and start.gentle_values(brief.space)]),
+            *without_defaults(context.train_groups, brief.trials >= GENTLE_TRIAL and gentle_values(start, brief.space)),
             *class_edits(type(start)),
             *scoring_edits(),
         )
@@ -93,7 +98,7 @@ class Tuning:
 
     def tried(self, selection: Selection) -> list[Job]:
         """The jobs of every trial of a search that has ended."""
-        return [job for trial in selection.trials for job in self.jobs(self.start.configured(trial.config))]
+        return [job for trial in selection.trials for job in self.jobs(configured(type(self.start), trial.config))]
 
     @property
     def considered(self) -> list[Job]:
@@ -123,20 +128,23 @@ class Tuning:
         for job in self.jobs(method):
             receipt = graph.receipt(job)
             assert receipt is not None
-            lineage = [StageSummary(**stage) for stage in receipt.lineage.values()]
+            lineage = [stage_summary(stage) for stage in receipt.lineage.values()]
             yield gather_diagnostics(lineage, receipt.key, self._trials[method][1])
 
     def _merit(self, method: Method, graph: Graph) -> float:
         # A trial that makes no model, such as XRM's twins, can only be judged by its own rule.
         rule = self._brief.rule if self._trials[method][1] else None
-        return fmean(number(own, rule.measure) if rule else method.merit(own) for own in self._measured(method, graph))
+        return fmean(
+            number(measured, rule.measure) if rule else method.merit(measured)
+            for measured in self._measured(method, graph)
+        )
 
     def _trial(self, method: Method, merit: float, graph: Graph) -> Trial:
         if not math.isfinite(merit):
-            return Trial(config=method.short_config, merit=None)
-        terms = {name: [own[name] for own in self._measured(method, graph)] for name in method.merit_terms}
+            return Trial(config=keyed_config_of(method), merit=None)
+        terms = {name: [measured[name] for measured in self._measured(method, graph)] for name in method.merit_terms}
         means = {name: None if None in values else fmean(values) for name, values in terms.items()}
-        return Trial(config=method.short_config, merit=merit, measured=means)
+        return Trial(config=keyed_config_of(method), merit=merit, measured=means)
 
     def _selection(self, winner: Method, merits: Mapping[Method, float], graph: Graph) -> Selection:
         return Selection(
@@ -145,5 +153,5 @@ class Tuning:
             budget=self._budget,
             pinned=self._pinned,
             trials=[self._trial(option, merit, graph) for option, merit in merits.items()],
-            config=winner.short_config,
+            config=keyed_config_of(winner),
         )

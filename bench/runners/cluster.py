@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import bench
-from bench.code import built_in
-from bench.console import say
-from bench.engine.resources import Resources
-from bench.errors import UsageError
-from bench.hashing import key_of
+from bench.core.console import say
+from bench.core.errors import UsageError
+from bench.core.keys import digests, key_of
+from bench.core.store import Store
+from bench.engine.devices import Resources
 from bench.runners.private_ray import NO_USAGE_REPORTS, WORKER_ENVIRONMENT
 from bench.runners.resources import Node
-from bench.store import Store
 
 CONNECT_SECONDS = 5
 PROBE_SECONDS = 300
@@ -82,7 +81,7 @@ def _with_gpus(nodes: Sequence[Node]) -> list[Node]:
         return about_gpus()
 
     answers = _asked([node for node in nodes if node.gpus], probe)
-    return [replace(node, **own) if isinstance(own := answers.get(node), dict) else node for node in nodes]
+    return [replace(node, **answer) if isinstance(answer := answers.get(node), dict) else node for node in nodes]
 
 
 def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> bool:
@@ -95,7 +94,6 @@ def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> bo
         import torch
 
         from bench.engine.devices import why_gpus_are_idle
-        from bench.runners.cluster import code_digest
 
         cuda = {"cuda": torch.cuda.is_available(), "why": why_gpus_are_idle() or ""}
         return {"shared": Path(marker).exists(), "code": code_digest(), **cuda}
@@ -147,7 +145,7 @@ def _problem(node: Node, found: Any, store: Store) -> str | None:
 
 def code_digest() -> str:
     """Of all that decides a stage's numbers, as this process has loaded it."""
-    return key_of(bench.__version__, built_in.digests())
+    return key_of(bench.__version__, digests())
 
 
 def _check_address(address: str) -> None:

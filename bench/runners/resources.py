@@ -8,10 +8,9 @@ from typing import Any
 
 import torch
 
-from bench.engine.devices import usable_cards, why_gpus_would_fail
-from bench.engine.resources import Resources
-from bench.errors import UsageError
-from bench.spec.run import RunSpec
+from bench.config.run import RunSpec
+from bench.core.errors import UsageError
+from bench.engine.devices import Resources, usable_cards, why_gpus_would_fail
 
 # A container often sees all of its host's cores and memory, so the default stays modest.
 MAX_DEFAULT_CPU_WORKERS = 8
@@ -114,7 +113,7 @@ class Placement:
             on_host = count * node.gpus <= min(node.cpus // (spec.machine.threads or 1), node.memory / worker_bytes)
             return not node.gpus or (on_card and on_host)
 
-        return next((1 / count for count in WORKERS_ON_A_CARD if all(fits(count, own) for own in self._nodes)), None)
+        return next((1 / count for count in WORKERS_ON_A_CARD if all(fits(count, node) for node in self._nodes)), None)
 
     @cached_property
     def _nodes(self) -> Sequence[Node]:

@@ -20,13 +20,12 @@ from ray import cloudpickle, tune
 from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
-from bench import plugins
-from bench.engine.resources import Resources
-from bench.failures import LESS_MEMORY, Failure
-from bench.jobs import Job
-from bench.methods.core.stages import FromText, SolveLastLayer
+from bench.core.failures import LESS_MEMORY, Failure
+from bench.engine.devices import Resources
+from bench.engine.jobs import Job
+from bench.plugins.loading import LOADED
 from bench.runners.cluster import NO_NODE_SECONDS, code_digest, live_nodes
-from bench.runners.source import JobSource
+from bench.runners.local import JobSource
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
 EDITED = Failure("machine", "shortcut-bench was edited or upgraded after this command began; repeat the command")
@@ -36,7 +35,7 @@ ROWS_WORTH_A_WORKER = 10_000
 
 def leaves_the_gpu(job: Job) -> bool:
     """Tune starts a new process for a request of another shape, which only a long stage on the CPU repays."""
-    return isinstance(job.stage, SolveLastLayer | FromText) and job.context.train.rows >= ROWS_WORTH_A_WORKER
+    return job.work.is_slow_on_the_cpu and job.context.train.rows >= ROWS_WORTH_A_WORKER
 
 
 class ReadyStages(Searcher):
@@ -62,7 +61,7 @@ class ReadyStages(Searcher):
         resources = self._resources
         if not resources.cpu_workers:
             return True
-        alike = sum(leaves_the_gpu(own) == leaves_the_gpu(job) for own in self.in_flight.values())
+        alike = sum(leaves_the_gpu(running) == leaves_the_gpu(job) for running in self.in_flight.values())
         return alike < (resources.cpu_workers if leaves_the_gpu(job) else resources.workers)
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
@@ -143,7 +142,7 @@ def run_on_tune(scheduler: JobSource, resources: Resources) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the scheduler reports a dead worker in one line
-    for module in plugins.LOADED.values():
+    for module in LOADED.values():
         cloudpickle.register_pickle_by_value(module)
     while not scheduler.finished:
         searcher = ReadyStages(scheduler, resources)

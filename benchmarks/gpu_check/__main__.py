@@ -47,7 +47,7 @@ def main() -> int:
     }
     for name in options.parts:
         report["parts"][name] = _run(name, SHAPES[shape], device)
-        report["passed"] = all(own["passed"] for own in report["parts"].values())
+        report["passed"] = all(part["passed"] for part in report["parts"].values())
         options.output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")  # in case time runs out
     print(f"Wrote {options.output}.")
     return 0 if report["passed"] else 1

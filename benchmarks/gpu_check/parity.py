@@ -38,7 +38,9 @@ def compare_paths(shape: Shape, device: str) -> list[dict[str, Any]]:
             found = _with_gradient(ours.encode(batch), ours)
         except Exception:
             return row | {"passed": False, "error": traceback.format_exc()}
-        errors = {name: float((found[name] - own).norm() / own.norm()) for name, own in expected.items()}
+        errors = {
+            name: float((found[name] - reference).norm() / reference.norm()) for name, reference in expected.items()
+        }
         return row | errors | {"passed": all(error <= row["tolerance"] for error in errors.values())}
 
     rows = [compare(path, build, precision) for path, build in PATHS.items() for precision in TOLERANCES]
@@ -56,4 +58,7 @@ def _without_dropout(model: Any) -> Any:
 def _with_gradient(pooled: Tensor, model: torch.nn.Module) -> dict[str, Tensor]:
     direction = torch.arange(pooled.numel(), device=pooled.device).sin().view_as(pooled)
     gradients = torch.autograd.grad(pooled, list(model.parameters()), direction, materialize_grads=True)
-    return {"output_error": pooled.detach(), "gradient_error": torch.cat([own.flatten() for own in gradients])}
+    return {
+        "output_error": pooled.detach(),
+        "gradient_error": torch.cat([gradient.flatten() for gradient in gradients]),
+    }

@@ -22,8 +22,12 @@ def measure(shape: Shape, device: str) -> list[dict[str, Any]]:
     except SystemExit as end:
         failed.append({"loop": GRAPHS, "precision": "bf16", "passed": False, "error": str(end)})
     rows = []
-    for (loop, precision), own in measured.items():
-        rates = {"training": median(own.training), "prediction": median(own.prediction), "peak_bytes": own.memory}
+    for (loop, precision), timings in measured.items():
+        rates = {
+            "training": median(timings.training),
+            "prediction": median(timings.prediction),
+            "peak_bytes": timings.memory,
+        }
         ratios = {other: rates["training"] / median(measured[other].training) for other in TARGETS}
         against = [
             {"loop": other[0], "precision": other[1], "ratio": ratio, "target_met": ratio >= TARGETS[other]}

@@ -13,20 +13,23 @@ import torch
 from safetensors.torch import load_file
 from transformers import BertConfig, BertModel
 
-from bench.backbones import resolve_backbone
+from bench.config.configurations import default_of
+from bench.config.recipe import Recipe
+from bench.core.store import Store
+from bench.engine.backbones import resolve_backbone
 from bench.engine.classifier import in_float64
+from bench.engine.devices import Resources
 from bench.engine.inputs import InputWriter
+from bench.engine.jobs import Context, Job, Texts
 from bench.engine.pretrained import write_scratch_backbone
-from bench.engine.resources import Resources
 from bench.engine.worker import attempt, run_job
-from bench.jobs import Context, Job, Texts
 from bench.methods import REGISTRY, Method, Setup
 from bench.methods.core.combining import checked_scores
+from bench.methods.core.method import settings_of
+from bench.methods.core.search import changed
 from bench.methods.core.stages import ARRAYS, Predict
 from bench.methods.erm import erm
 from bench.planning.graph import Graph
-from bench.spec.recipe import Recipe
-from bench.store import Store
 from benchmarks.workload import SEED, Shape
 
 ROWS, CLASSES = {"train": 192, "dev": 64}, ("a", "b", "c")
@@ -73,8 +76,8 @@ class Bench:
         return cls(store, context, writer, setup, Resources(1, min(torch.get_num_threads(), 4), int(device == "cuda")))
 
     def problem_of(self, method: type[Method]) -> str | None:
-        quick = {item.name: QUICK[item.name] for item in method.settings() if item.name in QUICK}
-        model = method.default(self.setup.task).changed(quick).plan(self.setup)
+        quick = {item.name: QUICK[item.name] for item in settings_of(method) if item.name in QUICK}
+        model = changed(default_of(method, self.setup.task), quick).plan(self.setup)
         context = replace(self.context, train_groups="groups" if method.reads_train_groups else None)
         goal = Job(Predict(model.checkpoint), context, SEED, context.dev)
         self.writer.write(jobs := list(Graph(self.store).missing([(goal, ARRAYS)]).values()))
@@ -105,10 +108,10 @@ def kill_and_resume(shape: Shape, device: str) -> list[dict[str, Any]]:
             weights = load_file(store.part(job.key, "last"))
             start = load_file(bench.context.backbone.folder / "model.safetensors")
             moves = [
-                weights[own] - start[name] for name in sorted(start) if (own := f"encoder.model.{name}") in weights
+                weights[key] - start[name] for name in sorted(start) if (key := f"encoder.model.{name}") in weights
             ]
             store.savepoint(job.key).unlink(missing_ok=True)
-            return len(steps), torch.cat([own.flatten() for own in moves])
+            return len(steps), torch.cat([move.flatten() for move in moves])
 
         all_steps, whole = train()
         process = multiprocessing.get_context("spawn").Process(target=_until_killed, args=(job, store, bench.resources))

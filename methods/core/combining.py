@@ -25,7 +25,7 @@ def blend(*checkpoints: Checkpoint, shares: Sequence[float] | None = None, backb
 
     A head that was trained from random weights is not moved. The first checkpoint's objective gives the scores.
     """
-    if not checkpoints or len({own.origin.view for own in checkpoints}) > 1:
+    if not checkpoints or len({checkpoint.origin.view for checkpoint in checkpoints}) > 1:
         raise ValueError("blend needs one or more checkpoints, all of the same encoder")
     shares = tuple(map(float, [1 / len(checkpoints)] * len(checkpoints) if shares is None else shares))
     if len(shares) != len(checkpoints) or not math.isclose(sum(shares), 1, abs_tol=ROUNDING):

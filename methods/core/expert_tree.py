@@ -14,7 +14,7 @@ from torch import Tensor
 
 from bench.methods.core.heads import Outputs
 from bench.methods.core.objective import membership
-from bench.methods.core.solvers import minimise
+from bench.methods.core.refits import minimise
 
 Algorithm = Literal["em", "gradient"]
 

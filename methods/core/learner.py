@@ -77,11 +77,13 @@ class Helper:
 
     def __call__(self, *inputs: Any) -> Any:
         # On copies, so that `step` does not change weights that the main loss has yet to differentiate through.
-        copies = {name: own.clone() for name, own in self.module.named_parameters()}
+        copies = {name: parameter.clone() for name, parameter in self.module.named_parameters()}
         return torch.func.functional_call(self.module, copies, inputs)
 
     def step(self, loss: Tensor) -> None:
         """Lowers `loss` by one step of the helper alone. Nothing else changes the helper."""
         self.module.zero_grad()
-        loss.backward(inputs=[own for own in self.module.parameters() if own.requires_grad], retain_graph=True)
+        loss.backward(
+            inputs=[parameter for parameter in self.module.parameters() if parameter.requires_grad], retain_graph=True
+        )
         self.optimiser.step()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import random
 from collections.abc import Callable, Generator, Mapping, Sequence
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
@@ -17,6 +18,24 @@ Search = Generator[list[M], list[float], M]
 
 GENTLE_TRIAL = 5
 """A shorter search spends all its trials on the values that were published."""
+RECIPE_PREFIX = "recipe."
+"""Marks a key of the shared recipe in a search space."""
+
+
+def changed(method: M, values: Mapping[str, Any]) -> M:
+    """`values` has the keys of a search space."""
+    settings = {name: value for name, value in values.items() if not name.startswith(RECIPE_PREFIX)}
+    recipe = {name.removeprefix(RECIPE_PREFIX): value for name, value in values.items() if name not in settings}
+    return replace(method, recipe=tuple(sorted((dict(method.recipe) | recipe).items())), **settings)
+
+
+def gentle_values(method: Method, space: Space) -> dict[str, Any]:
+    """The gentle values of the settings that the user has neither pinned nor given other values to search."""
+    return {
+        item.name: item.metadata["gentle"]
+        for item in fields(method)
+        if item.metadata.get("gentle") is not None and space.get(item.name) == item.metadata["search"]
+    }
 
 
 def candidates(start: M, space: Space, budget: int, gentle: Mapping[str, Any] | None = None) -> list[M]:
@@ -24,8 +43,8 @@ def candidates(start: M, space: Space, budget: int, gentle: Mapping[str, Any] | 
 
     `start` with the `gentle` values is among the first `GENTLE_TRIAL`.
     """
-    grid = (start.changed(dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
-    safe = start.changed(gentle or {})
+    grid = (changed(start, dict(zip(space, values, strict=True))) for values in itertools.product(*space.values()))
+    safe = changed(start, gentle or {})
     others = [candidate for candidate in grid if candidate != start]
     # Ranking by random() makes a larger budget extend a smaller one, and is stable across Python releases.
     generator = random.Random(0)

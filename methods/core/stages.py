@@ -1,6 +1,7 @@
 """Stages: frozen descriptions of work. Methods compose them, and the harness runs and stores them.
 
 A stage names no task, seed or path. Equal descriptions are one stage, which is how methods share work.
+`bench.engine.stages` says how each type runs, what it reads and what it costs.
 """
 
 from __future__ import annotations
@@ -53,10 +54,6 @@ class Stage:
     @property
     def kind(self) -> str:
         return type(self).__name__
-
-    def reads(self) -> list[Column | Checkpoint]:
-        """The outputs of earlier stages that this one needs."""
-        return list(dict.fromkeys(references(self)))
 
 
 @dataclass(frozen=True)
@@ -116,17 +113,12 @@ class Fit(Stage):
             if (value := getattr(self, name, None)) is not None and not value >= least:
                 raise ValueError(f"{type(self).__name__}({name}={value}): give at least {least}, or leave it out")
         object.__setattr__(self, "keep", tuple(self.keep))
-        if not all(own in ("best", "last") or (isinstance(own, int) and own >= 1) for own in self.keep):
+        if not all(epoch in ("best", "last") or (isinstance(epoch, int) and epoch >= 1) for epoch in self.keep):
             raise ValueError(f'keep={self.keep}: give a tuple of "best", "last" and epoch numbers from 1')
 
     @property
     def kind(self) -> str:
         return f"{super().kind}({type(self.objective).__name__})"
-
-    @property
-    def encoders(self) -> int:
-        """How many times an encoder runs for each example. It multiplies the stage's cost."""
-        return 1
 
     @property
     def base(self) -> Checkpoint | None:
@@ -151,10 +143,6 @@ class Train(Fit):
     """Draw each epoch's examples with replacement, in proportion to this, and not by shuffling."""
     member: int | None = None
     """Train with a seed that is made from the run's seed and this number."""
-
-    @property
-    def encoders(self) -> int:
-        return (2 if self.objective.twins else 1) * self.objective.passes
 
     @property
     def base(self) -> Checkpoint | None:
@@ -185,17 +173,7 @@ class Vectors(Stage):
 
     checkpoint: Checkpoint
     on_dev: bool = False
-    """Otherwise on the split of the stage that reads it."""
-
-    @property
-    def values(self) -> Column:
-        return Column(self, "values")
-
-
-def _frozen_vectors(checkpoint: Checkpoint, *, on_dev: bool = False) -> Column | None:
-    first, *later = checkpoint.chain
-    is_frozen = isinstance(first.stage, Untouched) and all(isinstance(link.stage, Refit) for link in later)
-    return Vectors(first, on_dev).values if is_frozen else None
+    """Never set, as its job names the split. Stored keys hold it."""
 
 
 @dataclass(frozen=True)
@@ -211,24 +189,6 @@ class Predict(Stage):
     def output(self, name: str) -> Column:
         return Column(self, name)
 
-    @property
-    def vectors(self) -> Column | None:
-        return _frozen_vectors(self.checkpoint)
-
-    @property
-    def undecided(self) -> Column | None:
-        """For a model that ends in a fitted rule: the stored outputs that the rule reads."""
-        stage = self.checkpoint.stage
-        return StoredOutputs(stage.parts[0]).values if isinstance(stage, Decide) else None
-
-    def reads(self) -> list[Column | Checkpoint]:
-        return [*filter(None, [self.vectors, self.undecided]), *super().reads()]
-
-
-@dataclass(frozen=True)
-class StoredOutputs(Vectors):
-    """Stands for a model's `Predict` on one split."""
-
 
 @dataclass(frozen=True)
 class Features(Stage):
@@ -243,14 +203,6 @@ class Features(Stage):
     def of(self, split: Literal["train", "dev"]) -> Column:
         return Column(self, split)
 
-    @property
-    def vectors(self) -> list[Column | None]:
-        """On train and on dev."""
-        return [_frozen_vectors(self.checkpoint, on_dev=on_dev) for on_dev in (False, True)]
-
-    def reads(self) -> list[Column | Checkpoint]:
-        return [*filter(None, self.vectors), *super().reads()]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Refit(Fit):
@@ -261,9 +213,6 @@ class Refit(Fit):
     @property
     def base(self) -> Checkpoint:
         return self.features.checkpoint
-
-    def reads(self) -> list[Column | Checkpoint]:
-        return [self.features.of("train"), self.features.of("dev"), *references(self.features), *super().reads()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -294,9 +243,6 @@ class Combine(Fit):
     def base(self) -> Checkpoint:
         return self.parts[0]
 
-    def reads(self) -> list[Column | Checkpoint]:
-        return list(dict.fromkeys(link for part in self.parts for link in part.chain))
-
 
 @dataclass(frozen=True, kw_only=True)
 class Blend(Combine):
@@ -307,9 +253,7 @@ class Blend(Combine):
 
 @dataclass(frozen=True, kw_only=True)
 class Ensemble(Combine):
-    @property
-    def encoders(self) -> int:
-        return len(self.parts)
+    """Averages the class scores of its parts."""
 
 
 @dataclass(frozen=True)
@@ -330,13 +274,6 @@ class FittedRule:
 @dataclass(frozen=True, kw_only=True)
 class Decide(Combine):
     rule: FittedRule
-
-    @property
-    def on_dev(self) -> Column:
-        return StoredOutputs(self.base, on_dev=True).values
-
-    def reads(self) -> list[Column | Checkpoint]:
-        return [self.on_dev]
 
 
 @dataclass(frozen=True)

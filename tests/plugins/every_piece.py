@@ -36,13 +36,13 @@ class Everything(extend.CrossEntropy):
     def training_loss(self, learner, batch):
         texts = learner.texts(learner.rows)
         ours = learner.read([*texts, *([first[::-1], *rest] for first, *rest in texts)])
-        teacher, own = learner.frozen(self.teacher), ours.pooled[: len(texts)]
+        teacher, student = learner.frozen(self.teacher), ours.pooled[: len(texts)]
         taught = teacher.head(teacher.encode(texts))["logits"].softmax(-1)
         adversary = F.cross_entropy(learner.helper(ours.tokens[: len(texts), 1]), batch.labels)
         learner.helper.step(adversary)
         batch.log("adversary", adversary)
         with_added = F.cross_entropy(learner.head(ours.pooled)["logits"], batch.labels.repeat(2))
-        return with_added + F.cross_entropy(learner.head(own)["logits"], taught) - 0.1 * adversary
+        return with_added + F.cross_entropy(learner.head(student)["logits"], taught) - 0.1 * adversary
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class EveryPiece(extend.Method):
 )
 def parity():
     numbers = np.random.RandomState(0).randint(100, size=300)
-    rows = pd.DataFrame({"Number": [f"{own // 10} {own % 10}" for own in numbers], "label": numbers % 2})
+    rows = pd.DataFrame({"Number": [f"{number // 10} {number % 10}" for number in numbers], "label": numbers % 2})
     return {"train": rows[:200], "unseen": rows[200:]}
 
 

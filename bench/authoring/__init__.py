@@ -1,1 +1,0 @@
-"""Helps the author of a plugin: writes a first one, and tests one."""

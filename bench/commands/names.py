@@ -1,0 +1,84 @@
+"""Matches the names that a user typed with task files, with plugins, or with what a run folder holds."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.config.values import as_number, split_task_word
+from bench.core.console import say, warn
+from bench.core.errors import UsageError, unknown
+from bench.results.metrics import METRICS
+from bench.tasks import Task, builtin_tasks, load_task, read_task_file
+from bench.tasks.loading import name_under_skew
+from bench.tasks.taskfile import GENERATED, LEAST_SKEW, GeneratedTask
+
+
+@dataclass(frozen=True)
+class TaskName:
+    """What one word of `--tasks` stands for."""
+
+    path: Path | GeneratedTask
+    skew: float | None = None
+
+    @property
+    def name(self) -> str:
+        plain = self.path.name if isinstance(self.path, GeneratedTask) else read_task_file(self.path).name
+        return name_under_skew(plain, self.skew)
+
+    def load(self, data: Path | None) -> Task:
+        return load_task(self.path, data, self.skew)
+
+
+def find_tasks(words: Sequence[str]) -> dict[TaskName, str]:
+    """Each task, with the word that it was asked for by."""
+    builtin: dict[str, Path | GeneratedTask] = {**builtin_tasks(), **GENERATED}
+    found = {}
+    for word in words:
+        name, setting = split_task_word(word)
+        if name.casefold() not in builtin and not name.casefold().endswith(".toml"):
+            remedy = "A task of your own is named by its .toml file, or comes from a --plugin."
+            raise UsageError(f"{unknown('task', name, builtin)} {remedy}")
+        found[TaskName(builtin.get(name.casefold(), Path(name).expanduser()), _skew(word, setting))] = word
+    return found
+
+
+def _skew(word: str, setting: str) -> float | None:
+    if not setting:
+        return None
+    key, _, text = setting.removeprefix(":").partition("=")
+    if key.strip().casefold() != "skew":
+        raise UsageError(f"--tasks {word}: a task takes only a skew, as in cebab:skew=0.9.")
+    if not LEAST_SKEW <= (skew := as_number(f"--tasks {word}", text)) <= 1:
+        raise UsageError(f"--tasks {word}: a skew is a share of the rows. Give one from {LEAST_SKEW} to 1.")
+    return skew
+
+
+def warn_about(task: Task) -> None:
+    for warning in task.warnings:
+        warn(warning)
+
+
+def say_what_the_cap_keeps(task: Task, max_eval: int | None) -> None:
+    for split in task.scored:
+        if max_eval and len(split) > max_eval:
+            say(
+                f"{task.name} {split.name} keeps {len(split):,} rows: max_eval={max_eval} would leave out a label, or "
+                "leave a group too few examples to measure."
+            )
+
+
+@contextmanager
+def plugins_for(
+    files: Sequence[Path], *, tasks: Sequence[str] | None = None, metric: str | None = None
+) -> Iterator[None]:
+    """Plugins import torch. So with no file named, the installed ones load only if a name is none of ours."""
+    names = {split_task_word(word)[0].casefold() for word in tasks or ()}
+    others = [name for name in names - builtin_tasks().keys() if not name.endswith(".toml")]
+    if not (files or others or (metric and metric.casefold() not in METRICS)):
+        yield
+        return
+    from bench.plugins.loading import loaded
+
+    with loaded(files):
+        yield

@@ -1,0 +1,98 @@
+"""`bench status` and `bench clean`: how far a run folder has got, and freeing its weights."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import pandas as pd
+from tabulate import tabulate
+
+from bench.config import verbs
+from bench.core.console import in_bytes, show
+from bench.core.failures import IN_YOUR_CODE, WHOLE_TRACE
+from bench.core.store import Store, exclusive, is_locked
+from bench.results import sources
+from bench.results.folder import NOT_FINISHED, RunFolder
+from bench.results.records import RunEntry
+
+STATES = ("done", "failed", "not finished")
+
+
+LOG_LINES = 12
+
+
+def status(options: verbs.StatusOptions) -> pd.DataFrame:
+    return pd.DataFrame([{**run.model_dump(), "state": _state_of(run)} for run in _runs(options.folder)])
+
+
+def status_command(options: verbs.StatusOptions) -> int:
+    runs = _runs(options.folder)
+    failed = [run for run in runs if _state_of(run) == "failed"]
+    show("\n".join([*_counts(runs, Store(options.folder)), *_failures(failed, options.folder)]))
+    return 1 if failed else 0
+
+
+def clean_command(options: verbs.CleanOptions) -> int:
+    show("\n".join(_free_weights(options.folder, dry_run=options.dry_run)))
+    return 0
+
+
+def _state_of(run: RunEntry) -> str:
+    return "done" if run.record else "not finished" if run.problem == NOT_FINISHED else "failed"
+
+
+def _runs(root: Path) -> list[RunEntry]:
+    sources.from_folder(root)  # a damaged record must not be counted as done
+    return RunFolder(root).manifest().cells
+
+
+def _counts(runs: list[RunEntry], store: Store) -> Iterator[str]:
+    counts, totals = Counter((run.task, run.method, _state_of(run)) for run in runs), Counter(map(_state_of, runs))
+    rows = [
+        [task, method, *(counts[task, method, state] for state in STATES)]
+        for task, method in sorted({(run.task, run.method) for run in runs})
+    ]
+    yield tabulate(rows, ["Task", "Method", *map(str.capitalize, STATES)], disable_numparse=True) + "\n"
+    yield f"Of {len(runs)} runs: " + ", ".join(f"{totals[state]} {state}" for state in STATES) + "."
+    yield f"{len(store.stage_keys())} stages are stored, and {len(store.savepoint_keys())} more are partly trained."
+    if is_locked(store):
+        yield "A command is working on this folder now."
+    elif totals["done"] < len(runs):
+        yield "No command is working on this folder. Repeat the `bench run` command to go on."
+
+
+def _failures(runs: list[RunEntry], root: Path) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    for run in runs:
+        by_cause[run.problem, run.log].append(f"{run.method} on {run.task}, seed {run.seed}")
+    for (problem, log), names in by_cause.items():
+        yield f"\n{'; '.join(names)}\n  {problem}"
+        if log and (root / log).is_file():
+            text = (root / log).read_text(encoding="utf-8", errors="replace")
+            authors = text.partition(IN_YOUR_CODE)[2].partition(WHOLE_TRACE)[0]
+            title = f"  Your code in {root / log}:" if authors else f"  The end of {root / log}:"
+            yield "\n    ".join([title, *(authors or text).strip("\n").splitlines()[-LOG_LINES:]])
+
+
+def _free_weights(root: Path, *, dry_run: bool) -> list[str]:
+    """Keeps all that a report needs. Returns sentences that say what was freed, and what that forfeits."""
+    store = Store(RunFolder.existing(root).root)
+    with exclusive(store):
+        results, begun = sources.from_folder(store.root), store.savepoint_keys()
+        bulk = {key: paths for key in {*store.stage_keys(), *begun} if (paths := store.bulk(key))}
+        size = in_bytes(sum(path.stat().st_size for paths in bulk.values() for path in paths))
+        if not dry_run:
+            for key in bulk:
+                store.free(key)
+    if not bulk:
+        return ["Nothing to free."]
+    models = sum(not bulk.keys().isdisjoint(record.weights) for record in results.records)
+    said = [
+        f"{'Would free' if dry_run else 'Freed'} {size}: the weights and features of {len(bulk)} stage(s).",
+        "Records, predictions and search results are kept, so reports are unchanged and finished runs stay finished.",
+        f"This forfeits the models of {models} finished run(s).",
+        "A new test set, or a new method that builds on their weights, will retrain them.",
+    ]
+    if results.unfinished or begun:
+        said.append(f"{len(results.unfinished)} unfinished run(s) will retrain what they need, from the first epoch.")
+    return said

@@ -1,0 +1,205 @@
+"""All that one `bench run` command says. Each field is a flag, a keyword and a key of a config file."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, Field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from bench.config import values
+from bench.config.recipe import MACHINE_KEYS, PROFILES, RECIPE_KEYS, RULES, VARYING_KEYS, Machine, Recipe
+from bench.config.values import (
+    Assigned,
+    ManyNames,
+    MaybeNames,
+    MaybePath,
+    MaybeWord,
+    Names,
+    Scope,
+    choice,
+    declared,
+    flag_of,
+    is_repeatable,
+    option,
+    switch,
+)
+from bench.config.verbs import TRUST_HELP, WithCase, WithData
+from bench.core.errors import UsageError, unknown
+from bench.core.names import shareable_path, shareable_settings
+
+MAX_SEEDS = 1000
+PRESETS = ("shared", "published")
+TRACKERS = ("tensorboard", "mlflow", "wandb")
+
+
+def _as_trackers(name: str, value: Names) -> tuple[str, ...]:
+    names = values.as_names(name, value) if value != () else ()
+    return tuple(dict.fromkeys(values.one_of("tracker", TRACKERS)(name, tracker) for tracker in names))
+
+
+@declared
+class RunSpec(WithData, WithCase):
+    """Tune on ID dev, train every seed, and print the leaderboard."""
+
+    _: KW_ONLY
+    config: MaybePath = option(
+        None, values.as_path, "FILE.toml", "read the options from this file; flags override it", "command"
+    )
+    methods: ManyNames = option(
+        ("all",), values.as_names, "all|A,B", "methods, groups, or variants such as erm:epochs=1; default: all"
+    )
+    tasks: ManyNames = option(
+        ("toy",), values.as_names, "A,B,FILE.toml", "tasks, or variants such as cebab:skew=0.8; default: toy"
+    )
+    profile: str | None = choice(
+        None, "profile", list(PROFILES), "default: smoke for toy, else paper with a GPU and cpu without"
+    )
+    preset: str = choice(
+        "shared",
+        "preset",
+        PRESETS,
+        "one recipe for all (default), or for the paper's baselines that of their released code",
+        "protocol",
+    )
+    model: MaybeWord = option(None, values.as_word, "NAME|DIR", "a backbone in place of the profile's")
+    labels: MaybeNames = option(
+        None, values.as_names, "A,B", "for head=pretrained: the class of each of --model's outputs, if it names none"
+    )
+    trust_labels: bool = switch(f"for head=pretrained: {TRUST_HELP}")
+    out: MaybePath = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
+    seeds: int | None = option(None, values.whole_number(1, MAX_SEEDS), "N", "train seeds 0 to N-1")
+    trials: int | None = option(None, values.whole_number(0), "N", "configurations per method and task; 0: defaults")
+    set: Assigned = option(
+        (),
+        values.as_assignments,
+        "KEY=VALUE",
+        "fix METHOD.SETTING, or one of: "
+        + "; ".join(f"{name} ({item.metadata['doc']})" for name, item in (RECIPE_KEYS | MACHINE_KEYS).items()),
+    )
+    search: Assigned = option(
+        (), values.as_assignments, "KEY=A,B", f"values to try, of METHOD.SETTING or of {', '.join(VARYING_KEYS)}"
+    )
+    select: str = choice(
+        "declared",
+        "selection rule",
+        list(RULES),
+        "what chooses epochs and trials on ID dev; default: accuracy, unless the method declares a rule",
+        "protocol",
+    )
+    configs: MaybePath = option(None, values.as_path, "FILE", "take the winners from a tuning.json; no search")
+    local: bool = switch("run the stages in this process, without Ray", "machine")
+    address: str | None = option(None, values.as_word, "auto|HOST:PORT", "join this running Ray cluster", "command")
+    workers: int | None = option(None, values.whole_number(1), "N", "stages run at once; default: what fits", "machine")
+    gpus_per_trial: float | None = option(
+        None, values.as_number, "X", "each worker's share of a GPU, 0 to 1; default: 1 if a GPU is found", "machine"
+    )
+    log: ManyNames = option(
+        (), _as_trackers, "|".join(TRACKERS), "send each stage's curves and each run's scores there", "machine"
+    )
+    dry_run: bool = switch("check the input and estimate the work; train nothing", "command")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.local and self.address:
+            raise UsageError("--address is not allowed with --local. Leave out one of them.")
+        if self.configs and (self.search or self.trials):
+            raise UsageError("--configs runs with no search. Leave out --trials and --search, or --configs.")
+
+    @property
+    def head(self) -> str:
+        """Known before the profile is."""
+        return str(self._pinned_of(Recipe).get("head", Recipe.head))
+
+    @cached_property
+    def machine(self) -> Machine:
+        return Machine(**self._pinned_of(Machine))
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        """The profile's, with the changes of `set`. Only a `resolved` spec is sure to have a profile."""
+        return replace(PROFILES[self.profile or ""].recipe, **self._pinned_of(Recipe))
+
+    def pins(self, key: str) -> bool:
+        return key in self._pinned_of(Recipe)
+
+    def task_recipe(self, stated: Mapping[str, Any], task: str, recipe: Recipe) -> dict[str, Any]:
+        """The values of a task file's `[recipe]` that change `recipe`. What `set` fixes stays."""
+        place, by_profile = f"the [recipe] of {task}", {}
+        shared = {name: value for name, value in stated.items() if not isinstance(value, Mapping)}
+        for profile, table in {
+            "": shared,
+            **{name: table for name, table in stated.items() if name not in shared},
+        }.items():
+            if profile and profile.casefold() not in PROFILES:
+                raise UsageError(f"{place}: {unknown('profile', profile, PROFILES)}")
+            by_profile[profile.casefold()] = {
+                name.casefold(): _recipe_value(place, name, value) for name, value in table.items()
+            }
+        pinned = self._pinned_of(Recipe)
+        return {
+            name: value
+            for name, value in (by_profile[""] | by_profile.get(self.profile or "", {})).items()
+            if name not in pinned and value != getattr(recipe, name)
+        }
+
+    @property
+    def protocol_options(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in self.given("protocol")}
+
+    def resolved(self, *, has_gpu: bool) -> Self:
+        """With the profile, seeds, trials and folder that were left to their defaults."""
+        only_toy = all(name.casefold() == "toy" for name in self.tasks)
+        profile = PROFILES[self.profile or ("smoke" if only_toy else "paper" if has_gpu else "cpu")]
+        trials = 0 if self.configs else profile.trials if self.trials is None else self.trials
+        if self.search and trials < 2:
+            raise UsageError(
+                f"--search needs trials to spend, and this run has {trials}. Add --trials N, with N of 2 or more."
+            )
+        out = self.out or Path("runs", f"{profile.name}-published" if self.preset == "published" else profile.name)
+        return replace(self, profile=profile.name, seeds=self.seeds or profile.seeds, trials=trials, out=out)
+
+    def given(self, *scopes: Scope) -> Iterator[Field[Any]]:
+        """The fields of those scopes that are not at their default."""
+        for item in fields(self):
+            value = getattr(self, item.name)
+            if item.metadata["scope"] in scopes and value != item.default and value != {}:
+                yield item
+
+    def command(self, method: str, task: str, machine: Mapping[str, Any]) -> str:
+        """The command line that repeats one method on one task, with the `machine` settings that its model had."""
+        pinned = {key: text for key, text in self.set.items() if key.casefold() not in MACHINE_KEYS}
+        pinned |= {key: machine[key] for key in MACHINE_KEYS if machine.get(key)}
+        file, setting = values.split_task_word(task)
+        task = shareable_path(Path(file)) + setting if file.casefold().endswith(".toml") else task
+        spec = replace(self, set=shareable_settings(pinned), model=self.model and shareable_path(Path(self.model)))
+        words = ["bench", "run", "--methods", method, "--tasks", task]
+        for item in spec.given("protocol", "results"):
+            if item.name not in ("methods", "tasks"):
+                words += _words(item, getattr(spec, item.name))
+        return shlex.join(words)
+
+    def _pinned_of(self, owner: type) -> dict[str, Any]:
+        keys = {item.name: item for item in fields(owner)}
+        given = {key.casefold(): text for key, text in self.set.items() if key.casefold() in keys}
+        return {key: values.convert(f"--set {key}", text, owner, keys[key]) for key, text in given.items()}
+
+
+def _recipe_value(place: str, name: str, value: object) -> Any:
+    keys = [key for key in RECIPE_KEYS if key not in ("precision", "head", "lora")]  # those belong to the model
+    if name.casefold() not in keys:
+        raise UsageError(f"{place}: {unknown('key', name, keys)}")
+    return values.convert(f"{place}: {name}", str(value), Recipe, RECIPE_KEYS[name.casefold()])
+
+
+def _words(item: Field[Any], value: Any) -> list[str]:
+    if value is True:
+        return [flag_of(item.name)]
+    if item.metadata["read"] is values.as_names:
+        return [flag_of(item.name), ",".join(value)]
+    parts = [f"{key}={text}" for key, text in value.items()] if isinstance(value, dict) else value
+    texts = [
+        shareable_path(part) if isinstance(part, Path) else str(part)
+        for part in (parts if is_repeatable(item) else [value])
+    ]
+    return [word for text in texts for word in (flag_of(item.name), text)]

@@ -1,0 +1,165 @@
+"""A `RunSpec` as a TOML file: what `bench run --config` reads, and what every run folder holds."""
+
+import os
+import tomllib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from bench.config import values
+from bench.config.recipe import MACHINE_KEYS, RECIPE_KEYS
+from bench.config.run import RunSpec
+from bench.config.values import flag_of
+from bench.core.atomic import write_atomically
+from bench.core.errors import UsageError, unknown
+
+CONFIG_FORMAT = 1
+FOLDER_CONFIG = "run.toml"
+HEADER = "# Written by `bench run`. Pass this file to --config to repeat the run. Paths are relative to it.\n"
+GROWING = ("methods", "tasks", "plugin")
+OPTIONS = {item.name: item for item in fields(RunSpec) if item.name != "config"}
+TABLES = [name for name, item in OPTIONS.items() if item.metadata["read"] is values.as_assignments]
+
+
+def with_config(**options: Any) -> RunSpec:
+    """The spec of these options, laid over those of the file that `config` names. `set` and `search` add to its own."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if not (config := given.pop("config", None)):
+        return RunSpec(**given)
+    stored = _read(values.as_path("--config", config))
+    for name in TABLES:
+        given[name] = {**stored.get(name, {}), **values.as_assignments(flag_of(name), given.get(name, {}))}
+    if given.get("address") or given.get("workers"):
+        stored.pop("local", None)
+    if given.get("local"):
+        stored = {name: value for name, value in stored.items() if name not in ("address", "workers")}
+    return RunSpec(**stored | given)
+
+
+def save_config(spec: RunSpec, folder: Path, here: Path, methods: Collection[str] = ()) -> bool:
+    """Returns False if the folder has a user's own file of that name.
+
+    The spec's paths are relative to `here`. `methods` names those whose settings it decides.
+    """
+    path = folder / FOLDER_CONFIG
+    options = _stored_form(replace(spec, out=folder), here, folder)
+    if path.exists():
+        if not path.read_bytes().startswith(HEADER.strip().encode()):
+            return False
+        with suppress(ValueError, TypeError, AttributeError):  # a file that was edited into another form is replaced
+            options = _joined(tomllib.loads(path.read_text(encoding="utf-8")), options, methods)
+    write_atomically(path, (HEADER + tomli_w.dumps(options)).encode())
+    return True
+
+
+def stored_model(folder: Path) -> str | None:
+    """The `--model` of a run folder's latest command."""
+    with suppress(UsageError):
+        return _read(folder / FOLDER_CONFIG).get("model")
+    return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        options = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        hint = " For a tuning.json, use --configs." if path.suffix == ".json" else ""
+        raise UsageError(f"cannot read {path} as TOML in UTF-8 ({error}).{hint}") from error
+    if options.pop("version", CONFIG_FORMAT) != CONFIG_FORMAT:
+        raise UsageError(
+            f"{path} is not of version {CONFIG_FORMAT}, so it is from a newer release. Upgrade shortcut-bench."
+        )
+    options = {name.casefold().replace("-", "_"): value for name, value in options.items()}
+    for name in options.keys() - OPTIONS.keys():
+        if name in RECIPE_KEYS | MACHINE_KEYS:
+            raise UsageError(f"{path}: put `{name}` under [set].")
+        raise UsageError(f"{path}: {unknown('option', name, OPTIONS)}")
+    options |= {name: dict(_dotted(options[name])) for name in TABLES if isinstance(options.get(name), dict)}
+    options = {name: OPTIONS[name].metadata["read"](f"{path}: {name}", value) for name, value in options.items()}
+    return _with_paths(options, path.parent, os.path.normpath)
+
+
+def _dotted(table: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """TOML reads `mos.experts = 5` as a table inside a table."""
+    for key, value in table.items():
+        yield from (
+            ((f"{key}.{inner}", nested) for inner, nested in value.items())
+            if isinstance(value, dict)
+            else [(key, value)]
+        )
+
+
+def _with_paths(options: Mapping[str, Any], base: Path, rewrite: Callable[[Path], str]) -> dict[str, Any]:
+    """Every option that is a path, taken from `base` and rewritten. A task or a model may be a name instead."""
+
+    def moved(name: str, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [moved(name, each) for each in value]
+        if name == "tasks":
+            task, setting = values.split_task_word(value)
+            return rewrite(base / Path(task).expanduser()) + setting if task.casefold().endswith(".toml") else value
+        place = base / Path(value).expanduser() if isinstance(value, str | Path) else None
+        return rewrite(place) if place and (isinstance(value, Path) or (name == "model" and place.is_dir())) else value
+
+    return {name: moved(name, value) for name, value in options.items()}
+
+
+def _stored_form(spec: RunSpec, here: Path, folder: Path) -> dict[str, Any]:
+    names = ["methods", "tasks", *(item.name for item in spec.given("protocol", "results", "machine"))]
+    options = _with_paths({name: getattr(spec, name) for name in names}, here, partial(_way_from, folder))
+    tables = {name: {key: _plain(text) for key, text in options[name].items()} for name in TABLES if name in options}
+    return {"version": CONFIG_FORMAT} | options | tables
+
+
+def _way_from(folder: Path, place: Path) -> str:
+    """A way that would lead through the home folder, and so name the user, starts from there."""
+    place, home = place.resolve(), Path.home().resolve()
+    if place.is_relative_to(home) and not folder.is_relative_to(home):
+        return str("~" / place.relative_to(home))
+    return os.path.relpath(place, folder)
+
+
+def _plain(text: str) -> str | int | float:
+    """A number, where that reads back as the same text."""
+    for kind in (int, float):
+        try:
+            if str(number := kind(text)) == text:
+                return number
+        except ValueError:
+            continue
+    return text
+
+
+def _joined(old: Mapping[str, Any], new: dict[str, Any], methods: Collection[str]) -> dict[str, Any]:
+    """A command under the folder's protocol extends its file, which then has every method, task and seed so far.
+
+    Any other replaces the file, as its records replace the earlier ones.
+    """
+    if any(_shared(old, name) != _shared(new, name) for name in old.keys() | new.keys()):
+        return new
+    joined = new | {"seeds": max(new["seeds"], old.get("seeds", 0))}
+    for name in GROWING:
+        joined[name] = list(dict.fromkeys([*old.get(name, []), *new.get(name, [])]))
+    for name in TABLES:
+        stored = dict(_dotted(old.get(name, {})))
+        of_others = {key: value for key, value in stored.items() if _method_of(key) not in ("", *methods)}
+        joined[name] = of_others | new.get(name, {})
+    return {name: value for name, value in joined.items() if value not in ([], {})}
+
+
+def _shared(options: Mapping[str, Any], name: str) -> object:
+    """What an option's value decides for all the methods and tasks."""
+    if name in TABLES:
+        keys = dict(_dotted(options.get(name, {})))
+        return {key: value for key, value in keys.items() if not _method_of(key) and key.casefold() not in MACHINE_KEYS}
+    is_for_the_machine = name in OPTIONS and OPTIONS[name].metadata["scope"] == "machine"
+    return None if is_for_the_machine or name in (*GROWING, "seeds") else options.get(name)
+
+
+def _method_of(key: str) -> str:
+    return key.rpartition(".")[0].casefold()

@@ -1,0 +1,298 @@
+"""The options of each verb but `run`. The command line and `bench.api` are both derived from these classes.
+
+A class's docstring is the verb's summary. A class whose name ends in `Command` adds what only the command line has.
+"""
+
+import os
+from dataclasses import KW_ONLY
+from pathlib import Path
+
+from bench.config.values import (
+    REQUIRED,
+    Assigned,
+    ManyNames,
+    ManyPaths,
+    MaybeNames,
+    MaybePath,
+    MaybeWord,
+    Names,
+    OnePath,
+    Options,
+    Read,
+    as_assignments,
+    as_names,
+    as_path,
+    as_paths,
+    as_word,
+    as_words,
+    choice,
+    declared,
+    option,
+    switch,
+    whole_number,
+)
+from bench.core.errors import UsageError
+from bench.results.metrics import METRICS, RANK_BY
+
+Several = Read[Names, tuple[str, ...]]
+TRUST_HELP = "go on even if another order of the classes scores far better on dev"
+FORMAT_HELP = "default: markdown, or aligned text in a terminal"
+SECTION_HELP = (
+    "some of verdicts, plots, leaderboard, intervals, flags, published, placebos, tests, parents, pairs, crossed, "
+    "measures, groups, leakage, slices, seeds"
+)
+
+
+@declared
+class WithPlugins(Options):
+    _: KW_ONLY
+    plugin: ManyPaths = option((), as_paths, "FILE.py", "a file that registers your own methods, tasks or metrics")
+
+
+@declared
+class WithData(WithPlugins):
+    _: KW_ONLY
+    data: MaybePath = option(None, as_path, "DIR", "holds TASK/SPLIT files; default: $BENCH_DATA")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", self.data or os.environ.get("BENCH_DATA") or None)
+        super().__post_init__()
+
+
+@declared
+class WithCase(Options):
+    _: KW_ONLY
+    case: str | None = choice(
+        None, "choice", ("keep", "lower"), "for a model whose vocabulary is cased but whose tokenizer lowers every text"
+    )
+
+
+@declared
+class OfFolder(Options):
+    folder: OnePath = option(REQUIRED, as_path, "RUN_DIR")
+
+
+@declared
+class AddsSeeds(WithData):
+    _: KW_ONLY
+    seed: int = option(0, whole_number(0), "N", "that of the first model or the file; default: 0")
+    replace: bool = switch("replace a seed that already has other predictions")
+    trust_labels: bool = switch(TRUST_HELP)
+
+
+@declared
+class Delivery(Options):
+    _: KW_ONLY
+    format: str | None = choice(None, "format", ("markdown", "json", "latex", "html"), FORMAT_HELP)
+    output: MaybePath = option(None, as_path, "FILE", "write here instead of standard output")
+    check: MaybePath = option(None, as_path, "FILE", "write nothing, and exit with 1 if this file differs")
+    plots: MaybePath = option(None, as_path, "DIR", "write the plots here, as PNG and PDF")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.output and self.check:
+            raise UsageError("--check is not allowed with --output. Leave out one of them.")
+
+
+@declared
+class ReportOptions(WithPlugins):
+    sources: Several = option(REQUIRED, as_words, "RUN_DIR|SCORES.csv...")
+    _: KW_ONLY
+    baseline: str | None = option(None, as_word, "METHOD", "default: erm")
+    methods: MaybeNames = option(None, as_names, "A,B", "show only these, beside the baseline")
+    tasks: MaybeNames = option(None, as_names, "A,B", "show only these")
+    sections: MaybeNames = option(None, as_names, "A,B", SECTION_HELP)
+    metric: str | None = option(
+        None, as_word, "|".join(METRICS), "what the tables and verdicts use; default: the task's own, or else accuracy"
+    )
+    rank_by: str = choice(
+        RANK_BY[0],
+        "ranking",
+        RANK_BY,
+        "default: the smaller of gain and net gain, where there is signal; accuracy: the mean of all OOD splits",
+    )
+    all_pairs: bool = switch("also test every method against every other")
+    published: bool = switch("also show Table 2 of Honda et al. (2024)")
+
+
+@declared
+class ReportCall(ReportOptions):
+    _: KW_ONLY
+    section: MaybeNames = option(None, as_names, "NAME")
+
+
+@declared
+class ReportCommand(Delivery, ReportOptions):
+    """Say which methods help, from run folders or a table of scores."""
+
+    _: KW_ONLY
+    format: str | None = choice(None, "format", ("markdown", "json", "csv", "latex", "html"), FORMAT_HELP)
+    fragment: bool = switch("with --format latex: one table to paste into a paper")
+
+
+@declared
+class DiagnoseOptions(WithData):
+    _: KW_ONLY
+    tasks: ManyNames = option(REQUIRED, as_names, "NAME|FILE.toml", "one task")
+    output: MaybePath = option(None, as_path, "DIR", "write a task here whose OOD split contradicts a shortcut")
+    shortcut: MaybeNames = option(
+        None, as_names, "A,B", "for --output: findings by number, word or kind; default: the strongest"
+    )
+
+
+@declared
+class DiagnoseCommand(DiagnoseOptions):
+    """Find the shortcuts in a task's train and dev data."""
+
+    _: KW_ONLY
+    format: str | None = choice(
+        None, "format", ("markdown", "html", "json"), "html and json give every finding; default: a summary"
+    )
+
+
+@declared
+class AnalyzeOptions(OfFolder):
+    _: KW_ONLY
+    methods: MaybeNames = option(None, as_names, "A,B", "default: mos and its variants, else any mixture")
+    tasks: MaybeNames = option(None, as_names, "A,B", "show only these")
+    seed: int | None = option(None, whole_number(0), "N", "whose experts are shown; default: the first")
+    as_released: bool = switch(
+        "as in the authors' code, take blocks in file order and match phrases as case-sensitive substrings"
+    )
+
+
+@declared
+class AnalyzeCommand(Delivery, AnalyzeOptions):
+    """Show what the experts of a mixture do, from a run folder's stored outputs."""
+
+
+@declared
+class ScoreOptions(AddsSeeds, OfFolder):
+    """Add an outside model's predictions to a run folder, or start a folder with them."""
+
+    file: OnePath = option(
+        REQUIRED, as_path, "FILE", "with the column id, perhaps split, and predicted, or logit:CLASS or score:CLASS"
+    )
+    _: KW_ONLY
+    method: str = option(REQUIRED, as_word, "NAME", "what the leaderboard calls the model")
+    tasks: MaybeNames = option(None, as_names, "NAME|FILE.toml", "needed if the folder lacks the task")
+    task: str | None = option(None, as_word, "TASK", "needed if the folder has several")
+    split: str | None = option(None, as_word, "SPLIT", "needed if the file has no such column")
+
+
+@declared
+class EvaluateOptions(AddsSeeds, WithCase):
+    """Score fine-tuned classifiers on a task's ID and OOD splits."""
+
+    models: Several = option(REQUIRED, as_words, "MODEL...", "a folder, or a name on the Hugging Face hub")
+    _: KW_ONLY
+    tasks: ManyNames = option(REQUIRED, as_names, "A,B,FILE.toml")
+    out: OnePath = option(Path("runs/evaluated"), as_path, "DIR", "the run folder; default: runs/evaluated")
+    method: str | None = option(None, as_word, "NAME", "make the models the seeds of one row of this name")
+    labels: MaybeNames = option(None, as_names, "A,B", "the class of each output, for a model that names none")
+    set: Assigned = option((), as_assignments, "KEY=VALUE", "max_eval, threads, or max_length (default: the model's)")
+
+
+@declared
+class ExportOptions(WithPlugins, OfFolder):
+    """Write a trained model as a folder of its own."""
+
+    _: KW_ONLY
+    method: str = option(REQUIRED, as_word, "METHOD")
+    output: OnePath = option(REQUIRED, as_path, "DIR")
+    task: str | None = option(None, as_word, "TASK", "needed if the folder has several")
+    seed: int | None = option(None, whole_number(0), "N", "default: the best on ID dev")
+    model: MaybeWord = option(None, as_word, "DIR", "where the run's own backbone is now, if it has moved")
+    format: str = choice(
+        "bench",
+        "format",
+        ("bench", "transformers"),
+        "default: bench, for `bench predict`; transformers needs a run with --set head=standard",
+    )
+
+
+@declared
+class PredictOptions(WithPlugins):
+    model: OnePath = option(REQUIRED, as_path, "MODEL_DIR")
+    file: OnePath = option(REQUIRED, as_path, "FILE")
+    _: KW_ONLY
+    rule: str | None = choice(None, "rule", ("mos", "uniform", "argmin", "adaptive"), "for a mixture")
+    text: MaybeNames = option(None, as_names, "A,B", "the file's text columns; default: the task's")
+
+
+@declared
+class PredictCommand(PredictOptions):
+    """Label a file with an exported model."""
+
+    _: KW_ONLY
+    output: MaybePath = option(None, as_path, "FILE", "write the CSV here instead of standard output")
+
+
+@declared
+class StatusOptions(OfFolder):
+    """Show which runs are done, and why any failed."""
+
+
+@declared
+class CleanOptions(OfFolder):
+    """Free a run folder's weights. Records and predictions stay."""
+
+    _: KW_ONLY
+    dry_run: bool = switch("say what would be freed and forfeited")
+
+
+@declared
+class ListingOptions(WithPlugins):
+    what: str = choice(REQUIRED, "list", ("methods", "tasks", "profiles"))
+
+
+@declared
+class ListCommand(ListingOptions):
+    """Show the methods, tasks or profiles."""
+
+    _: KW_ONLY
+    json: bool = switch("print JSON")
+
+
+@declared
+class DataOptions(WithData, WithCase):
+    _: KW_ONLY
+    tasks: ManyNames = option(
+        ("fever", "mnli", "qqp", "toy"), as_names, "A,B,FILE.toml", "default: mnli, qqp, fever and toy"
+    )
+    model: MaybeWord = option(None, as_word, "NAME|DIR", "count this backbone's tokens; default: words and punctuation")
+    max_length: int | None = option(None, whole_number(1), "N", "default: the task's, or else 128")
+
+
+@declared
+class DataCommand(DataOptions):
+    """Check a task's data, or only download it."""
+
+    action: str = choice(REQUIRED, "action", ("check", "fetch"))
+
+
+@declared
+class NewMethodOptions(Options):
+    name: str = option(REQUIRED, as_word, "NAME")
+    _: KW_ONLY
+    output: OnePath = option(Path(), as_path, "DIR", "default: the current folder")
+
+
+@declared
+class OfKind(Options):
+    what: str = choice(REQUIRED, "kind", ("method",))
+
+
+@declared
+class NewCommand(NewMethodOptions, OfKind):
+    """Write a working plugin for a method of your own, and its test."""
+
+
+@declared
+class CheckOptions(WithPlugins):
+    """Test a plugin's methods on a small generated task."""
+
+
+@declared
+class DoctorOptions(Options):
+    """Print what a bug report needs, and run one training step on each device."""

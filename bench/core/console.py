@@ -1,0 +1,39 @@
+"""Printing. Users' names and files may hold control characters, which must not reach a terminal as they are."""
+
+import sys
+from collections.abc import Sequence
+
+SPELLED_OUT = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
+
+
+def harmless(text: str) -> str:
+    return text.translate(SPELLED_OUT)
+
+
+def say(message: str) -> None:
+    """Everything but results goes to standard error."""
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def warn(message: str) -> None:
+    say(f"warning: {message}")
+
+
+def show(text: str) -> None:
+    """For results that people read."""
+    print(harmless(text))
+
+
+def emit(document: str) -> None:
+    """For results that programs read. A pipe gets them exactly, so that names read back unchanged."""
+    print(harmless(document) if sys.stdout.isatty() else document, end="")
+
+
+def in_bytes(size: float) -> str:
+    from tqdm import tqdm  # not at the top, which `bench --help` waits for
+
+    return tqdm.format_sizeof(size, "B")
+
+
+def joined(items: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(items[:-1])} {word} {items[-1]}" if len(items) > 1 else "".join(items)

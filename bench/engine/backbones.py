@@ -1,0 +1,174 @@
+"""Resolves `--model` to a folder, a revision that keys can hash, and the way that its family is read."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from bench.config.recipe import PROFILES, SCRATCH, Recipe
+from bench.config.run import RunSpec
+from bench.core.errors import UsageError
+from bench.core.keys import key_of, sha256_of, training_edits
+
+COMMON_ENCODERS = ("bert", "roberta", "xlm-roberta", "distilbert", "deberta-v2", "modernbert")
+
+SCRATCH_REVISION = "scratch-1"
+MODEL_FILES = (".json", ".txt", ".model", ".safetensors", ".bin")
+CONFIG, TOKENIZER_CONFIG = "config.json", "tokenizer_config.json"
+LFS_POINTER = b"version https://git-lfs"
+TRUNCATES_LEFT = re.compile(rb'"truncation_side":\s*"left"|"truncation":\s*\{\s*"direction":\s*"Left"')
+RATES = ((1e5, 3e-3), (2e6, 2e-4), (15e6, 1e-4), (60e6, 5e-5), (200e6, 2e-5), (math.inf, 1e-5))
+"""The learning rate for a backbone with up to so many weights in its layers. The profiles' backbones get their own."""
+LORA_FACTOR, HIGHEST_LORA_RATE = 10, 1e-3
+CASE_KEPT = "case kept"
+
+
+@dataclass(frozen=True)
+class Backbone:
+    name: str
+    revision: str
+    """What keys hash: a hub commit, the digest of a local folder, or the version of the scratch model."""
+    folder: Path
+    pretrained: bool = True
+    from_hub: bool = False
+    origin: Path | None = None
+    """Where its files are, if `folder` is only where they will be copied."""
+    reading: tuple[str, ...] = ()
+    """How it is read otherwise than BERT is. This enters keys."""
+    case: str | None = None
+    """`keep` or `lower`, where its vocabulary is cased but its tokenizer lowers every text."""
+
+    @property
+    def here(self) -> Self:
+        """With the folder that this machine can read now."""
+        return replace(self, folder=self.origin or self.folder)
+
+    def copied_to(self, folder: Path) -> Self:
+        """For workers that cannot see this machine's files."""
+        return replace(self, folder=folder, origin=self.folder) if self.pretrained else self
+
+
+def is_decoder(config: Mapping[str, Any]) -> bool:
+    """In a decoder a token sees only the tokens before it, so only the last has read the whole text."""
+    if config.get("is_encoder_decoder"):
+        return False
+    if config.get("is_decoder") or (kind := config.get("model_type")) in COMMON_ENCODERS:
+        return bool(config.get("is_decoder"))
+    from transformers.models.auto import modeling_auto as kinds  # takes seconds
+
+    return kind in kinds.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and kind not in kinds.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+
+def needs_global_attention(config: Mapping[str, Any]) -> bool:
+    """Longformer's first token sees only its window, unless it is given global attention."""
+    return config.get("model_type") == "longformer"
+
+
+def resolve_backbone(name: str, commit: str | None = None, case: str | None = None) -> Backbone:
+    """For a hub model this downloads the configuration only."""
+    backbone = _resolved(name, commit)
+    return replace(backbone, case=case, reading=(*backbone.reading, CASE_KEPT) if case == "keep" else backbone.reading)
+
+
+def recipe_for(spec: RunSpec, backbone: Backbone) -> Recipe:
+    """A profile's learning rate suits its own backbone only, so another gets the rate for its size and kind."""
+    if not spec.model or backbone.name == PROFILES[spec.profile or ""].backbone or spec.pins("lr"):
+        return spec.recipe
+    if not backbone.pretrained:
+        return replace(spec.recipe, lr=RATES[0][1])
+    width, layers = shape_of(backbone)
+    rate = next(rate for most, rate in RATES if 12 * layers * width**2 <= most)
+    if spec.recipe.lora:
+        rate = max(rate, round(min(LORA_FACTOR * rate, HIGHEST_LORA_RATE), 12))
+    return replace(spec.recipe, lr=rate)
+
+
+def shape_of(backbone: Backbone) -> tuple[int, int]:
+    """Its width and its number of layers."""
+    config = read_config(backbone)
+    config = config.get("text_config") or config
+    layers = config.get("num_hidden_layers") or config.get("n_layers") or config.get("n_layer") or 12
+    return config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 768, layers
+
+
+def _resolved(name: str, commit: str | None) -> Backbone:
+    if name == SCRATCH:
+        return Backbone(name, SCRATCH_REVISION, Path(), pretrained=False)
+    if (folder := Path(name).expanduser()).is_dir():
+        folder = _encoder_folder(folder)
+        if not (folder / CONFIG).is_file():
+            raise UsageError(f"{folder} has no {CONFIG}. Name a folder written by transformers' save_pretrained.")
+        revision = key_of([(path.name, sha256_of(path)) for path in model_files(folder)])
+        return _with_its_reading(Backbone(name, revision, folder.resolve()))
+
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    pinned = {profile.backbone: profile.revision for profile in PROFILES.values()}
+    try:
+        snapshot = Path(hf_hub_download(name, CONFIG, revision=commit or pinned.get(name))).parent
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"the model {name!r} is not a folder, and the Hugging Face hub did not supply it "
+            f"({str(error).strip().splitlines()[0]}). Check the name and the network, or name a model's folder."
+        ) from error
+    backbone = Backbone(name, snapshot.name, snapshot, from_hub=True)
+    if name in pinned:
+        return backbone
+    with suppress(OSError, EntryNotFoundError):  # many models have no such file
+        hf_hub_download(name, TOKENIZER_CONFIG, revision=snapshot.name)
+    return _with_its_reading(backbone)
+
+
+def read_config(backbone: Backbone) -> dict[str, Any]:
+    """From the file itself, as loading transformers takes seconds."""
+    folder = backbone.here.folder
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes()))
+    except (ValueError, TypeError, RecursionError) as error:
+        refuse_lfs_pointers(folder)
+        raise UsageError(f"cannot load the model {backbone.name!r}: its {CONFIG} is damaged. Replace it.") from error
+
+
+def refuse_lfs_pointers(folder: Path) -> None:
+    """Call it once a model has failed to load: a pointer in place of a file that is never read does no harm."""
+    for path in model_files(folder):
+        if _start_of(path).startswith(LFS_POINTER):
+            raise UsageError(f"{path} is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its folder.")
+
+
+def _encoder_folder(folder: Path) -> Path:
+    """Early releases of sentence-transformers kept the encoder in a folder of its own."""
+    inner = [path.parent for path in sorted(folder.glob(f"0_*/{CONFIG}"))]
+    has_weights = any(path.suffix in (".safetensors", ".bin") for path in model_files(folder))
+    return inner[0] if inner and not has_weights else folder
+
+
+def _with_its_reading(backbone: Backbone) -> Backbone:
+    config = read_config(backbone)
+    names = [TOKENIZER_CONFIG] if backbone.from_hub else [TOKENIZER_CONFIG, "tokenizer.json"]
+    files = [backbone.folder / name for name in names]
+    needs = {
+        "pooled at the last token": is_decoder(config),
+        "global attention": needs_global_attention(config),
+        "truncated on the right": any(path.is_file() and TRUNCATES_LEFT.search(_start_of(path)) for path in files),
+    }
+    return replace(backbone, reading=tuple(name for name, needed in needs.items() if needed))
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2**20)
+
+
+def scratch_key(train_texts: str) -> str:
+    """A scratch model's vocabulary comes from the training split, whose digest this takes."""
+    return key_of(SCRATCH_REVISION, train_texts, *training_edits())
+
+
+def model_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix in MODEL_FILES and path.is_file())

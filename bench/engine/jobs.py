@@ -1,0 +1,130 @@
+"""A job is a stage bound to a task's data, a backbone, a recipe and a seed. The hash of all that is its key."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from bench.config.recipe import RECIPE_KEYS, Recipe
+from bench.core.keys import describe, key_of, without_defaults
+from bench.engine.backbones import Backbone
+from bench.engine.stages import Cost, OnSplit, Work, work_of
+from bench.methods.core.stages import (
+    Fit,
+    Stage,
+    View,
+)
+
+TEXTS_FILE, GROUPS_FILE = "texts.json", "groups.npy"
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Names one split's tokens in the store. It carries no labels."""
+
+    key: str
+    rows: int
+    words: int
+
+    def key_under(self, view: View | None) -> str:
+        return key_of(self.key, describe(view)) if view else self.key
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that training and tuning can reach. It holds train and dev only, which is what seals the OOD sets."""
+
+    task: str
+    classes: int
+    train: Texts
+    dev: Texts
+    labels_key: str
+    backbone: Backbone
+    recipe: Recipe
+    select_by: str = "accuracy"
+    """The measurement on ID dev that chooses the epoch."""
+    dev_groups: str | None = None
+    """Names dev's groups in the store, if they choose the epoch."""
+    train_groups: str | None = None
+    """Names train's groups in the store, if the method declares that it reads them."""
+    output_of_class: tuple[int, ...] | None = None
+    """Under `head=pretrained`: the classifier's output for each class."""
+
+    @cached_property
+    def key(self) -> str:
+        rule = self.select_by if self.select_by != Context.select_by else None
+        optional = without_defaults(rule, *sorted(self.recipe.changed.items()), self.dev_groups, self.output_of_class)
+        recipe = [*self.recipe.always_keyed, *optional]
+        return key_of(self.classes, self.train.key, self.dev.key, self.labels_key, self.backbone.revision, recipe)
+
+    @property
+    def words_key(self) -> str:
+        """Names the training texts as text, for stages that read no tokens."""
+        return key_of(self.train.key, TEXTS_FILE)
+
+    def tiny_key(self, kind: str) -> str:
+        return key_of(self.train.key, "tiny", kind)
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: Stage
+    context: Context = field(repr=False)
+    seed: int
+    target: Texts | None = None
+    """What a final prediction reads in place of the training set."""
+
+    def __post_init__(self) -> None:
+        if self.work.is_the_same_for_every_seed:
+            object.__setattr__(self, "seed", 0)
+
+    @cached_property
+    def work(self) -> Work[Any]:
+        return work_of(self.stage)
+
+    @cached_property
+    def key(self) -> str:
+        # Stages that never meet the groups keep the key that they have in other methods, and so are shared.
+        groups = without_defaults(self._rests_on_groups and self.context.train_groups)
+        return key_of(describe(self.stage), self.context.key, self.seed, self.target and self.target.key, *groups)
+
+    @cached_property
+    def _rests_on_groups(self) -> bool:
+        return self.work.reads_groups or any(job._rests_on_groups for job, _ in self.inputs)
+
+    @cached_property
+    def inputs(self) -> list[tuple["Job", str]]:
+        """The jobs that this one reads, each with the stored part that it needs."""
+        return [(self.upstream(reference.stage), reference.part) for reference in self.work.reads()]
+
+    def upstream(self, stage: Stage) -> "Job":
+        if isinstance(stage, OnSplit):
+            return Job(stage.stage, self.context, self.seed, self.context.dev if stage.on_dev else self.target)
+        return Job(stage, self.context, self.seed)
+
+    @property
+    def texts(self) -> Texts:
+        return self.target or self.context.train
+
+    @property
+    def trains(self) -> bool:
+        return self.work.trains
+
+    @property
+    def cost(self) -> Cost:
+        return self.work.cost(self)
+
+    @property
+    def label(self) -> str:
+        return f"{self.stage.kind} on {self.context.task}, seed {self.seed}"
+
+    @property
+    def recipe(self) -> Recipe:
+        """The shared recipe, with every value that the stage or its conventions state in its place."""
+        assert isinstance(self.stage, Fit)
+        stated = vars(self.stage) | (vars(self.stage.conventions) if self.stage.conventions else {})
+        changes = {name: value for name, value in stated.items() if name in RECIPE_KEYS and value is not None}
+        return replace(self.context.recipe, **changes)
+
+
+def count_stages(jobs: list[Job]) -> str:
+    return f"{len(jobs)} stages ({sum(job.trains for job in jobs)} to train)"

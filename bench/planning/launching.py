@@ -1,0 +1,108 @@
+"""Prepares what the remaining jobs read, and hands them to a runner."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from bench.core.console import say, warn
+from bench.core.errors import UsageError
+from bench.core.importing import collector_paused
+from bench.engine.checking import check_backbone
+from bench.engine.jobs import Context, Job, count_stages
+from bench.engine.lora import require_peft
+from bench.engine.outside import OutsideClassifier
+from bench.engine.packed import is_packable
+from bench.engine.pretrained import load_config
+from bench.planning.costs import worker_bytes
+from bench.planning.inputs import TaskInputs
+from bench.planning.labels import better_order, order_advice
+from bench.planning.planner import Planner
+from bench.planning.scheduler import Scheduler
+from bench.results.report.cautions import MANY_TRUNCATED
+from bench.runners.cluster import check_nodes
+from bench.runners.local import run_locally
+from bench.runners.private_ray import private_ray
+from bench.runners.resources import Placement, cpu_has_bf16
+
+ROWS_TO_CHECK_LABELS = 200
+
+
+def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
+    jobs = scheduler.survey.jobs
+    resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
+    every_node_works = not placement.cluster or check_nodes(placement.cluster, resources, planner.store)
+    resources = replace(resources, cpu_workers=int(bool(resources.gpus) and every_node_works))
+    check_model(jobs, placement)
+    for inputs in planner.tasks if not placement.spec.trust_labels else ():
+        _check_labels_of_classifier(inputs)
+    if again := [job for job in jobs if job.trains and planner.graph.receipt(job)]:
+        say(f"warning: retraining {len(again)} finished stage(s), as their weights are needed but missing or outdated.")
+    if begun := [job for job in jobs if planner.store.savepoint(job.key).exists()]:
+        say(f"Going on with {len(begun)} stage(s) from their last finished epoch.")
+    for inputs in planner.tasks:
+        if of_task := [job for job in jobs if job.context.task == inputs.task.name]:
+            inputs.write(of_task)
+            _warn_of_truncation(inputs)
+    where = "in this process" if placement.spec.local else f"with Ray Tune on {resources.workers} worker(s)"
+    say(f"Running at most {count_stages(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
+    if placement.spec.local:
+        run_locally(scheduler, resources)
+        return
+    with (
+        nullcontext()
+        if placement.cluster
+        else private_ray((resources.workers + resources.cpu_workers) * resources.threads, torch.cuda.device_count())
+    ):
+        with collector_paused():
+            from bench.runners.tune import run_on_tune
+
+        run_on_tune(scheduler, resources)
+
+
+def check_model(jobs: Sequence[Job], placement: Placement) -> None:
+    context, has_lora = jobs[0].context, any(job.context.recipe.lora for job in jobs)
+    if has_lora:
+        require_peft()
+    machine = placement.spec.machine
+    if machine.cuda_graphs and (has_lora or machine.gradient_checkpointing):
+        raise UsageError("cuda_graphs does not go with lora or gradient_checkpointing. Leave one out.")
+    max_length = max(job.context.recipe.max_length for job in jobs)
+    check_backbone(context.backbone, max_length, context.recipe.head, recomputes=machine.gradient_checkpointing)
+    _check_precision_and_path(context, placement)
+
+
+def _check_labels_of_classifier(inputs: TaskInputs) -> None:
+    if (output_of_class := inputs.context.output_of_class) is None:
+        return
+    task, backbone, dev = inputs.task, inputs.context.backbone, inputs.task.dev.capped(ROWS_TO_CHECK_LABELS)
+    classifier = OutsideClassifier.open(backbone.here, inputs.context.recipe.max_length)
+    predicted = classifier.logits(dev.texts.to_numpy().T.tolist())[:, output_of_class].argmax(axis=1)
+    if better := better_order(predicted, dev.labels, len(task.classes)):
+        raise UsageError(
+            order_advice(backbone.name, task.name, task.classes, np.argsort(output_of_class).tolist(), better)
+        )
+
+
+def _warn_of_truncation(inputs: TaskInputs) -> None:
+    shares = {split.name: inputs.truncated(split) or 0 for split in (inputs.task.train, *inputs.task.scored)}
+    cut = [f"{share:.0f}% of {split}" for split, share in shares.items() if share >= MANY_TRUNCATED]
+    if cut:
+        warn(
+            f"{inputs.task.name}: max_length={inputs.context.recipe.max_length} truncates {', '.join(cut)}, so the "
+            "model never reads the end of those rows. Raise it with --set, or under [recipe] in the task file."
+        )
+
+
+def _check_precision_and_path(context: Context, placement: Placement) -> None:
+    """The precision is part of the protocol, so nothing here may change it."""
+    backbone, bf16 = context.backbone, context.recipe.precision == "bf16"
+    if bf16 and not (placement.gpus_each or placement.cluster or cpu_has_bf16()):
+        say("warning: this processor has no bf16 instructions, so precision=bf16 is several times slower than fp32.")
+    if placement.spec.machine.cuda_graphs and not bf16:
+        raise UsageError("cuda_graphs runs in bf16 only. Add --set precision=bf16, or leave it out.")
+    here = backbone.here
+    if placement.spec.machine.cuda_graphs and backbone.pretrained and not is_packable(load_config(here)):
+        raise UsageError(f"cuda_graphs covers BERT and RoBERTa, and {backbone.name!r} is neither. Leave it out.")

@@ -1,0 +1,1 @@
+"""Users' own methods, tasks and metrics, and the hashes that tie their results to their code."""

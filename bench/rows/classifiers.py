@@ -1,0 +1,89 @@
+"""The rows that come from someone's fine-tuned classifier, which is run here."""
+
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import special
+from tqdm import tqdm
+
+from bench.core.console import harmless
+from bench.core.errors import UsageError
+from bench.engine.backbones import Backbone
+from bench.engine.outside import OutsideClassifier
+from bench.planning.labels import BetterOrder, order_advice
+from bench.results.records import Record
+from bench.results.scoring import Floats, decide, merged
+from bench.rows.examples import AnswerKey
+from bench.rows.outside import Answerer, Destination, taken
+from bench.rows.storing import Answered
+
+
+@dataclass
+class FineTuned(Answerer):
+    """One model on one task."""
+
+    backbone: Backbone
+    model: OutsideClassifier
+    classes: Sequence[str]
+    class_of_output: Sequence[int]
+    to: Destination
+    later_seeds: Collection[int]
+    """Those of its row that this command is still to evaluate."""
+
+    def __post_init__(self) -> None:
+        self.name = self.backbone.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        labels = [self.classes[place] for place in self.class_of_output]
+        case = {"case": "keep"} if self.backbone.case == "keep" else {}
+        return {"revision": self.backbone.revision, "max_length": self.model.max_length, "labels": labels, **case}
+
+    def check_row(self, records: Sequence[Record]) -> None:
+        may_replace = self.to.replaces != "nothing"
+        for record in records:
+            if record.seed == self.to.seed:
+                if record.environment != self.settings and not may_replace:
+                    raise taken(record)
+            elif record.environment and not (may_replace and record.seed in self.later_seeds):
+                self._check_is_another_seed(record)
+
+    def answer(self, key: AnswerKey) -> Iterator[tuple[str, Answered]]:
+        for split in key.splits:
+            examples = key.split(split)
+            texts = examples.texts().to_numpy().T.tolist()
+            # A class with several outputs takes the highest, and one with none is never predicted.
+            logits = merged(self._logits(f"{key.task.name} {split}", texts), self.class_of_output)
+            logits = np.pad(logits, [(0, 0), (0, len(self.classes) - logits.shape[1])], constant_values=-np.inf)
+            labels = decide(logits, examples.space.of_class)
+            yield split, Answered(special.softmax(logits, axis=1), labels, self.model.truncated(texts))
+
+    def wrong_order(self, better: BetterOrder, key: AnswerKey) -> str:
+        return order_advice(self.name, key.task.name, self.classes, self.class_of_output, better)
+
+    def _logits(self, split: str, texts: list[list[str]]) -> Floats:
+        label = harmless(f"{Path(self.name).name} on {split}")  # a whole path would push the count off the screen
+        with tqdm(desc=label, total=len(texts[0]), unit="row", mininterval=0.5 if sys.stderr.isatty() else 10) as bar:
+
+            def show(share: float) -> None:
+                bar.update(round(share * len(texts[0])) - bar.n)
+
+            logits = self.model.checked_on(texts).logits(texts, show)
+            show(1)
+        return logits
+
+    def _check_is_another_seed(self, other: Record) -> None:
+        seed = f"seed {other.seed} of {other.method}"
+        if other.environment["revision"] == self.backbone.revision:
+            raise UsageError(f"{self.name!r} is already {seed}, and would pass for another seed. Leave it out.")
+        for name in ("max_length", "case"):
+            if (theirs := other.environment.get(name)) != self.settings.get(name):
+                raise UsageError(
+                    f"{seed} was evaluated with {name}={theirs}, and {self.name!r} would be with "
+                    f"{self.settings.get(name)}. Seeds may differ in nothing else. Give the same, or choose "
+                    "another --method."
+                )

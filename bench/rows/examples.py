@@ -1,0 +1,209 @@
+"""The examples that rows are scored on: from the data, or from the tables that a run folder keeps of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from bench.core.errors import UsageError
+from bench.core.keys import key_of
+from bench.core.names import ID_SPLIT
+from bench.results import examples
+from bench.results.examples import FILE_ID, LARGELY, ExampleFiles
+from bench.results.predictions import indices
+from bench.results.records import Record, SplitData
+from bench.results.scoring import Labels, is_group_column
+from bench.tasks import Split, Task
+from bench.tasks.derived import has_a_relative_in
+from bench.tasks.labels import LabelSpace
+
+LEAKAGE_RULE = "either order"
+"""Enters each table's name for its source, so that tables made under another rule are written again."""
+
+
+def describe_data(task: Task) -> dict[str, SplitData]:
+    """What a record says about train and each scored split."""
+    return {
+        split.name: SplitData(
+            digest=split.digest,
+            rows=len(split),
+            file=split.origin.file,
+            file_rows=split.origin.rows,
+            file_sha256=split.origin.sha256,
+            standing=split.origin.standing,
+            official_rows=split.origin.official_rows,
+            unlabelled=split.origin.unlabelled,
+            notes=split.notes,
+            skew_reached=split.skew_reached,
+            copies_of_train=task.copies_of_train.get(split.name),
+            **task.traits_of(split),
+        )
+        for split in (task.train, *task.scored)
+    }
+
+
+def describe_examples(task: Task, root: Path) -> None:
+    data = describe_data(task)
+    for split in task.scored:
+        files = examples.ExampleFiles.of(root, task.name, data, split.name)
+        # The name covers the examples themselves, and this the rest of what the task file says about them.
+        about: tuple[object, ...] = task.classes, task.phrases, task.hypothesis, task.column_names, LEAKAGE_RULE
+        about += split.file_ids, split.may_repeat_train
+        source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about, split.left_out)
+        stored = map(examples.load, (files.facts, files.texts, files.left_out))
+        if not all(table is not None and table.attrs.get("source") == source for table in stored):
+            _write(task, split, files, source)
+
+
+def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) -> None:
+    seen_in = {
+        name: split.occurs_in(other) for name, other in zip(examples.SEEN_IN, (task.train, task.dev), strict=True)
+    }
+    facts = split.details.assign(gold=np.array(split.space.names)[split.labels], **seen_in)
+    if split.clusters is not None:
+        facts["cluster"] = split.clusters
+    left_out = pd.DataFrame({"id": pd.array(split.left_out, "string")})
+    if split.file_ids:
+        for table in (facts, left_out):
+            table[examples.FILE_ID] = pd.array([split.file_ids[number] for number in table["id"]], "string")
+    facts.attrs = {
+        "source": source,
+        "classes": task.classes,
+        "clusters_known": split.cluster_suffixes is not None,
+        "has_file_ids": bool(split.file_ids),
+        "copies_of_train": task.copies_of_train[split.name],
+    }
+    facts.attrs.update(split.space.to_store().items())
+    texts = split.texts.set_axis(["first", "second"][: split.texts.shape[1]], axis="columns")
+    texts.attrs = {
+        "source": source,
+        "phrases": task.phrases,
+        "hypothesis": task.hypothesis or 0,
+        "column_names": task.column_names,
+        "train_texts": task.train.text_digest,
+    }
+    left_out.attrs = {"source": source}
+    examples.save(files.left_out, left_out)
+    examples.save(files.facts, facts)
+    examples.save(files.texts, texts)
+
+
+@dataclass(frozen=True)
+class TaskData:
+    name: str
+    classes: Sequence[str]
+    data: Mapping[str, SplitData]
+    """Of train, and of each split that can be scored."""
+
+
+@dataclass(frozen=True, eq=False)
+class SplitKey:
+    ids: list[str]
+    gold: Labels
+    space: LabelSpace
+    left_out: Sequence[str]
+    """The ids of the file's other rows, which are unlabelled or beyond a cap."""
+    annotations: pd.DataFrame
+    """The columns that give each example's groups."""
+    texts: Callable[[], pd.DataFrame]
+    file_ids: Mapping[str, str] | None
+    """Where `ids` are row numbers and the data has a column of ids too: those, by the number."""
+    knows_file_ids: bool = True
+
+    @classmethod
+    def of(cls, split: Split) -> Self:
+        ids, annotations = split.details["id"].tolist(), _annotations(split.details)
+        file_ids = split.file_ids and {number: split.file_ids[number] for number in (*ids, *split.left_out)}
+        return cls(ids, split.labels, split.space, split.left_out, annotations, lambda: split.texts, file_ids)
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerKey:
+    task: TaskData
+    column_names: Mapping[str, list[str]]
+    split: Callable[[str], SplitKey]
+
+    @property
+    def splits(self) -> list[str]:
+        return [name for name in self.task.data if name != "train"]
+
+    @classmethod
+    def of_task(cls, task: Task) -> Self:
+        splits, data = (
+            {split.name: split for split in task.scored},
+            TaskData(task.name, task.classes, describe_data(task)),
+        )
+        return cls(data, task.column_names, cache(lambda name: SplitKey.of(splits[name])))
+
+    @classmethod
+    def of_record(cls, root: Path, record: Record) -> Self:
+        """From the tables of examples in the folder, so that no data is needed."""
+
+        def files(name: str) -> ExampleFiles:
+            return ExampleFiles.of(root, record.task, record.data, name)
+
+        def split(name: str) -> SplitKey:
+            facts = examples.require(files(name).facts)
+            space = LabelSpace.stored(facts.attrs)
+            left_out = examples.load(files(name).left_out)  # without it, a file must have the scored rows only
+            rows = pd.concat([facts, left_out])
+            return SplitKey(
+                facts["id"].tolist(),
+                indices(facts["gold"].tolist(), space.names),
+                space,
+                [] if left_out is None else left_out["id"].tolist(),
+                _annotations(facts),
+                lambda: examples.require(files(name).texts),
+                dict(zip(rows["id"], rows[FILE_ID], strict=True)) if FILE_ID in facts else None,
+                knows_file_ids="has_file_ids" in facts.attrs,
+            )
+
+        classes = examples.require(files(ID_SPLIT).facts).attrs["classes"]
+        column_names = examples.require(files(ID_SPLIT).texts).attrs["column_names"]
+        return cls(TaskData(record.task, classes, record.data), column_names, cache(split))
+
+
+def _annotations(details: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame({name: details[name].array for name in filter(is_group_column, details.columns)})
+
+
+def with_the_folders_holdout(task: Task, records: Sequence[Record], warn: Callable[[str], None]) -> Task:
+    """A folder whose rows were held out one by one goes on with them, unless they are largely copies of train."""
+    used = {name: data for record in records if record.task == task.name for name, data in record.data.items()}
+    if (by_row := task.held_out_by_row) is None:
+        return task
+    held_out = [split for split in by_row.scored if split.is_held_out and split.name in used]
+    if not held_out or any(split.capped(used[split.name].rows).digest != used[split.name].digest for split in held_out):
+        return task
+    share = max(np.mean(has_a_relative_in(split, by_row.train)) for split in held_out)
+    leak = (
+        f"up to {share:.0%} of the rows that an earlier release held out of {task.name} have a copy or an edit in train"
+    )
+    if share > LARGELY:
+        warn(f"{leak}, so they are drawn anew.")
+        return task
+    warn(f"{leak}. This folder goes on with those rows. In a new --out, copies stay together.")
+    return by_row
+
+
+def as_in_the_folder(task: Task, records: Sequence[Record], remedy: str) -> Task:
+    """The task with the caps on rows that the folder's records have. Other examples than theirs are refused."""
+    used = {name: data for record in records for name, data in record.binding_data.items()}
+    task = task.with_splits(
+        split.capped(used[split.name].rows if split.name in used else None) for split in (task.train, *task.scored)
+    )
+    for name, given in describe_data(task).items():
+        if name in used and (given.digest, given.traits) != (used[name].digest, used[name].traits):
+            what = (
+                f"other {name} examples"
+                if given.digest != used[name].digest
+                else f"other groups, or another metric, on {name}"
+            )
+            raise UsageError(
+                f"the folder's results on {task.name} come from {what} than --tasks and --data give. {remedy}"
+            )
+    return task

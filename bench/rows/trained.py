@@ -1,0 +1,146 @@
+"""The rows that `bench run` trains. Only here, with the model fixed, do its outputs meet the OOD labels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from safetensors.torch import load_file
+
+from bench.config.configurations import (
+    config_of,
+    variant_of,
+)
+from bench.config.run import RunSpec
+from bench.core.failures import Fault
+from bench.core.keys import key_of, scoring_edits, training_edits
+from bench.core.store import Store
+from bench.engine.jobs import Context, Job
+from bench.methods.core.combining import checked_scores
+from bench.methods.core.heads import Outputs
+from bench.methods.core.stages import ARRAYS
+from bench.planning.planner import NOT_ITS_FAULT, Planner, Survey
+from bench.planning.request import LoadedSpec
+from bench.planning.study import PlannedRun
+from bench.results import scoring
+from bench.results.folder import Ledger
+from bench.results.migrations import stage_summary
+from bench.results.records import Record, RunEntry, SplitScore, Supervision
+from bench.rows.examples import SplitKey, describe_data
+from bench.rows.storing import Answered, scored
+from bench.tasks import Split
+
+
+def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> tuple[Record, pd.DataFrame]:
+    """The record, and a row for each example. `task_word` is how the command named the task."""
+    task, checkpoint = run.inputs.task, run.model.checkpoint
+    outputs = {split: stored_outputs(store, job.key) for split, job in run.predictions.items()}
+    by_split = {
+        split.name: _score_split(run, split, outputs[split.name], outputs[task.dev.name]) for split in task.scored
+    }
+    receipt = store.receipt(run.predictions[task.dev.name].key)
+    assert receipt is not None
+    chain = [Job(link.stage, run.context, run.seed).key for link in checkpoint.chain]
+    model_key = chain[-1]
+    environment = receipt.lineage[model_key]["environment"]
+    record = Record(
+        key=run.key,
+        method=run.method.name,
+        aliases=list(run.method.aliases),
+        task=task.name,
+        seed=run.seed,
+        config=config_of(run.method),
+        selection=run.selection,
+        checkpoint="best" if checkpoint.epoch == "best" else "last",
+        protocol=run.protocol,
+        data=describe_data(task),
+        absent_splits=list(task.absent),
+        scores={name: score for name, (score, _) in by_split.items()},
+        plan_key=run.plan_key,
+        model_key=model_key,
+        weights={key: receipt.inputs[key] for key in chain},
+        lineage=[stage_summary(stage) for key, stage in receipt.lineage.items() if key != receipt.key],
+        environment=environment,
+        command=spec.command(run.method.name, task_word, environment),
+        supervision=_supervision(run.context),
+        select=variant_of(type(run.method)).rule,
+        reading=list(run.context.backbone.reading),
+        keeps_special_tokens=run.context.recipe.head == "pretrained",
+        output_of_class=run.context.output_of_class,
+        task_recipe=run.inputs.task_recipe,
+        known_shortcut=run.method.knows_shortcut,
+        recipe_changes=dict(run.method.recipe),
+        own_recipe=checkpoint.stage.conventions is not None,
+        class_counts=list(run.inputs.setup.class_counts),
+        extends=task.extends,
+        edits=[*training_edits(), *scoring_edits()],
+        train_stage=run.on_train.key if run.on_train and store.receipt(run.on_train.key) else None,
+    )
+    return record, pd.concat([rows for _, rows in by_split.values()], ignore_index=True)
+
+
+def _supervision(context: Context) -> Supervision:
+    """Read from what the run's jobs could reach, and not from what its method says."""
+    return "train groups" if context.train_groups else "dev groups" if context.dev_groups else "nothing"
+
+
+def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) -> tuple[SplitScore, pd.DataFrame]:
+    by_class, control = run.model.scores(outputs, dev)
+    scores = checked_scores(by_class, len(split), run.context.classes).numpy()
+    labels, stage = scoring.decide(scores, split.space.of_class), run.predictions[split.name].key
+    # AUROC is that of the scores as they are stored, so that anyone can work it out again.
+    given = Answered(scores.astype(np.float32), labels, run.inputs.truncated(split), stage, control)
+    examples = replace(SplitKey.of(split), annotations=split.details.drop(columns="id").reset_index(drop=True))
+    return scored(given, split.name, examples, run.inputs.task.classes)
+
+
+def stored_outputs(store: Store, key: str) -> Outputs:
+    return {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}
+
+
+class Bookkeeper:
+    def __init__(
+        self, planner: Planner, loaded: LoadedSpec, warn: Callable[[str], None], on_record: Callable[[Record], None]
+    ) -> None:
+        self._on_record = on_record
+        self._folder, self._store, self._spec, self._warn = planner.folder, planner.store, loaded.spec, warn
+        self._typed_as = {task.name: word for word, task in loaded.tasks.items()}
+        self._ledger = Ledger(planner.folder, planner.runs)
+        self._said: set[str] = set()
+        self.failed: list[RunEntry] = []
+
+    def record(self, survey: Survey) -> set[str]:
+        """Returns the keys of all the stages that the folder's current records rest on."""
+        for study in survey.settled:
+            study.save()
+        records, faults = dict(survey.recorded), list(survey.faults)
+        for run in survey.scorable:
+            try:
+                record, predictions = score_run(run, self._store, self._spec, self._typed_as[run.inputs.task.name])
+            except NOT_ITS_FAULT:
+                raise
+            except (Exception, SystemExit) as error:  # a plugin's decision rule runs here
+                faults.append((run.entry, Fault.of("its decision rule", error)))
+                continue
+            records[run.record_name] = self._folder.save_record(record, predictions)
+        failed = [*survey.failed, *(self._logged(entry, fault) for entry, fault in faults)]
+        self.failed += failed
+        for reason in self._ledger.publish(records, failed)[:1]:
+            self._warn_once(
+                f"earlier records in this folder differ in {reason}. They are kept, but leave the leaderboard until "
+                "their command is repeated."
+            )
+        for record in records.values():
+            self._on_record(record)
+        return self._ledger.stages
+
+    def _logged(self, entry: RunEntry, fault: Fault) -> RunEntry:
+        log = self._store.write_log(key_of(entry.task, entry.method), fault.trace)
+        see = f" (see {self._store.root / log})" if log else ""
+        self._warn_once(f"{entry.method} on {entry.task}: {fault.message}{see}")
+        return entry.failed(fault.message, log, own_fault=True)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self._warn(message)

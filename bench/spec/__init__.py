@@ -1,1 +1,0 @@
-"""What `bench run` is asked to do. Flags, keywords, config files and keys all derive from these declarations."""

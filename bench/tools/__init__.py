@@ -1,0 +1,1 @@
+"""What stands beside a comparison: diagnosis, export, analyses of mixtures, trackers and checks of plugins."""

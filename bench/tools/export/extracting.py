@@ -1,0 +1,197 @@
+"""Rebuilds a finished run's model from its record and its stages, and describes it in a model card."""
+
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load_file
+from torch import Tensor
+from transformers import AutoModel
+
+from bench.config.recipe import PROFILES
+from bench.config.run_file import stored_model
+from bench.core.errors import UsageError
+from bench.core.keys import scoring_edits, training_edits
+from bench.core.names import ID_SPLIT
+from bench.core.store import Store
+from bench.engine.backbones import SCRATCH_REVISION, Backbone, resolve_backbone, scratch_key
+from bench.engine.checking import explaining, fetch
+from bench.engine.encoder import PaddedEncoder
+from bench.engine.lora import load_learned, merge_adapters
+from bench.methods import Setup
+from bench.methods.core.stages import ARRAYS, Checkpoint
+from bench.planning.study import plan_key
+from bench.plugins.code import PluginCode, assign_versions
+from bench.results import examples
+from bench.results.records import Record
+from bench.results.report.document import Block, Document, Facts, Heading, Paragraph, Table
+from bench.results.report.provenance import describe_settings, provenance
+from bench.results.report.text import render_markdown
+from bench.results.report.wording import spread
+from bench.results.sources import Results
+from bench.results.statistics import Sample
+from bench.tasks.labels import LabelSpace
+from bench.tools.export.folder import DESCRIPTION, HEAD, Description, Exported, code_of
+
+PROBES = 16
+
+HUB_METADATA = {
+    "bench": '---\nlibrary_name: "shortcut-bench"\n---\n\n',  # with a pipeline tag, the hub would run it wrongly
+    "transformers": '---\nlibrary_name: "transformers"\npipeline_tag: "text-classification"\n---\n\n',
+}
+
+
+def extract(store: Store, record: Record, model: str | None, plugins: Sequence[PluginCode]) -> Exported:
+    """`model` says where a backbone's folder is now."""
+    files = {split: examples.ExampleFiles.of(store.root, record.task, record.data, split) for split in record.scores}
+    about = examples.require(files[ID_SPLIT].texts).attrs
+    description = _describe(record, about, [examples.require(paths.facts).attrs for paths in files.values()])
+    assign_versions(plugins, store.root)
+    method, checkpoint = description.method_class, description.plan().checkpoint
+    description = description.model_copy(update={"code": code_of(method, plugins)})
+    if (plan_key(method, checkpoint), [*training_edits(), *scoring_edits()]) != (record.plan_key, record.edits):
+        raise UsageError(f"the code of {record.method} has changed since this run. Repeat the run, then export.")
+    if checkpoint.origin.view:
+        raise UsageError(
+            f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported."
+        )
+    weights = _weights(store, record, checkpoint)
+    lora = int((record.protocol.recipe | record.recipe_changes).get("lora") or 0)
+    with explaining(backbone := _backbone(store, record, about["train_texts"], model)):
+        classifier, tokenizer = description.blank_model(backbone, lora), description.load_tokenizer(backbone)
+    load_learned(classifier, weights)
+    for encoder in [module for module in classifier.modules() if isinstance(module, PaddedEncoder)]:
+        merge_adapters(encoder.model)
+    on_dev = store.part(record.scores[ID_SPLIT].stage, ARRAYS)
+    if not ((receipt := store.receipt(record.scores[ID_SPLIT].stage)) and store.holds(receipt, ARRAYS)):
+        raise UsageError(f"{on_dev} is missing or damaged. Delete the run's record, and repeat `{record.command}`.")
+    routes = {name: values for name, values in load_file(on_dev).items() if name == "router_logits"}
+    return Exported(description, classifier, tokenizer, routes)
+
+
+def _describe(record: Record, about: Mapping[Any, Any], splits: list[Mapping[Any, Any]]) -> Description:
+    protocol, classes = record.protocol, tuple(splits[0]["classes"])
+    recipe: dict[str, Any] = protocol.recipe | record.task_recipe | record.recipe_changes
+    setup = Setup(record.task, record.data["train"].rows, recipe["epochs"], recipe["lr"], classes)
+    setup = replace(
+        setup,
+        class_counts=tuple(record.class_counts),
+        extends=record.extends,
+        pretrained_head=protocol.head == "pretrained",
+    )
+    hypothesis = about["hypothesis"] if "second" in about["column_names"] else None
+    offline, published = PROFILES[protocol.profile].offline, protocol.preset == "published"
+    return Description(
+        method=record.method,
+        config=record.config,
+        setup=replace(setup, hypothesis=hypothesis, offline=offline, published=published),
+        seed=record.seed,
+        max_length=recipe["max_length"],
+        precision=recipe["precision"],
+        column_names=about["column_names"],
+        label_spaces=[LabelSpace.stored(attributes).to_store() for attributes in splits],
+        accuracy={split: score.accuracy for split, score in record.scores.items()},
+        head=recipe.get("head", "bench"),
+        reading=record.reading,
+        read_as_bert=record.read_as_bert,
+        keeps_special_tokens=record.keeps_special_tokens,
+        is_mixture="mean_router_weights" in record.diagnostics,
+    )
+
+
+def _weights(store: Store, record: Record, checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """A record lists its weights in the order of the chain, in which later ones overwrite earlier ones."""
+    weights: dict[str, Tensor] = {}
+    for link, (key, checksum) in zip(checkpoint.chain, record.weights.items(), strict=True):
+        receipt = store.receipt(key)
+        if not (receipt and receipt.checksum == checksum and store.holds(receipt, link.part)):
+            raise UsageError(
+                f"the weights of {record.method} on {record.task}, seed {record.seed}, are no longer in {store.root}, "
+                f"or are damaged. Train them again, in a new --out: {record.command}"
+            )
+        weights |= load_file(store.part(key, link.part))
+    return weights
+
+
+def some_dev_texts(root: Path, record: Record) -> list[list[str]]:
+    """As one list of texts, or two."""
+    texts = examples.require(examples.ExampleFiles.of(root, record.task, record.data, ID_SPLIT).texts)
+    columns: list[list[str]] = texts[(texts != "").all(axis="columns")].head(PROBES).to_numpy().T.tolist()
+    return columns
+
+
+def _backbone(store: Store, record: Record, train_texts: str, model: str | None) -> Backbone:
+    """Exactly as it was in training."""
+    name, revision = model or record.backbone_folder or record.protocol.backbone, record.protocol.backbone_revision
+    kept = store.inputs(scratch_key(train_texts) if revision == SCRATCH_REVISION else revision)
+    if store.holds_inputs(kept):
+        return Backbone(name, revision, kept, pretrained=revision != SCRATCH_REVISION)
+    # A record is made for sharing, so the way to a folder is in the run's config file.
+    for place in [name] if model else filter(None, [stored_model(store.root), name]):
+        if Path(place).expanduser().is_dir() and (backbone := resolve_backbone(place)).revision == revision:
+            return backbone
+    if len(revision) != 40:  # that of a hub commit
+        raise UsageError(f"the backbone that this run started from is not at {name!r}. Name its folder with --model.")
+    with explaining(backbone := resolve_backbone(record.protocol.backbone, revision)):
+        fetch(backbone, AutoModel, as_saved=True, may_lack="pooler.")
+    return backbone
+
+
+def how_to_load(exported: Exported, form: str, folder: str) -> Iterator[str]:
+    description = exported.description
+    if form == "bench":
+        yield f"Label a file with: {shlex.join(['bench', 'predict', folder, 'FILE'])}."
+        yield (
+            "Do not load it with pipeline or AutoModelForSequenceClassification: they would put a random head on "
+            "its encoder, and answer nonsense. For those, train with --set head=standard and export with --format "
+            "transformers."
+        )
+        return
+    yield f'Load it with pipeline("text-classification", {folder!r}, truncation=True).'
+    yield f"The model was trained on texts cut to {description.max_length} tokens, so keep truncation on."
+    if "second" in description.column_names:
+        first, second = (description.column_names[role][0] for role in ("first", "second"))
+        yield f'Give each pair as {{"text": {first}, "text_pair": {second}}}.'
+    if description.precision == "bf16":
+        yield "Its scores were recorded in bf16, so in float32 a close call can differ."
+
+
+def model_card(exported: Exported, record: Record, results: Results, chosen_by: str, form: str) -> str:
+    """`results` holds every seed of the method on the task."""
+    rows = [
+        [
+            f"{record.task} {split}" + (" (ID)" if split == ID_SPLIT or record.data[split].is_id_test else ""),
+            f"{score.n:,}",
+            f"{score.accuracy:.2f}",
+            spread(Sample.of([score.accuracy for score in results.scores if score.split == split])),
+        ]
+        for split, score in record.scores.items()
+    ]
+    facts = [
+        ("Method", f"{record.method}; {describe_settings(record.config) or 'no settings'}."),
+        ("Labels", ", ".join(exported.description.setup.classes) + "."),
+        ("Seed", f"{record.seed}, {chosen_by}."),
+        *provenance(replace(results, superseded=0)),
+        ("Annotated groups that it was told", f"{record.supervision}."),
+        ("Flags", f"{', '.join(record.flags) or 'none'}."),
+    ]
+    use = [
+        *how_to_load(exported, form, "THIS_FOLDER"),
+        *(
+            [f"AutoModel loads the encoder alone. The head is in {HEAD}, and {DESCRIPTION} describes it."]
+            if form == "bench"
+            else []
+        ),
+        "The model is bound by the terms of its backbone and of its training data.",
+    ]
+    blocks: list[Block] = [
+        Facts(facts),
+        Heading("Accuracy"),
+        Table(["Split", "Rows", "This model, %", f"All {len(results.records)} seed(s), %"], rows),
+        Paragraph(["Dev chose the epoch, so its score is optimistic. Cite the mean over seeds, and not one model."]),
+        Heading("Use"),
+        Paragraph(use),
+    ]
+    return HUB_METADATA[form] + render_markdown(Document(f"{record.method} on {record.task}", blocks))

@@ -1,0 +1,189 @@
+"""Works out the analyses of one mixture on one task, as plain rows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bench.core.errors import UsageError
+from bench.core.names import ID_SPLIT
+from bench.core.store import Store
+from bench.methods.core import mixture
+from bench.methods.core.heads import Outputs
+from bench.methods.core.stages import ARRAYS
+from bench.methods.mos import MoS
+from bench.results import examples, scoring
+from bench.results.records import Record
+from bench.rows.trained import stored_outputs
+
+MixtureAnalysis = dict[str, Any]
+
+WORD = re.compile(r"[^\W_]+(?:['\u2019][^\W_]+)*")
+MIN_OCCURRENCES, TOP_WORDS, TOP_EXAMPLES = 10, 8, 2
+LOSSES = ("L_C", "L_R")
+
+
+@dataclass(frozen=True, eq=False)
+class Analysis:
+    store: Store
+    records: Sequence[Record]
+    """One for each seed."""
+    shown: Record
+    """Experts' numbers mean nothing across seeds, so whatever names an expert is of this seed."""
+    as_released: bool
+
+    def entry(self) -> MixtureAnalysis:
+        return {
+            "method": self.shown.parent or self.shown.method,
+            "task": self.shown.task,
+            "seed": self.shown.seed,
+            "classes": self._facts[ID_SPLIT].attrs["classes"],
+            "tuning": list(self._tuning()),
+            "shift": [row for record in self.records for row in self._shift(record)],
+            "weights": list(self._weights()),
+            "expert_predictions": self._outputs(self.shown, ID_SPLIT)["expert_logits"].softmax(-1).mean(0).tolist(),
+            "experts": list(self._experts()),
+        }
+
+    def _tuning(self) -> Iterator[MixtureAnalysis]:
+        """With no search, the one configuration that ran, over all its seeds."""
+        selection, losses = self.shown.selection, [record.diagnostics for record in self.records]
+        if "L_C" not in losses[0]:
+            return
+        for trial in selection.trials:
+            terms = {name: trial.measured.get(name) for name in LOSSES}
+            from_merit = -trial.merit if trial.merit is not None and selection.rule == MoS.selection else None
+            total = sum(value or 0 for value in terms.values()) if trial.measured else from_merit
+            yield {
+                "config": trial.config,
+                **terms,
+                "sum": total,
+                "merit": trial.merit,
+                "chosen": trial.config == selection.config,
+            }
+        if not selection.trials:
+            terms = {name: None if losses[0][name] is None else fmean(loss[name] for loss in losses) for name in LOSSES}
+            total = sum(value or 0 for value in terms.values())
+            yield {"config": selection.config, **terms, "sum": total, "merit": None, "chosen": True}
+
+    def _shift(self, record: Record) -> Iterator[MixtureAnalysis]:
+        ell, dev = record.config.get("ell", MoS.ell), self._outputs(record, ID_SPLIT)
+        if self._has_train(record):
+            yield {
+                "split": "train",
+                "seed": record.seed,
+                "statistic": self._statistic(self._outputs(record, "train"), ell),
+            }
+        for split in (split for split in self._facts if split in record.scores):
+            outputs, facts = self._outputs(record, split), self._facts[split]
+            adaptive, control = mixture.AdaptiveControl(ell)(dev, outputs)
+            gold = facts["gold"].map({label: index for index, label in enumerate(facts.attrs["labels"])}).to_numpy()
+            rules = {"router": mixture.routed(outputs), "argmin": mixture.argmin(outputs), "adaptive": adaptive}
+            accuracy = {
+                rule: scoring.accuracy(scoring.decide(scores.numpy(), facts.attrs["label_of_class"]), gold)
+                for rule, scores in rules.items()
+            }
+            statistic = self._statistic(outputs, ell)
+            yield {
+                "split": split,
+                "seed": record.seed,
+                "statistic": statistic,
+                "control": control,
+                "accuracy": accuracy,
+            }
+
+    def _statistic(self, outputs: Outputs, ell: int) -> float | None:
+        pi = mixture.routes(outputs)
+        return (
+            float(mixture.blockwise_penalty(pi, ell, "released"))
+            if self.as_released
+            else mixture.shift_statistic(pi, ell)
+        )
+
+    def _weights(self) -> Iterator[MixtureAnalysis]:
+        for split in (["train"] if self._has_train(self.shown) else []) + list(self.shown.scores):
+            pi = mixture.routes(self._outputs(self.shown, split))
+            yield {"split": split, "phrase": None, "n": len(pi), "weights": pi.mean(0).tolist()}
+        claims = self._dev_texts.iloc[:, self._dev_texts.attrs["hypothesis"]].tolist()
+        for phrase in self._dev_texts.attrs["phrases"]:
+            routes = self._dev_routes[[contains(claim, phrase, as_substring=self.as_released) for claim in claims]]
+            yield {
+                "split": ID_SPLIT,
+                "phrase": phrase,
+                "n": len(routes),
+                "weights": routes.mean(0).tolist() if len(routes) else None,
+            }
+
+    def _experts(self) -> Iterator[MixtureAnalysis]:
+        pi, texts, facts = self._dev_routes, self._dev_texts.to_numpy().tolist(), self._facts[ID_SPLIT]
+        for expert, words in enumerate(telling_words([" ".join(row) for row in texts], pi)):
+            top = [
+                {
+                    "id": facts["id"].iloc[row],
+                    "gold": facts["gold"].iloc[row],
+                    "weight": pi[row, expert],
+                    "texts": texts[row],
+                }
+                for row in np.argsort(-pi[:, expert], kind="stable")[:TOP_EXAMPLES]
+            ]
+            yield {
+                "expert": expert + 1,
+                "first_for": int((pi.argmax(1) == expert).sum()),
+                "words": words,
+                "examples": top,
+            }
+
+    def _has_train(self, record: Record) -> bool:
+        return record.train_stage is not None and self.store.receipt(record.train_stage) is not None
+
+    def _outputs(self, record: Record, split: str) -> Outputs:
+        key = (record.train_stage or "") if split == "train" else record.scores[split].stage
+        receipt = self.store.receipt(key)
+        # Retrained weights keep their key, and the outputs would then be another model's than the record's.
+        if receipt and receipt.inputs == record.weights and self.store.holds(receipt, ARRAYS):
+            return stored_outputs(self.store, key)
+        raise UsageError(
+            f"the outputs of {record.method} on {record.task}, seed {record.seed}, are no longer in "
+            f"{self.store.stage(key).parent}. Delete its record and repeat `{record.command}` to make them again."
+        )
+
+    @cached_property
+    def _dev_routes(self) -> np.ndarray:
+        return mixture.routes(self._outputs(self.shown, ID_SPLIT)).numpy()
+
+    @cached_property
+    def _facts(self) -> dict[str, pd.DataFrame]:
+        return {split: self._table(split, "facts") for split in self.shown.scores}
+
+    @cached_property
+    def _dev_texts(self) -> pd.DataFrame:
+        return self._table(ID_SPLIT, "texts")
+
+    def _table(self, split: str, kind: str) -> pd.DataFrame:
+        return examples.require(
+            getattr(examples.ExampleFiles.of(self.store.root, self.shown.task, self.shown.data, split), kind)
+        )
+
+
+def contains(text: str, phrase: str, *, as_substring: bool) -> bool:
+    if as_substring:
+        return phrase in text
+    words = r"\s+".join(map(re.escape, phrase.casefold().split()))
+    return re.search(rf"(?<!\w){words}(?!\w)", text.casefold()) is not None
+
+
+def telling_words(texts: Sequence[str], pi: np.ndarray) -> list[list[str]]:
+    """For each expert, the words whose examples give it most weight above its mean, in standard errors."""
+    rows = defaultdict(list)
+    for row, text in enumerate(texts):
+        for word in set(WORD.findall(text.casefold())):
+            rows[word].append(row)
+    words, mean = sorted(word for word in rows if len(rows[word]) >= MIN_OCCURRENCES), pi.mean(0)
+    lifts = np.reshape([(pi[rows[word]].mean(0) - mean) * len(rows[word]) ** 0.5 for word in words], (-1, pi.shape[1]))
+    return [[words[at] for at in np.argsort(-lift, kind="stable")[:TOP_WORDS] if lift[at] > 1e-9] for lift in lifts.T]

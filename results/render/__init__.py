@@ -1,1 +1,0 @@
-"""Documents, and the formats that they are written in. Nothing here knows what a document says."""

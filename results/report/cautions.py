@@ -1,0 +1,142 @@
+"""What a reader must know before trusting a verdict: a mined split, a tiny group, or a method that did not train."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+
+from bench.core.console import joined
+from bench.core.names import ID_SPLIT, SMALL_GROUP
+from bench.results.metrics import METRICS
+from bench.results.records import Record
+from bench.results.report.content import Report
+from bench.results.verdicts import at_chance_on_dev
+
+SEARCH = "--trials 5"
+MANY_TRUNCATED = 5.0
+"""In percent of a split."""
+
+
+def cautions(report: Report) -> list[str]:
+    kinds = (
+        several_backbones,
+        repeats_of_train,
+        mined_splits,
+        small_groups,
+        collapses,
+        failures,
+        copied_seeds,
+        truncation,
+        damaged_predictions,
+        fine_tuned_elsewhere,
+    )
+    return [caution for kind in kinds for caution in kind(report)]
+
+
+def several_backbones(report: Report) -> Iterator[str]:
+    if len(report.results.backbones) > 1:
+        yield (
+            f"The rows differ in their backbone, which follows the @. A gain over {report.baseline} on another "
+            "backbone may be that backbone's, and not the method's."
+        )
+
+
+def repeats_of_train(report: Report) -> Iterator[str]:
+    for (task, split), share in report.largely_in_train.items():
+        result = "it gets no verdict" if report.is_ood((task, split)) else "its scores are too high"
+        yield (
+            f"{share:.0%} of the rows of {task} {split} are also in train, so {result}. Remove them. If this is meant, "
+            "put `may_repeat_train = true` in that split's table of the task file, and repeat the command."
+        )
+
+
+def failures(report: Report) -> Iterator[str]:
+    with_scores = {(score.task, score.method) for score in report.results.scores}
+    for task, method in sorted(report.results.failed & with_scores):
+        failed = sum(cell.own_fault for cell in report.results.unfinished if cell.place[:2] == (task, method))
+        yield (
+            f"On {task}, {failed} seed(s) of {method} failed through the method's own fault. Its scores are those of "
+            "the lucky seeds, so it is not ranked, and cannot be shown to help."
+        )
+
+
+def copied_seeds(report: Report) -> Iterator[str]:
+    for (task, method), count in Counter(place[:2] for place in report.results.copies).items():
+        yield f"On {task}, {count} seed(s) of {method} only repeat another seed's predictions, and are left out."
+
+
+def truncation(report: Report) -> Iterator[str]:
+    for task in report.results.tasks:
+        cut = [
+            (summary.truncated or 0, method, split)
+            for (of_task, split), by_method in report.summary.items()
+            for method, summary in by_method.items()
+            if of_task == task
+        ]
+        if cut and (most := max(cut))[0] >= MANY_TRUNCATED:
+            yield (
+                f"On {task}, texts were cut at max_length, so their ends were never read: {most[0]:.0f}% of {most[2]} "
+                f"for {most[1]}. The table of scores gives each share."
+            )
+
+
+def damaged_predictions(report: Report) -> Iterator[str]:
+    for record in report.damaged:
+        command = "`bench score` or `bench evaluate`" if record.external else "`bench run`"
+        yield (
+            f"The stored predictions of {record.method} on {record.task}, seed {record.seed}, are damaged, and are "
+            f"not used. Repeat the {command} command that made them."
+        )
+
+
+def fine_tuned_elsewhere(report: Report) -> Iterator[str]:
+    if (trained := report.results.trained) and trained[0].protocol.head == "pretrained":
+        yield (
+            f"Every method starts from {trained[0].protocol.backbone}, which was fine-tuned elsewhere. It may "
+            "have seen the training data, or even dev and the test sets. All seeds share that one checkpoint, so the "
+            "tests speak of it alone."
+        )
+
+
+def mined_splits(report: Report) -> Iterator[str]:
+    for column in report.ood_columns:
+        if (data := report.results.data.get(column)) and data.mined:
+            yield (
+                f"{' '.join(column)} is mined: its rows were chosen because they contradict a shortcut, {data.mined}. "
+                "Such a split is rich in wrong labels, and favours methods that model the same shortcut."
+            )
+
+
+def small_groups(report: Report) -> Iterator[str]:
+    """Of the splits whose worst group is shown, or chooses epochs."""
+    choosing = {record.task for record in report.results.trained if record.selected_by == "worst_group"}
+    for column, groups in report.groups.items():
+        chooses = column[0] in choosing and column[1] == ID_SPLIT
+        small = sorted((group for group in groups if group.n < SMALL_GROUP), key=lambda group: group.n)
+        if small and (chooses or METRICS[report.metric_of(column)].needs_groups):
+            yield (
+                f"On {' '.join(column)}, {len(small)} of {len(groups)} groups are too small to measure, with under "
+                f"{SMALL_GROUP} examples. The smallest has {small[0].n} (label {small[0].label}, attribute "
+                f"{small[0].attribute}). Worst-group accuracy there is noisy"
+                + (", and so is every choice that --select worst_group makes." if chooses else ".")
+            )
+
+
+def collapses(report: Report, among: Collection[tuple[str, str]] | None = None) -> Iterator[str]:
+    """`among` holds pairs of a task and a method."""
+    by_remedy: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+    for record in filter(at_chance_on_dev, report.results.trained):
+        if among is None or (record.task, record.method) in among:
+            by_remedy[record.task, _remedy(record)][record.method] = None
+    for (task, remedy), methods in by_remedy.items():
+        doubted = "every comparison with this baseline" if report.baseline in methods else "a comparison with it"
+        yield f"On {task}, a seed of {joined(list(methods))} is at chance on dev, so {doubted} says little. {remedy}"
+
+
+def _remedy(record: Record) -> str:
+    if record.final_stage.kind.startswith("Untouched"):
+        return "Check that the classifier is for this task, and that its labels are named rightly."
+    recipe = "--search lr=A,B or --search epochs=A,B"
+    if record.selection.budget is None:
+        return f"There is no setting to search, so search the recipe: add {SEARCH} with {recipe}."
+    if not record.selection.trials:
+        return f"The settings were not tuned: add {SEARCH} to search them on ID dev."
+    return f"The search found no setting that trains in every seed: raise --trials, or add {recipe}."

@@ -1,0 +1,101 @@
+"""The report as JSON and as CSV. Scripts depend on these names: add to them, but do not rename."""
+
+import csv
+import io
+import json
+from collections.abc import Collection
+
+from bench.core.names import as_text
+from bench.results.report.answer import answers, missing, protocol_line
+from bench.results.report.cautions import cautions
+from bench.results.report.content import Report
+from bench.results.report.tables import Tidy, place_of, tidy
+from bench.results.score_tables import PERCENT
+
+OPTIONAL_KEYS = {
+    "pairs": "pair_tests",
+    "crossed": "crossed_tests",
+    **{section: section for section in ("intervals", "published", "groups", "leakage", "slices")},
+}
+
+
+def render_json(report: Report, sections: Collection[str]) -> str:
+    """`sections` chooses among the costly parts only."""
+    protocols = [protocol.model_dump() for protocol in report.results.backbones.values()]
+    document = {
+        "version": 1,
+        "answer": {
+            "protocol": protocol_line(report),
+            "tasks": answers(report),
+            "missing": list(missing(report)),
+            "cautions": cautions(report),
+        },
+        "metric": report.metric,
+        "rank_by": report.rank_by,
+        "verdicts": tidy(report, "verdicts"),
+        "splits": tidy(report, "splits"),
+        "protocol": protocols[0] if len(protocols) == 1 else None,
+        "data": [{**place_of(column), **data.model_dump()} for column, data in report.results.data.items()],
+        "scores": tidy(report, "seeds"),
+        "summary": tidy(report, "summary"),
+        "overall": [{"method": method, **vars(row)} for method, row in report.overall.items()],
+        "tests": tidy(report, "tests"),
+        "parent_tests": tidy(report, "parents"),
+        **{key: tidy(report, section) for section, key in OPTIONAL_KEYS.items() if section in sections},
+        "runs": tidy(report, "runs"),
+        "unfinished": [cell.model_dump(exclude={"record"}) for cell in report.results.unfinished],
+        "superseded": report.results.superseded,
+    }
+    if "crossed" in sections:
+        document["clusters"] = [
+            {**place_of(column), "note": note} for column, (_, note) in report.crossed_tests.items()
+        ]
+    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+
+
+def render_csv(report: Report, section: str) -> str:
+    """One table, unrounded. A CSV has no room for a heading, so each row names its protocol."""
+    sources, rows = _sources(report), []
+    for row in flat_table(report, section):
+        profile, backbone = sources.get((row["task"], row["method"]), (None, None))
+        named = {"profile": profile, "backbone": backbone} if report.results.trained else {}
+        rows.append({key: as_text(cell) for key, cell in (row | named).items()})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
+    if rows:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _sources(report: Report) -> dict[tuple[str, str], tuple[str, str | None]]:
+    """The profile and the backbone, by task and method. Of a file's predictions neither is known."""
+    found: dict[tuple[str, str], tuple[str, str | None]] = {}
+    for record in report.results.records:
+        backbone = record.backbone
+        # The seeds of an evaluated row are different models.
+        is_one_model = found.get((record.task, record.method), ("", backbone))[1] == backbone
+        found[record.task, record.method] = record.protocol.profile, backbone if is_one_model else None
+    return found
+
+
+def flat_table(report: Report, section: str) -> list[Tidy]:
+    """One section with a value in each cell, as in its CSV."""
+    rows = [_flattened(entry) for entry in tidy(report, section)]
+    if section in ("leaderboard", "tests", "parents", "pairs"):
+        return [row | {"metric": report.metric_of((row["task"], row["split"]))} for row in rows]
+    if section in ("measures", "seeds"):  # these read back as a table of scores
+        return [row | {"unit": PERCENT} for row in rows]
+    return rows
+
+
+def _flattened(entry: Tidy) -> Tidy:
+    cells: Tidy = {}
+    for key, value in entry.items():
+        if key.endswith("interval"):
+            cells[f"{key}_low"], cells[f"{key}_high"] = value or (None, None)
+        elif key == "by_seed":
+            cells |= {f"seed_{seed}": score for seed, score in value.items()}
+        else:
+            cells[key] = "; ".join(value) if isinstance(value, list) else value
+    return cells

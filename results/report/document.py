@@ -1,0 +1,145 @@
+"""The blocks that a document is made of. Every string is plain text, which each format escapes in its own way."""
+
+import io
+import warnings
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+from bench.core.names import slug
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+Row = Sequence[str]
+CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+
+STYLE: Any = {
+    "font.size": 8,
+    "text.parse_math": False,  # a dollar sign in a name stays one
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "shortcut-bench",
+    "pdf.fonttype": 42,  # many venues refuse Type 3 fonts
+}
+UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+
+
+class Judged(str):
+    """A cell with a verdict, by which a format may colour it."""
+
+    verdict: str
+
+    def __new__(cls, text: str, verdict: str) -> "Judged":
+        cell = super().__new__(cls, text)
+        cell.verdict = verdict
+        return cell
+
+
+def verdict_in(cell: str) -> str:
+    return cell.verdict if isinstance(cell, Judged) else ""
+
+
+def plain(text: str) -> str:
+    """On one line, with any control character spelled out, so that a name cannot steer a terminal."""
+    return " ".join(text.split()).translate(CONTROL)
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+    folded: bool = False
+    """In a page, whether what stands under it is hidden until it is opened."""
+    needs_figures: bool = False
+    """Whether only figures stand under it, so that it is left out with them."""
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Facts:
+    items: Sequence[tuple[str, str]]
+    """Each is a label and its sentence."""
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: Row
+    rows: Sequence[Row]
+    apart: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Further groups of rows by their captions. Sorting never mixes groups."""
+
+
+@dataclass(frozen=True)
+class Captioned:
+    """A table that stands alone, in someone else's document."""
+
+    table: Table
+    caption: Sequence[str]
+    label: str
+    bold: Collection[tuple[str, str]]
+    """Cells, by the first cell of their row and the header of their column."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    caption: str
+    draw: Callable[[], "matplotlib.figure.Figure"]
+    """Called only if the figure is shown, as most reports do without matplotlib."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A figure that is in a file of its own."""
+
+    caption: str
+    path: PurePath
+
+
+Prose = Heading | Paragraph | Facts | Table
+Block = Prose | Figure
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str
+    blocks: Sequence[Block]
+
+    @property
+    def figures(self) -> dict[str, Figure]:
+        """By a name that is safe for a file, and unique."""
+        figures = (block for block in self.blocks if isinstance(block, Figure))
+        return {f"{place:02}-{slug(figure.name)}": figure for place, figure in enumerate(figures, 1)}
+
+    def linked(self, plots: PurePath | None, kind: str) -> list[Prose | Link]:
+        """The title and the blocks. Figures are left out unless `plots` says where their files are."""
+        names = {figure: name for name, figure in self.figures.items()}
+        blocks: list[Prose | Link] = [Heading(self.title, 1)]
+        for block in self.blocks:
+            if isinstance(block, Figure):
+                blocks += [Link(block.caption, plots / f"{names[block]}.{kind}")] if plots else []
+            elif plots or not (isinstance(block, Heading) and block.needs_figures):
+                blocks.append(block)
+        return blocks
+
+
+def image(draw: Callable[[], "matplotlib.figure.Figure"], kind: str) -> bytes:
+    import matplotlib.style
+    import matplotlib.text
+
+    content = io.BytesIO()
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        if kind == "svg":  # the browser supplies its fonts
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = draw()
+        for text in figure.findobj(matplotlib.text.Text):
+            text.set_text("\n".join(map(plain, text.get_text().split("\n"))))  # XML has no control characters
+        figure.savefig(content, format=kind, dpi=150, metadata=UNDATED[kind])
+    return content.getvalue()

@@ -1,0 +1,85 @@
+"""One HTML page that loads nothing else: its style, its script and its figures are inside it."""
+
+import html
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from string import Template
+
+from bench.results.report.document import (
+    Block,
+    Document,
+    Facts,
+    Figure,
+    Heading,
+    Paragraph,
+    Row,
+    Table,
+    image,
+    plain,
+    verdict_in,
+)
+
+
+def escape(text: str) -> str:
+    return html.escape(plain(text))
+
+
+def render_html(document: Document) -> str:
+    page = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    sections = [block for block in document.blocks if isinstance(block, Heading) and block.level == 2]
+    links = " ".join(
+        f'<a href="#{_anchor(heading.text)}">{escape(heading.text)}</a>' for heading in sections if not heading.folded
+    )
+    return page.substitute(title=escape(document.title), links=links, body="\n".join(_body_parts(document.blocks)))
+
+
+def _body_parts(blocks: Sequence[Block]) -> Iterator[str]:
+    """A folded heading holds all that follows it, up to the next heading of its level."""
+    folding = False
+    for block in blocks:
+        if isinstance(block, Heading) and block.level == 2:
+            yield ("</details>" if folding else "")
+            folding = block.folded
+            yield f"<details><summary>{_block(block)}</summary>" if folding else _block(block)
+        else:
+            yield _block(block)
+    yield ("</details>" if folding else "")
+
+
+def _anchor(text: str) -> str:
+    return escape("-".join(text.casefold().split()))
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            anchor = f' id="{_anchor(text)}"' if level == 2 else ""
+            return f"<h{level}{anchor}>{escape(text)}</h{level}>"
+        case Paragraph(sentences):
+            return f"<p>{escape(' '.join(sentences))}</p>"
+        case Facts(items):
+            return (
+                "<ul>" + "".join(f"<li><b>{escape(label)}:</b> {escape(text)}</li>" for label, text in items) + "</ul>"
+            )
+        case Figure(name, caption, draw):
+            source = "data:image/svg+xml;base64," + b64encode(image(draw, "svg")).decode()
+            return (
+                f'<figure><img alt="{escape(name)}" src="{source}"><figcaption>{escape(caption)}</figcaption></figure>'
+            )
+    assert isinstance(block, Table)
+    headers = "".join(f'<th scope="col"><button>{escape(header)}</button></th>' for header in block.headers)
+    groups = [_body(block.rows)]
+    for caption, rows in block.apart.items():
+        groups += [f'<tbody><tr><th colspan="{len(block.headers)}">{escape(caption)}</th></tr></tbody>', _body(rows)]
+    return f'<div class="table"><table><thead><tr>{headers}</tr></thead>\n{"".join(groups)}</table></div>'
+
+
+def _body(rows: Sequence[Row]) -> str:
+    lines = ("<tr>" + "".join(map(_cell, row)) + "</tr>\n" for row in rows)
+    return f'<tbody class="rows">{"".join(lines)}</tbody>'
+
+
+def _cell(text: str) -> str:
+    verdict = verdict_in(text)
+    return f'<td class="{verdict}">{escape(text)}</td>' if verdict else f"<td>{escape(text)}</td>"

@@ -1,0 +1,225 @@
+"""A report's tidy tables: one fact in each row, unrounded. Every format renders these, and works out nothing itself."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from bench.core.names import shareable_settings
+from bench.results.comparisons import Test, Tests
+from bench.results.metrics import ACCURACY, MEASURES
+from bench.results.report.content import Report
+from bench.results.sources import TaskSplit
+
+Tidy = dict[str, Any]
+
+
+def place_of(column: TaskSplit) -> Tidy:
+    return {"task": column[0], "split": column[1]}
+
+
+def _scores(report: Report) -> list[Tidy]:
+    return [
+        {
+            **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
+            "n": score.record.scores[score.split].n if score.record else None,
+            **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
+            **{name: value for name, value in score.measures.items() if name not in MEASURES},
+            "is_id_test": score.is_id_test,
+            "truncated": score.record.scores[score.split].truncated if score.record else None,
+        }
+        for score in sorted(
+            report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
+        )
+    ]
+
+
+def _verdicts(report: Report) -> list[Tidy]:
+    return [
+        {
+            "method": method,
+            "baseline": report.baseline,
+            **place_of(column),
+            "metric": report.metric_of(column),
+            **vars(verdict),
+            "supervision": report.overall[method].supervision,
+            "mined": _mined(report, column),
+        }
+        for column, found in report.verdicts.items()
+        for method, verdict in found.items()
+    ]
+
+
+def _splits(report: Report) -> list[Tidy]:
+    return [
+        {
+            **place_of(column),
+            "signal": facts.signal,
+            "constant_accuracy": facts.constant(ACCURACY),
+            "judged": facts.judged,
+            "metric": report.metric_of(column),
+            "ood": report.is_ood(column),
+            "largely_in_train": column in report.largely_in_train,
+            "mined": _mined(report, column),
+        }
+        for column, facts in report.splits.items()
+        if report.scores[column]
+    ]
+
+
+def _mined(report: Report, column: TaskSplit) -> str | None:
+    return data.mined if (data := report.results.data.get(column)) else None
+
+
+def _summary(report: Report) -> list[Tidy]:
+    return [
+        {"method": method, **place_of(column), **vars(summary)}
+        for column, cells in report.summary.items()
+        for method, summary in cells.items()
+    ]
+
+
+def _leaderboard(report: Report) -> Iterator[Tidy]:
+    for method, row in report.overall.items():
+        for column in (column for column in report.columns if method in report.summary[column]):
+            test = report.test(column, method)
+            against = {
+                "baseline": report.baseline,
+                "diff": test and test.comparison.diff,
+                "p_holm": test and test.p_holm,
+            }
+            verdict = report.verdicts.get(column, {}).get(method)
+            judged = {name: getattr(verdict, name, None) for name in ("verdict", "placebo_gain", "net_gain")}
+            scores = vars(report.summary[column][method]) | against | vars(row)
+            yield {
+                "method": method,
+                **place_of(column),
+                **scores,
+                **judged,
+                "signal": report.splits[column].signal,
+                "mined": _mined(report, column),
+            }
+
+
+def _test(test: Test) -> Tidy:
+    limits = {"detectable": test.comparison.detectable(), "detectable_holm": test.detectable_holm}
+    return {**vars(test.comparison), "p_holm": test.p_holm, "family_size": test.family_size, **limits}
+
+
+def _tests(families: Mapping[TaskSplit, Tests]) -> list[Tidy]:
+    return [
+        {"method": method, "baseline": other, **place_of(column), **_test(test)}
+        for column, family in families.items()
+        for (method, other), test in sorted(family.items())
+    ]
+
+
+def _published(report: Report) -> Iterator[Tidy]:
+    for column, gaps in report.published.items():
+        for method, gap in gaps.items():
+            theirs = {f"published_{name}": value for name, value in vars(gap.published).items()}
+            tested = _test(gap.test) if gap.test else {"p": None, "p_holm": None}
+            yield {
+                "method": method,
+                **place_of(column),
+                **vars(gap.ours),
+                **theirs,
+                "differs_in": gap.differs_in,
+                **tested,
+            }
+
+
+def _leakage(report: Report) -> Iterator[Tidy]:
+    for column, leaked in report.leakage.items():
+        counts = {name: value for name, value in vars(leaked).items() if name != "clean"}
+        for method in report.evidence[column].right:
+            clean = vars(leaked.clean[method]) if leaked.clean else dict.fromkeys(("mean", "std", "n_seeds"))
+            yield {"method": method, **place_of(column), **counts, **clean}
+
+
+def _slices(report: Report) -> Iterator[Tidy]:
+    for column, found in report.slices.items():
+        for each in found:
+            group = {name: getattr(each, name) for name in ("by", "value", "label", "n")}
+            for method, sample in each.accuracy.items():
+                by_seed = dict(zip(report.scores[column][method], each.by_seed[method], strict=True))
+                yield {"method": method, **place_of(column), **group, **vars(sample), "by_seed": by_seed}
+
+
+def _groups(report: Report) -> Iterator[Tidy]:
+    for column, found in report.groups.items():
+        for each in found:
+            group = {"label": each.label, "attribute": each.attribute, "n": each.n}
+            for method, sample in each.accuracy.items():
+                yield {"method": method, **place_of(column), **group, **vars(sample), "by_seed": each.by_seed[method]}
+
+
+def _intervals(report: Report) -> Iterator[Tidy]:
+    for column, found in report.checkpoints.items():
+        yield from ({"method": method, **place_of(column), **vars(checkpoint)} for method, checkpoint in found.items())
+
+
+def _runs(report: Report) -> list[Tidy]:
+    names = ("method", "task", "seed", "config", "model_key", "train_examples", "train_seconds")
+    return [
+        {
+            **{name: getattr(record, name) for name in names},
+            "config": shareable_settings(record.config),
+            "selection_rule": record.selection.rule,
+            "budget": record.selection.budget,
+            "trials": len(record.selection.trials),
+            "known_shortcut": record.known_shortcut,
+            "supervision": None if record.external else record.supervision,
+            "select": None if record.external else record.selected_by,
+            "external": record.external is not None,
+            "control": {split: score.control for split, score in record.scores.items() if score.control} or None,
+            "diagnostics": record.diagnostics,
+            "flags": record.flags,
+        }
+        for record in report.results.records
+    ]
+
+
+def _flags(report: Report) -> Iterator[Tidy]:
+    for record in report.results.records:
+        yield from (
+            {"method": record.method, "task": record.task, "seed": record.seed, "flag": f} for f in record.flags
+        )
+
+
+TABLES: dict[str, Callable[[Report], Iterable[Tidy]]] = {
+    "verdicts": _verdicts,
+    "leaderboard": _leaderboard,
+    "intervals": _intervals,
+    "flags": _flags,
+    "published": _published,
+    "placebos": _verdicts,
+    "tests": lambda report: _tests(report.tests),
+    "parents": lambda report: _tests(report.parent_tests),
+    "pairs": lambda report: _tests(report.pair_tests),
+    "crossed": lambda report: _tests({column: family for column, (family, _) in report.crossed_tests.items()}),
+    "measures": _scores,
+    "groups": _groups,
+    "leakage": _leakage,
+    "slices": _slices,
+    "seeds": _scores,
+}
+
+OF_THE_JSON: dict[str, Callable[[Report], Iterable[Tidy]]] = {"splits": _splits, "summary": _summary, "runs": _runs}
+
+
+def tidy(report: Report, name: str) -> list[Tidy]:
+    """Built once for a report."""
+    if name not in report.tables:
+        report.tables[name] = list((TABLES | OF_THE_JSON)[name](report))
+    return report.tables[name]
+
+
+def column_of(row: Tidy) -> TaskSplit:
+    return row["task"], row["split"]
+
+
+def by_split(rows: Iterable[Tidy]) -> dict[TaskSplit, list[Tidy]]:
+    found = defaultdict(list)
+    for row in rows:
+        found[column_of(row)].append(row)
+    return found

@@ -1,0 +1,153 @@
+"""How names, numbers and groups of rows are written, the same in every section."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from bench.core.console import joined
+from bench.core.names import ID_SPLIT
+from bench.results.metrics import ACCURACY, METRICS
+from bench.results.report.content import Report
+from bench.results.report.document import Row, Table
+from bench.results.report.tables import Tidy
+from bench.results.sources import TaskSplit
+from bench.results.statistics import Sample
+from bench.results.verdicts import MOST_SEEDS
+
+TOLD_GROUPS = ("dev groups", "train groups")
+RANKED_APART = (*TOLD_GROUPS, "known shortcut", "reads test inputs", "external")
+CONSTANT = "(constant answer)"
+"""The name of the row that holds the score of each split's best constant answer."""
+CAPTIONS = {
+    "incomplete": "Not ranked: a task, a split or a placebo is missing",
+    "flagged": "Not ranked: a seed failed or is at chance on dev",
+    "dev groups": "Ranked apart: told the groups of dev",
+    "train groups": "Ranked apart: told the groups of train",
+    "known shortcut": "Ranked apart: designed around the known shortcut",
+    "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
+    "external": "Ranked apart: predictions from outside this protocol",
+}
+
+
+def apart(report: Report, method: str) -> str | None:
+    """Why the method is ranked apart from the others. Where all come from outside, none is."""
+    group = report.overall[method].group
+    if group in TOLD_GROUPS:
+        return None if group == report.least_supervision else group
+    return group if group in RANKED_APART and not (group == "external" and report.all_external) else None
+
+
+def name(report: Report, method: str) -> str:
+    kind = apart(report, method)
+    return f"{method} ({kind})" if kind else method
+
+
+def in_order(report: Report, rows: Iterable[Tidy]) -> list[Tidy]:
+    """The rows of a tidy table by split, and then as on the leaderboard."""
+    columns, methods = ({key: place for place, key in enumerate(keys)} for keys in (report.columns, report.methods))
+    return sorted(
+        rows,
+        key=lambda row: (
+            columns[row["task"], row["split"]],
+            methods.get(row.get("baseline", ""), 0),
+            methods[row["method"]],
+        ),
+    )
+
+
+def place(report: Report, row: Tidy) -> list[str]:
+    """The first two cells of a long table."""
+    return [report.title((row["task"], row["split"])), name(report, row["method"])]
+
+
+def metric_name(report: Report, columns: Iterable[TaskSplit] | None = None, *, capital: bool = False) -> str:
+    """Where the splits differ in their metric, each but accuracy is followed by its tasks."""
+    tasks: dict[str, dict[str, None]] = defaultdict(dict)
+    for column in report.columns if columns is None else columns:
+        if report.scores[column]:
+            tasks[report.metric_of(column)][column[0]] = None
+    placed = [f"{METRICS[metric].words} on {joined(list(tasks[metric]))}" for metric in tasks if metric != ACCURACY]
+    words = (
+        METRICS[next(iter(tasks))].words
+        if len(tasks) == 1
+        else joined([*placed, *(["accuracy elsewhere"] if ACCURACY in tasks else [])])
+    )
+    return words[0].upper() + words[1:] if capital else words
+
+
+def told(report: Report) -> dict[str, str]:
+    """Each method's cell in the column that says which groups it was told. Empty where no task has groups."""
+    return {method: row.supervision or "unknown" for method, row in report.overall.items() if report.has_groups}
+
+
+def meaning_of_told_and_id_change(report: Report) -> Iterator[str]:
+    if report.has_groups:
+        yield (
+            "Told says which annotated groups a method saw: nothing, dev groups to choose its epoch and settings, or "
+            "train groups. Each kind is ranked apart."
+        )
+    tasks = report.results.tasks
+    if any(report.id_metric(task) != report.metric_of(report.id_column(task)) for task in tasks):
+        yield "The ID change is in accuracy over all rows, also where the scores are of the worst group."
+    if tested := [task for task in tasks if report.id_column(task)[1] != ID_SPLIT]:
+        yield f"On {joined(tested)} the ID change is that of the ID test split, which chose nothing."
+
+
+def order_of_rows(report: Report) -> str:
+    if not report.ood_columns and any(map(report.is_ood, report.largely_in_train)):
+        return "No method is ranked, as no OOD split gets a verdict."
+    if all(map(report.lacks_signal, report.ood_columns)) and report.rank_by != ACCURACY:
+        return "No method is ranked, as no OOD split has signal."
+    by = "the rank score: the smaller of gain and net gain" if report.ranked_by_placebo else metric_name(report)
+    splits = "all OOD splits" if report.rank_by == ACCURACY else "the OOD splits that have signal"
+    return f"Rows follow {by}, averaged over {splits}, within and then across tasks. A rank is no test."
+
+
+def grouped(
+    report: Report, methods: Sequence[str], cells: Mapping[str, Mapping[str, str]], always: Collection[str] = ()
+) -> Table:
+    """A row for each method, in the groups of the ranking.
+
+    `cells` is by header and then by method or `CONSTANT`. An empty column is left out, unless `always` names it.
+    """
+    cells = {"Told": told(report), **cells}
+    columns = {header: column for header, column in cells.items() if any(column.values()) or header in always}
+    none_ranked = all(row.rank_score is None for row in report.overall.values())
+    one_label = ", or gives one label to a whole split" if report.rank_by == ACCURACY else ""
+    captions = CAPTIONS | {"flagged": CAPTIONS["flagged"] + one_label}
+    groups: dict[str | None, list[Row]] = defaultdict(list)
+    for method in methods:
+        group = report.overall[method].group
+        on_top = method == report.baseline or (group == "incomplete" and none_ranked)
+        on_top |= group in RANKED_APART and not apart(report, method)
+        row = [
+            method if group in TOLD_GROUPS else name(report, method),
+            *(column.get(method, "") for column in columns.values()),
+        ]
+        groups[None if on_top else captions.get(group)].append(row)
+    if any(constants := [column.get(CONSTANT, "") for column in columns.values()]):
+        groups[None].append([CONSTANT, *constants])
+    return Table(["Method", *columns], groups[None], {caption: rows for caption, rows in groups.items() if caption})
+
+
+def seeds_needed(seeds: int | None) -> str:
+    return "" if seeds is None else f"over {MOST_SEEDS}" if seeds > MOST_SEEDS else f"about {seeds}"
+
+
+def spread(sample: Sample | None, digits: int = 1) -> str:
+    if sample is None:
+        return ""
+    return f"{sample.mean:.{digits}f}" + ("" if sample.std is None else f" ± {sample.std:.{digits}f}")
+
+
+def mean_and_std(row: Tidy, prefix: str = "") -> str:
+    """Of a row of a tidy table."""
+    mean, std, seeds = (row[prefix + key] for key in ("mean", "std", "n_seeds"))
+    return "" if mean is None else spread(Sample(mean, std, seeds))
+
+
+def signed(value: float | None, digits: int = 1) -> str:
+    return "" if value is None else f"{value:+z.{digits}f}"
+
+
+def interval(ends: tuple[float, float] | None, digits: int = 1) -> str:
+    return " to ".join(signed(end, digits) for end in ends or ())

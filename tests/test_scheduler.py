@@ -1,0 +1,85 @@
+"""The planner and the scheduler, under a runner that finishes jobs in any order, and loses or fails some."""
+
+import random
+import shutil
+from collections import Counter
+
+import pytest
+from conftest import SmallTask, records_in
+
+from bench.core.failures import Failure
+from bench.engine.worker import attempt
+from bench.results.folder import RunFolder
+
+OPTIONS = ["--methods", "erm,jtt,mos_argmin,reweight_crt", "--seeds", 3, "--trials", 2, "--set", "epochs=1"]
+
+
+class FakeRunner:
+    """Copies each stage from `stock`, which a real run fills, and checks every job that it is handed."""
+
+    def __init__(self, stock, seed, death_rate=0.0, failing=None):
+        self.stock, self.random, self.death_rate, self.failing = stock, random.Random(seed), death_rate, failing
+        self.finished, self.deaths, self.most_at_once = Counter(), Counter(), 0
+
+    def __call__(self, scheduler, resources):
+        store, running = scheduler.store, []
+        while not scheduler.finished:
+            while len(running) < self.random.randint(1, 5) and (job := scheduler.next_job()):
+                assert job.key not in [other.key for other in running]
+                running.append(job)
+            assert running, "the scheduler is not finished, and has nothing to hand out"
+            self.most_at_once = max(self.most_at_once, len(running))
+            for job in running:  # also after other jobs have ended, and losing trials were freed
+                assert all(store.holds(store.receipt(upstream.key), part) for upstream, part in job.inputs)
+            job = running.pop(self.random.randrange(len(running)))
+            scheduler.finish(job, self._outcome(job, store, resources))
+
+    def _outcome(self, job, store, resources):
+        if self.deaths[job.key] < 2 and self.random.random() < self.death_rate:
+            self.deaths[job.key] += 1
+            return Failure("died", "lost")
+        self.finished[job.key] += 1
+        if job.key == self.failing:
+            return Failure("machine", "broken")
+        if (self.stock / job.key).exists():
+            shutil.copytree(self.stock / job.key, store.stage(job.key))
+        else:
+            assert attempt(job, store, resources, lambda share: None) is None
+            shutil.copytree(store.stage(job.key), self.stock / job.key)
+        return None
+
+
+def run_with(runner, task, status=0):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bench.planning.launching.run_locally", runner)
+        task.run(*OPTIONS, status=status)
+    return {place: (record.key, record.scores) for place, record in records_in(task.out).items()}
+
+
+@pytest.fixture(scope="module")
+def reference(tmp_path_factory):
+    runner, task = FakeRunner(tmp_path_factory.mktemp("stock"), 0), SmallTask(tmp_path_factory.mktemp("reference"))
+    runner.results, runner.records = run_with(runner, task), records_in(task.out)
+    return runner
+
+
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_any_order_and_any_lost_workers_give_the_same_records_and_no_job_runs_twice(reference, small, seed):
+    runner = FakeRunner(reference.stock, seed, death_rate=0.3)
+    assert run_with(runner, small) == reference.results
+    assert (runner.finished.keys(), set(runner.finished.values())) == (reference.finished.keys(), {1})
+    assert (runner.most_at_once > 2, bool(runner.deaths)) == (True, True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_failed_job_fails_only_runs_that_need_it_and_the_next_command_finishes_them(reference, small, seed):
+    failing = random.Random(seed).choice(sorted(reference.finished))
+    partial = run_with(first := FakeRunner(reference.stock, seed, failing=failing), small, status=1)
+    failed = {(cell.method, cell.seed) for cell in RunFolder(small.out).manifest().cells if not cell.record}
+    assert partial == {place: result for place, result in reference.results.items() if place not in failed}
+    for place, record in reference.records.items():
+        needs = {stage.key for stage in record.lineage} | {score.stage for score in record.scores.values()}
+        # A search that cannot end fails its method's runs too.
+        assert (place in failed) == (failing in needs) or (place in failed and record.selection.trials)
+    assert run_with(second := FakeRunner(reference.stock, seed), small) == reference.results
+    assert first.finished.keys() & second.finished.keys() == {failing}
