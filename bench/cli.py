@@ -84,7 +84,9 @@ def _add(parser: ArgumentParser, item: Field[Any]) -> None:
         parser.add_argument(flag_of(item.name), action="store_true", default=None, help=doc)
     else:
         action, required = "append" if is_repeatable(item) else "store", item.default is REQUIRED
-        parser.add_argument(flag_of(item.name), action=action, required=required, metavar=metavar, help=doc)
+        parser.add_argument(
+            flag_of(item.name), dest=item.name, action=action, required=required, metavar=metavar, help=doc
+        )
 
 
 def _dispatch(verb: str, given: dict[str, Any]) -> int:

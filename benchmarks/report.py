@@ -1,4 +1,4 @@
-"""The time of `bench report` on 38 methods and 20 seeds, made up from the baseline's records in a run folder."""
+"""The time of `bench report` on 50 methods and 20 seeds, made up from the baseline's records in a run folder."""
 
 import argparse
 import shutil
@@ -19,7 +19,7 @@ from bench.results.folder import RunFolder
 from bench.results.predictions import predictions_path, read_answers
 from bench.results.records import Record, RunEntry
 
-METHODS, SEEDS, REPEATS = 38, 20, 3
+METHODS, SEEDS, REPEATS = 50, 20, 3
 VARIED = 10
 """Sets of predictions for each task, which the records share out. Every record still gets a file of its own."""
 

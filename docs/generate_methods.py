@@ -1,5 +1,6 @@
 """Rewrites the reference part of methods.md from the registry. `make docs` runs it, and a test keeps it current."""
 
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,10 +12,12 @@ from bench.config.configurations import (
     default_of,
 )
 from bench.engine.stages import work_of
-from bench.methods import Method, Setup
+from bench.methods import REGISTRY, Method, Setup
 from bench.methods.core.registry import describe_method, groups
 from bench.methods.core.setup import PAPER_EPOCHS, PAPER_LR
 from bench.methods.core.stages import Features, Fit, Stage, Train
+from bench.results.report.paper import CITATIONS
+from bench.tasks import builtin_tasks, read_task_file
 
 PAGE = Path(__file__).with_name("methods.md")
 MARKER = "<!-- The rest of this page is generated from the registry by `make docs`. -->"
@@ -124,5 +127,12 @@ def show(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def citations() -> str:
+    methods = {name: method.citation for name, method in REGISTRY.items()}
+    tasks = {name: read_task_file(path).citation for name, path in builtin_tasks().items()}
+    return json.dumps({"methods": methods, "tasks": tasks}, indent=1, sort_keys=True, ensure_ascii=False) + "\n"
+
+
 if __name__ == "__main__":
+    CITATIONS.write_text(citations(), encoding="utf-8")
     PAGE.write_text(page(), encoding="utf-8")

@@ -34,7 +34,11 @@ class Pages:
             keep_trailing_newline=True,
         )
         self._templates.filters |= {"signed": signed, "interval": interval, "names": _names, "score": "{:.1f}".format}
-        self._templates.globals |= {**self.studies, "shift": Shift(folder / "bert_shift.csv"), "paper": paper}
+        self._templates.globals |= {
+            **self.studies,
+            "shift": Shift(folder / "bert_shift.csv", folder / "bert_verdicts.csv"),
+            "paper": paper,
+        }
         self._templates.globals |= {"claim": _claim, "far_below": far_below}
 
     def texts(self) -> dict[Path, str]:

@@ -15,7 +15,7 @@ from bench.results.folder import MANIFEST
 from bench.results.predictions import predictions_path
 
 HERE = Path(__file__).parent
-COMMITTED_COLUMNS = r"^(split|gold|predicted|attribute|score:.*)$"
+COMMITTED_COLUMNS = r"^(split|gold|predicted|attribute|block|score:.*)$"
 
 
 def without_machine_path(command: str) -> str:
@@ -24,7 +24,7 @@ def without_machine_path(command: str) -> str:
 
 
 def collect(run: Path, into: Path) -> None:
-    """Placebos need the predictions of `erm`, and intervals over the examples need those of outside models."""
+    """Each record holds its labels. The predictions of `erm` add the gold labels, the blocks and the class scores."""
     records = sources.from_folder(run).records
     shutil.rmtree(into, ignore_errors=True)
     (into / "records").mkdir(parents=True)

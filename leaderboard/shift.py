@@ -1,42 +1,30 @@
 """What a shift alone does to BERT-base: tables and plots from the accuracies that measure_shift.py stored."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib.figure
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from bench.results import comparisons, statistics, verdicts
 from bench.results.report.charts import BLUE, FAINT, GREY, ORANGE
 from bench.results.report.document import Figure, Table
-from bench.results.report.wording import signed
-from bench.results.verdicts import Claim, Verdict
+from bench.results.report.wording import signed, with_interval
 from leaderboard import paper
+from leaderboard.measure_shift import BLANKET, EXAMPLE_OFFSET, TARGETED
 from leaderboard.study import markdown
 
-JUDGED_OFFSETS = (-1.0, -2.0, -3.0)
 SPLITS = ["dev", "hans"]
 SHIFT_LABEL = "BERT-base as its entailment logit moves"
 
 
-class Judged(NamedTuple):
-    dev_change: float
-    verdict: Verdict
-    """On HANS."""
-
-
 class Shift:
-    def __init__(self, measured: Path) -> None:
-        rows = pd.read_csv(measured)
-        self.blanket = rows[rows["applied_to"] == "all"].set_index(["offset", "seed"])[[*SPLITS, "placebo"]]
-        targeted = rows[rows["applied_to"] == "full overlap"]
-        self.targeted, self.example_offset = targeted.set_index("seed"), float(targeted["offset"].iloc[0])
-        self.baseline = self.blanket.loc[[0.0]].droplevel("offset")
-        self.gains = self.blanket[SPLITS].sub(self.baseline[SPLITS], level="seed")
+    def __init__(self, measured: Path, judged: Path) -> None:
+        blanket = pd.read_csv(measured).set_index(["offset", "seed"])[SPLITS]
+        self.baseline = blanket.loc[[0.0]].droplevel("offset")
+        self.gains = blanket.sub(self.baseline, level="seed")
         self.curve = self.gains.groupby("offset").mean()
-        self.verdicts = self._judge()
+        self.verdicts = pd.read_csv(judged, index_col="method").to_dict("index")
 
     def gain_at_cost(self, dev_change: float) -> float:
         """What HANS gains from the fall of the logit that costs this much on dev. A rise on dev allows no fall."""
@@ -45,10 +33,19 @@ class Shift:
 
     def verdict_table(self) -> str:
         rows = [
-            [name, signed(dev), signed(verdict.gain), signed(verdict.net_gain), verdict.verdict]
-            for name, (dev, verdict) in self.verdicts.items()
+            [
+                str(name),
+                signed(row["id_change"]),
+                *(
+                    with_interval(row[gain], (row[f"{gain}_interval_low"], row[f"{gain}_interval_high"]))
+                    for gain in ("gain", "net_gain")
+                ),
+                row["verdict"],
+            ]
+            for name, row in self.verdicts.items()
         ]
-        return markdown([Table(["Entailment logit", "Dev change", "HANS gain", "Net gain", "Verdict"], rows)])
+        headers = ["Entailment logit", "Dev change", "Gain on HANS", "Gain over its placebo", "Verdict"]
+        return markdown([Table(headers, rows)])
 
     def published_table(self) -> str:
         rows = [
@@ -71,30 +68,6 @@ class Shift:
             "The shift of the pairs with full word overlap costs nothing, so its placebo stays at the baseline."
         )
         return Figure("a placebo and a true fix", caption, self._draw_explained)
-
-    def _judge(self) -> dict[str, Judged]:
-        """The rows are one Holm family."""
-        rows = {
-            f"{offset:g} on every pair": self.blanket.loc[[offset]].droplevel("offset") for offset in JUDGED_OFFSETS
-        }
-        rows[f"{self.example_offset:g} on pairs with full word overlap"] = self.targeted
-        base = self.baseline["hans"].tolist()
-        tests = comparisons.family(
-            {(name, ""): statistics.paired(scores["hans"].tolist(), base) for name, scores in rows.items()}
-        )
-        claims = {
-            name: Claim(
-                tests[name, ""],
-                [float((scores["hans"] - self.baseline["hans"]).std())],
-                list(zip(scores["hans"], scores["placebo"], base, strict=True)),
-            )
-            for name, scores in rows.items()
-        }
-        judged = verdicts.judge(claims, signal=True)
-        return {
-            name: Judged(float((scores["dev"] - self.baseline["dev"]).mean()), judged[name])
-            for name, scores in rows.items()
-        }
 
     def _axes(self) -> tuple[matplotlib.figure.Figure, Axes]:
         figure = matplotlib.figure.Figure((6.4, 3.8), layout="constrained")
@@ -119,16 +92,16 @@ class Shift:
 
     def _draw_explained(self) -> matplotlib.figure.Figure:
         figure, axes = self._axes()
-        blanket: tuple[float, ...] = tuple(self.curve.to_dict("index")[self.example_offset].values())
-        fix = tuple((self.targeted[SPLITS] - self.baseline[SPLITS]).mean())
-        placebo = fix[0], float((self.targeted["placebo"] - self.baseline["hans"]).mean())
+        everywhere, aimed = self.verdicts[BLANKET.format(EXAMPLE_OFFSET)], self.verdicts[TARGETED]
+        blanket, fix = ((row["id_change"], row["gain"]) for row in (everywhere, aimed))
+        placebo = fix[0], aimed["placebo_gain"]
         axes.plot(*blanket, "o", color=GREY)
         axes.plot(*fix, "o", color=BLUE)
         axes.annotate("", fix, placebo, arrowprops={"arrowstyle": "->", "color": BLUE, "shrinkA": 5, "shrinkB": 5})
         notes = [
             ("The baseline", (0, 0), ORANGE, (7, -3)),
-            (f"{self.example_offset:g} on every pair:\nplacebo", blanket, GREY, (5, 5)),
-            (f"{self.example_offset:g} on pairs with full\nword overlap: helps", fix, BLUE, (7, -5)),
+            (f"{EXAMPLE_OFFSET:g} on every pair:\nplacebo", blanket, GREY, (5, 5)),
+            (f"{EXAMPLE_OFFSET:g} on pairs with full\nword overlap: helps", fix, BLUE, (7, -5)),
             ("net gain", (fix[0], (fix[1] + placebo[1]) / 2), BLUE, (5, 0)),
         ]
         for text, place, colour, away in notes:

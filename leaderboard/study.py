@@ -13,15 +13,15 @@ from bench.results.comparisons import Test
 from bench.results.records import Supervision
 from bench.results.report import answer, figures
 from bench.results.report.content import Report
-from bench.results.report.document import Block, Facts, Figure, Heading, Table
+from bench.results.report.document import Block, Bullets, Facts, Figure, Heading, Table
 from bench.results.report.provenance import describe_standing
 from bench.results.report.scores import leaderboard, problems, protocol
-from bench.results.report.significance import intervals
 from bench.results.report.text import render_block
 from bench.results.report.wording import spread
+from bench.results.signals import at_chance_on_dev
 from bench.results.sources import TaskSplit
-from bench.results.statistics import ALPHA, Sample
-from bench.results.verdicts import Verdict, at_chance_on_dev
+from bench.results.statistics import Sample
+from bench.results.verdicts import Verdict
 
 REGULARISERS = ("swa", "ensemble", "token_dropout")
 FAR_BELOW = 10
@@ -35,7 +35,8 @@ def markdown(blocks: Iterable[Block]) -> str:
 
 class Study:
     def __init__(self, folder: Path) -> None:
-        self.report = select(sources.from_folder(folder))
+        results = sources.from_folder(folder)
+        self.report = select(results, None if results.trained else results.methods[0])
 
     def on(self, split: str, task: str | None = None) -> "OnSplit":
         return OnSplit(self.report, (task or self.report.results.tasks[0], split))
@@ -59,16 +60,25 @@ class Study:
         return [method for method, of_method in merits.items() if min(of_method, default=0) > 0]
 
     def answers(self) -> str:
-        return markdown([Facts(list(answer.answers(self.report).items()))])
+        by_task = answer.answers(self.report)
+        titles = {task: f"**{task}**\n\n" if len(by_task) > 1 else "" for task in by_task}
+        lacking = [Facts([("Missing", line) for line in lines])] if (lines := list(answer.missing(self.report))) else []
+        return "\n\n".join(
+            filter(
+                None,
+                [*(titles[task] + markdown([Bullets(lines)]) for task, lines in by_task.items()), markdown(lacking)],
+            )
+        )
 
     def verdicts(self) -> str:
-        return markdown([answer.verdict_table(self.report, self.report.methods)])
+        tasks = self.report.results.tasks
+        tables = {task: table for task in tasks if (table := answer.verdict_table(self.report, task)).rows}
+        return "\n\n".join(
+            (f"**{task}**\n\n" if len(tasks) > 1 else "") + markdown([table]) for task, table in tables.items()
+        )
 
     def scores(self) -> str:
         return markdown([*leaderboard(self.report), *problems(self.report)])
-
-    def intervals(self) -> str:
-        return markdown(intervals(self.report))
 
     def protocol(self) -> str:
         return markdown([Facts([*protocol(self.report).items, self._processors()])])
@@ -138,15 +148,16 @@ class OnSplit:
         """The method whose smaller of gain and net gain is the largest."""
         return max(among or self.compared, key=lambda method: self[method].merit or 0)
 
-    def pass_alone(self, among: list[str]) -> list[str]:
-        """The methods that would be said to help if each were the only one in the study."""
+    def ahead(self, among: list[str] | None = None) -> list[str]:
+        """The methods whose intervals for gain and net gain are both above zero, before any correction."""
         records = [record for record in self.report.results.records if record.task == self.column[0]]
         at_chance = {record.method for record in records if at_chance_on_dev(record)}
-        gaining = [method for method in among if method not in at_chance and (self[method].merit or 0) > 0]
-        return [method for method in gaining if (p := self[method].p) is not None and p < ALPHA]
+        return [
+            method for method in among or self.compared if method not in at_chance and (self[method].lower_end or 0) > 0
+        ]
 
     def detectable(self) -> float:
-        """The median over the methods of the smallest gain that the test would find 80% of the time, under Holm."""
+        """The median over the methods of the smallest gain that the test would find 80% of the time, when corrected."""
         return median(test.detectable_holm for test in self.report.tests[self.column].values() if test.detectable_holm)
 
     def share_predicted(self, method: str, label: str) -> float:

@@ -1,7 +1,7 @@
-"""Views of one split beyond its score: classes, slices and groups, leakage, and the crossed test."""
+"""Views of one split beyond its score: classes, slices, groups and leakage."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bench.core.names import SLICE
-from bench.results import comparisons, statistics
-from bench.results.comparisons import Pair, Tests
 from bench.results.evidence import Evidence
 from bench.results.examples import SEEN_IN
-from bench.results.sources import Score, Seeds
+from bench.results.sources import Seeds
 from bench.results.statistics import Matrix, Sample
 
 Places = NDArray[np.intp]
@@ -46,17 +44,6 @@ class GroupResults:
     @cached_property
     def accuracy(self) -> dict[str, Sample]:
         return {method: Sample.of(list(scores.values())) for method, scores in self.by_seed.items()}
-
-
-@dataclass(frozen=True)
-class SingleModel:
-    """A single model's accuracy, with intervals over the examples."""
-
-    accuracy: float
-    interval: tuple[float, float]
-    against: str | None = None
-    diff: float | None = None
-    diff_interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -103,21 +90,6 @@ def by_group(by_method: Mapping[str, Seeds]) -> list[GroupResults]:
     return list(found.values())
 
 
-def checkpoints(scores: Mapping[str, Score], evidence: Evidence | None) -> dict[str, SingleModel]:
-    """`scores` holds the one seed of each model. The others are compared with the first."""
-    found, right, first = {}, evidence.right if evidence else {}, next(iter(scores))
-    for method, score in scores.items():
-        assert score.record is not None
-        checkpoint = SingleModel(
-            score.accuracy, statistics.share_interval(score.accuracy, score.record.scores[score.split].n)
-        )
-        if method != first and {method, first} <= set(right):
-            comparison = statistics.paired_over_examples(right[method][0], right[first][0])
-            checkpoint = replace(checkpoint, against=first, diff=comparison.diff, diff_interval=comparison.interval)
-        found[method] = checkpoint
-    return found
-
-
 def leakage(evidence: Evidence, *, is_dev: bool) -> Leakage:
     assert evidence.examples is not None
     in_train, in_dev = (evidence.examples[name].to_numpy() for name in SEEN_IN)
@@ -125,27 +97,6 @@ def leakage(evidence: Evidence, *, is_dev: bool) -> Leakage:
     accuracies = _accuracies(evidence, [clean]) if len(clean) else {}
     samples = {name: Sample.of(clean_rows[:, 0].tolist()) for name, clean_rows in accuracies.items()}
     return Leakage(len(in_train), int(in_train.sum()), None if is_dev else int(in_dev.sum()), len(clean), samples)
-
-
-def crossed_tests(evidence: Evidence, seeds: Mapping[str, Seeds], pairs: Sequence[Pair]) -> tuple[Tests, str]:
-    """The family, and what its clusters are or why there is none."""
-    table = evidence.examples
-    assert table is not None
-    if not table.attrs["clusters_known"]:
-        return {}, "skipped, as its file lacks the column that gives its clusters"
-    clusters = list(_groups(table["cluster"]).values()) if "cluster" in table else None
-    sizes = [len(rows) for rows in clusters] if clusters else [1] * len(table)
-    if min(sizes) < max(sizes):
-        return {}, f"skipped, as its clusters are unequal ({min(sizes):,} to {max(sizes):,} examples)"
-    if len(sizes) < 2:
-        return {}, "skipped, as it has one cluster"
-    by_cluster = _accuracies(evidence, clusters) if clusters else {n: 100.0 * r for n, r in evidence.right.items()}
-    tests = {}
-    for pair in (pair for pair in pairs if set(pair) <= set(by_cluster)):
-        common = comparisons.paired_seeds(*(seeds[name] for name in pair))
-        sides = (by_cluster[name][np.isin(list(seeds[name]), common or list(seeds[name]))] for name in pair)
-        tests[pair] = statistics.crossed(*sides, is_paired=bool(common))
-    return comparisons.family(tests), f"{len(sizes):,} clusters of {sizes[0]:,}"
 
 
 def _groups(values: "pd.Series[str]") -> dict[str, Places]:

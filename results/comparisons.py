@@ -1,14 +1,27 @@
-"""Which test compares two methods, and the families within which Holm's correction runs."""
+"""Compares two rows on one split, and a row with its placebos. Which seeds meet which is decided here."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 
+import numpy as np
+
+from bench.core.names import ID_SPLIT
 from bench.results import statistics
-from bench.results.sources import Seeds
-from bench.results.statistics import ALPHA, Comparison
+from bench.results.evidence import Evidence
+from bench.results.metrics import metric_of_measure
+from bench.results.placebo import BaselineSplit, Placebo, matched_score
+from bench.results.scoring import Floats
+from bench.results.sources import Score, Seeds
+from bench.results.statistics import ALPHA, TAIL, TOO_FEW_SEEDS, Comparison
 
 Pair = tuple[str, str]
 """(method, what it is compared with)"""
+Origins = Mapping[tuple[str, str], str]
+"""By task and method. Rows with one origin share, seed by seed, their first weights or a checkpoint."""
+CLOSER = 3.0
+"""In standard errors."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +37,7 @@ class Test:
     @property
     def detectable_holm(self) -> float | None:
         """At the level of Holm's first step."""
-        return self.comparison.detectable(ALPHA / max(self.family_size, 1))
+        return self.comparison.detectable(TAIL / max(self.family_size, 1))
 
 
 Tests = dict[Pair, Test]
@@ -37,26 +50,157 @@ def family(comparisons: Mapping[Pair, Comparison]) -> Tests:
     return {pair: Test(comparison, adjusted.get(pair), len(adjusted)) for pair, comparison in comparisons.items()}
 
 
-def paired_seeds(ours: Seeds, theirs: Seeds) -> list[int]:
-    """The common seeds, if checksums show shared weights in each. An equal seed or a shared teacher is not enough."""
-    records = {seed: (ours[seed].record, theirs[seed].record) for seed in ours if seed in theirs}
-    shared = all(first and second and first.shares_weights_with(second) for first, second in records.values())
-    return list(records) if shared else []
+def origins_of(scores: Iterable[Score]) -> Origins:
+    """Trained rows have that of their backbone. An outside row is its own, unless it says where it is from."""
+    trained, rows = {}, set()
+    links: dict[tuple[str, str], str] = {}
+    for score in scores:
+        if record := score.record:
+            rows.add(row := (score.task, score.method))
+            if not record.external:
+                trained[row] = f"trained on {record.protocol.backbone_revision}"
+            elif record.from_row:
+                links[row] = min(record.from_row, links.get(row, record.from_row))
+
+    def origin(task: str, method: str) -> str:
+        chain = [method]
+        while (task, chain[-1]) in links and links[task, chain[-1]] not in chain:
+            chain.append(links[task, chain[-1]])
+        root = min(chain[chain.index(links[task, chain[-1]]) :]) if (task, chain[-1]) in links else chain[-1]
+        return trained.get((task, root), f"the row {root}")
+
+    return {row: origin(*row) for row in rows}
 
 
-def compare(ours: Seeds, theirs: Seeds) -> Comparison:
-    is_paired, first, second = _sides(ours, theirs)
-    return statistics.paired(first, second) if is_paired else statistics.welch(first, second)
+def is_fixed(seeds: Seeds) -> bool:
+    """Whether the row is one model, and not a sample of what some way of training gives."""
+    record = next(iter(seeds.values())).record
+    if record is None or record.external:
+        return record is not None and len(seeds) == 1
+    return record.final_stage.kind.startswith("Untouched")
 
 
-def spreads(ours: Seeds, theirs: Seeds) -> list[float]:
-    """The standard deviations that the variance of `compare` is made of. Empty if a side has one seed."""
-    is_paired, first, second = _sides(ours, theirs)
-    samples = [[value - other for value, other in zip(first, second, strict=True)]] if is_paired else [first, second]
-    return [statistics.sample_std(sample) or 0 for sample in samples] if min(map(len, samples)) > 1 else []
+@dataclass(frozen=True, eq=False)
+class Meeting:
+    """Two rows on one split."""
+
+    evidence: Evidence
+    ours: Seeds
+    theirs: Seeds
+    origins: Origins
+
+    @property
+    def is_paired(self) -> bool:
+        """Only if each of our seeds has its partner, since every finished seed counts."""
+        ours, theirs = (self.origins.get((s.task, s.method)) for s in map(_first, (self.ours, self.theirs)))
+        return ours is not None and ours == theirs and self.ours.keys() <= self.theirs.keys()
+
+    @property
+    def pairs(self) -> list[tuple[Score, Score]]:
+        if self.is_paired:
+            return [(score, self.theirs[seed]) for seed, score in self.ours.items()]
+        return [(score, other) for score in self.ours.values() for other in self.theirs.values()]
+
+    @property
+    def is_by_example(self) -> bool:
+        return self.evidence.is_by_example(self.ours) and self.evidence.is_by_example(self.theirs)
+
+    @property
+    def fewest_seeds(self) -> float:
+        """Of the sides that are no fixed model."""
+        theirs = self.ours if self.is_paired else self.theirs
+        sides = (self.ours, len(self.ours)), (self.theirs, len(theirs))
+        return min((count for seeds, count in sides if not is_fixed(seeds)), default=math.inf)
+
+    def compare(self, against: Callable[[Score, Score], Floats] | None = None) -> Comparison:
+        """`against` gives, for one of our seeds and one of theirs, the values to take in the place of theirs."""
+        values, blocks = self.evidence.values, self.evidence.blocks if self.is_by_example else None
+        width = None if blocks else 1
+        table = np.stack(
+            [
+                values(ours)[:width] - (against(ours, theirs) if against else values(theirs))[:width]
+                for ours, theirs in self.pairs
+            ]
+        )
+        table = table if self.is_paired else table.reshape(len(self.ours), len(self.theirs), -1)
+        if blocks is None:
+            return statistics.compare(table)
+        found = statistics.compare(
+            table, blocks.strata, blocks.rows_under(metric_of_measure(_first(self.ours).measure))
+        )
+        return replace(found, note=TOO_FEW_SEEDS) if self.fewest_seeds < 2 else found
+
+    @property
+    def looks_paired(self) -> bool:
+        """Whether each of our seeds clearly answers more like their seed of that number than like any other."""
+        if self.is_paired or len(self.ours) < 2 or not self.ours.keys() <= self.theirs.keys():
+            return False
+        theirs = {seed: self.evidence.predicted(score) for seed, score in self.theirs.items()}
+        for seed, score in self.ours.items():
+            if (given := self.evidence.predicted(score)) is None or any(other is None for other in theirs.values()):
+                return False
+            agrees = given == theirs[seed]
+            for other in (given == labels for number, labels in theirs.items() if number != seed):
+                closer, further = np.count_nonzero(agrees & ~other), np.count_nonzero(other & ~agrees)
+                if closer - further <= CLOSER * math.sqrt(closer + further):
+                    return False
+        return True
 
 
-def _sides(ours: Seeds, theirs: Seeds) -> tuple[bool, list[float], list[float]]:
-    common = paired_seeds(ours, theirs)
-    first, second = ([side[seed].value for seed in common or side] for side in (ours, theirs))
-    return bool(common), first, second
+@dataclass(frozen=True, eq=False)
+class Placebos:
+    """Those of every method on one task. Each pair of seeds is fitted once, for all the splits."""
+
+    evidence: Mapping[str, Evidence]
+    """By split."""
+    _baseline: dict[tuple[str, int, bool], BaselineSplit | None] = field(default_factory=dict)
+    _fitted: dict[tuple[str, int, int, bool], Placebo] = field(default_factory=dict)
+
+    def can_be_made_from(self, base: Score) -> bool:
+        on_dev = self.evidence[ID_SPLIT].rows.get(base.method, {}).get(base.seed) if ID_SPLIT in self.evidence else None
+        has_scores = self.has_scores(base)
+        return bool(on_dev and self.answers(on_dev, has_scores) and self.answers(base, has_scores))
+
+    @staticmethod
+    def has_scores(base: Score) -> bool:
+        """Whether it ever had. Scores that were lost give no placebo, as one from the labels is easier to beat."""
+        if base.record is None or not base.record.external:
+            return True
+        given = (base.record.scores.get(split) for split in (ID_SPLIT, base.split))
+        return all(score and (score.log_loss is not None or score.auroc is not None) for score in given)
+
+    @staticmethod
+    def can_be_fitted_to(score: Score) -> bool:
+        return score.record is not None and ID_SPLIT in score.record.scores
+
+    def answers(self, base: Score, with_scores: bool) -> BaselineSplit | None:
+        if (place := (base.split, base.seed, with_scores)) not in self._baseline:
+            evidence = self.evidence[base.split]
+            found = evidence.scored(base) if with_scores else evidence.labelled(base)
+            lacks_groups = base.record and base.record.scores[base.split].groups and found and not found.blocks.groups
+            self._baseline[place] = None if lacks_groups else found
+        return self._baseline[place]
+
+    def values(self, score: Score, base: Score) -> Floats:
+        has_scores = self.has_scores(base)
+        dev, split = (
+            self.answers(each, has_scores) for each in (self.evidence[ID_SPLIT].rows[base.method][base.seed], base)
+        )
+        assert dev and split and score.record
+        if (place := (score.method, score.seed, base.seed, has_scores)) not in self._fitted:
+            on_dev = score.record.scores[ID_SPLIT]
+            self._fitted[place] = Placebo.fit(dev, list(on_dev.predicted.values()), on_dev.accuracy)
+        return self._fitted[place].values(split, metric_of_measure(score.measure))
+
+    def matched_gain(self, meeting: Meeting) -> float | None:
+        gains = []
+        for score, base in meeting.pairs:
+            if not (score.record and (split := self.answers(base, self.has_scores(base)))):
+                return None
+            wanted = list(score.record.scores[score.split].predicted.values())
+            gains.append(score.value - matched_score(split, wanted, metric_of_measure(score.measure)))
+        return fmean(gains)
+
+
+def _first(seeds: Seeds) -> Score:
+    return next(iter(seeds.values()))

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from bench.core.errors import ResultsError
 from bench.results import examples, scoring
-from bench.results.metrics import Counts, Metric
-from bench.results.placebo import ScoredSplit
+from bench.results.blocks import BLOCK, Blocks, deal
+from bench.results.metrics import Counts, Metric, metric_of_measure
+from bench.results.placebo import LabelledSplit, ScoredSplit
 from bench.results.predictions import ROUNDING, Located, indices, predictions_file, predictions_path, read_answers
-from bench.results.scoring import Answers, Groups, Labels
+from bench.results.scoring import Answers, Floats, Labels
 from bench.results.sources import Cells, Results, Score, Seeds, TaskSplit, by_column
 
 AnswerReader = Callable[[Located], Mapping[str, Answers]]
@@ -26,6 +27,7 @@ class Evidence:
     split: str
     rows: Mapping[str, Seeds]
     read: AnswerReader = field(repr=False)
+    _values: dict[tuple[str, int, str], Floats] = field(default_factory=dict, repr=False)
 
     @cached_property
     def examples(self) -> pd.DataFrame | None:
@@ -57,8 +59,21 @@ class Evidence:
         return indices(list(names), self.labels)[codes]
 
     @cached_property
-    def groups(self) -> Groups | None:
-        return None if self.examples is None or self.gold is None else scoring.groups_of(self.examples, self.gold)
+    def blocks(self) -> Blocks | None:
+        if (table := self.examples) is None or self.gold is None:
+            return None
+        of_example = table[BLOCK].to_numpy(np.intp) if BLOCK in table else None
+        if self.described or (of_example is None and "cluster" in table):
+            of_example = deal(table["cluster" if "cluster" in table else "id"].tolist())
+        known = of_example if table.attrs.get("clusters_known", True) else None
+        return Blocks(self.gold, len(self.labels), scoring.groups_of(table, self.gold), known)
+
+    @cached_property
+    def margin(self) -> float | None:
+        """The table of examples follows the task file as it is now. Without the table, a record says what it knew."""
+        if self.examples is not None and "margin" in self.examples.attrs:
+            return self.examples.attrs["margin"]  # type: ignore[no-any-return]
+        return max(filter(None, (record.data[self.split].margin for _, record in self._runs)), default=None)
 
     def predicted(self, score: Score) -> Labels | None:
         """One seed's label for each example."""
@@ -82,21 +97,61 @@ class Evidence:
                 found[method] = np.stack([given == self.gold for given in labels])
         return found
 
+    def values(self, score: Score) -> Floats:
+        """One seed's metric on the whole split, and then without each block if its labels and the blocks are known."""
+        if (place := (score.method, score.seed, score.measure)) not in self._values:
+            metric, rest = metric_of_measure(score.measure), np.empty(0)
+            if self.blocks and (counts := self._tally(score, metric)) and (counts.groups or not metric.needs_groups):
+                rest = self.blocks.values(counts, metric)[1:]
+            self._values[place] = np.append(score.value, rest)
+        return self._values[place]
+
+    def is_by_example(self, seeds: Seeds) -> bool:
+        """Whether the row can be tested over examples."""
+        has_labels = all(score.record and score.record.scores[self.split].labels for score in seeds.values())
+        return has_labels and self.blocks is not None and self.blocks.of_example is not None
+
     def scored(self, score: Score) -> ScoredSplit | None:
         """One seed's class scores."""
-        if not (score.record and score.folder and (answers := self.read((score.folder, score.record)).get(self.split))):
+        scores, label_of_class = self._class_scores(score), self._label_of_class(score)
+        if scores is None or not (label_of_class and self.blocks):
             return None
-        stored = score.record.scores[self.split]
-        if answers.scores is None or not stored.label_of_class or (stored.groups and not answers.groups):
-            return None
-        log_scores = np.ascontiguousarray(scoring.log_scores(answers.scores).T)
-        return ScoredSplit(log_scores, answers.gold, stored.label_of_class, answers.groups)
+        return ScoredSplit(label_of_class, self.blocks, np.ascontiguousarray(scoring.log_scores(scores).T))
 
-    def counts(self, score: Score) -> Counts | None:
-        if (labels := self.predicted(score)) is not None and self.gold is not None:
-            return scoring.count(labels, self.gold, len(self.labels), self.groups)
+    def labelled(self, score: Score) -> LabelledSplit | None:
+        given, label_of_class = self.predicted(score), self._label_of_class(score)
+        return (
+            LabelledSplit(label_of_class, self.blocks, given)
+            if given is not None and label_of_class and self.blocks
+            else None
+        )
+
+    def measured(self, score: Score, metric: Metric) -> float | None:
+        """A metric that no record holds."""
+        if self.blocks and (counts := self._tally(score, metric)):
+            return None if metric.needs_groups and not counts.groups else float(self.blocks.values(counts, metric)[0])
         stored = score.record.scores[self.split] if score.record else None
-        return scoring.two_label_counts(stored, list(stored.gold.values())) if stored and stored.gold else None
+        if not (stored and stored.gold) or metric.needs_groups or metric.needs_scores:
+            return None
+        counts = scoring.two_label_counts(stored, list(stored.gold.values()))
+        return metric(counts) if counts else None
+
+    def _tally(self, score: Score, metric: Metric) -> Counts | None:
+        if (labels := self.predicted(score)) is None or self.blocks is None:
+            return None
+        if not metric.needs_scores:
+            return self.blocks.tally(labels)
+        scores, label_of_class = self._class_scores(score), self._label_of_class(score)
+        if scores is None or not label_of_class:
+            return None
+        return self.blocks.tally(labels, scoring.label_chances(scores, label_of_class))
+
+    def _class_scores(self, score: Score) -> NDArray[np.floating] | None:
+        answers = self.read((score.folder, score.record)).get(self.split) if score.record and score.folder else None
+        return answers.scores if answers else None
+
+    def _label_of_class(self, score: Score) -> list[int] | None:
+        return score.record.scores[self.split].label_of_class if score.record else None
 
     @cached_property
     def _runs(self) -> list[Located]:
@@ -121,9 +176,7 @@ def with_metric(results: Results, metric: Metric) -> Results:
     evidence = evidence_of(by_column(results.scores))
 
     def measured(score: Score) -> Score:
-        counts = evidence[score.task, score.split].counts(score)
-        if counts is None or (metric.needs_groups and not counts.groups):
-            return score
-        return replace(score, measures={**score.measures, metric.measure: metric(counts)})
+        value = evidence[score.task, score.split].measured(score, metric)
+        return score if value is None else replace(score, measures={**score.measures, metric.measure: value})
 
     return replace(results, scores=list(map(measured, results.scores)))

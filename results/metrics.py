@@ -31,6 +31,10 @@ class Counts:
     predicted: NDArray[Any]
     correct: NDArray[Any]
     groups: GroupCounts | None = None
+    scores: NDArray[Any] | None = None
+    """For a metric that asks for them: each example's probability for each label."""
+    gold_labels: NDArray[Any] | None = None
+    """With `scores`: each example's label."""
 
     @property
     def total(self) -> int:
@@ -39,42 +43,48 @@ class Counts:
     def guessing(self, shares: NDArray[Any]) -> Counts:
         """The expected counts of a guesser that draws each label with the given probability."""
         groups = self.groups and replace(self.groups, correct=shares[self.groups.labels] * self.groups.sizes)
-        return Counts(self.gold, shares * self.total, shares * self.gold, groups)
+        predicted, scores = shares * self.gold.sum(-1, keepdims=True), None if self.scores is None else shares
+        return Counts(self.gold, predicted, shares * self.gold, groups, scores, self.gold_labels)
 
     def mixed_with(self, other: Counts, share: float) -> Counts:
         """The expected counts if `other` answers a random `share` of the same examples."""
 
-        def mix(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[Any]:
-            mixed: NDArray[Any] = ours + share * (theirs - ours)
-            return mixed
+        def mix(ours: Any, theirs: Any) -> Any:
+            return None if ours is None else ours + share * (theirs - ours)
 
         groups = (
             self.groups
             and other.groups
             and replace(self.groups, correct=mix(self.groups.correct, other.groups.correct))
         )
-        return Counts(self.gold, mix(self.predicted, other.predicted), mix(self.correct, other.correct), groups)
+        parts = {name: mix(getattr(self, name), getattr(other, name)) for name in ("predicted", "correct", "scores")}
+        return replace(self, groups=groups, **parts)
 
 
-def accuracy(counts: Counts) -> float:
-    return 100 * float(counts.correct.sum()) / counts.total
+# These work on the last axis, so that one call scores a split without each of its blocks.
+def accuracy(counts: Counts) -> Any:
+    return 100 * counts.correct.sum(-1) / counts.gold.sum(-1)
 
 
-def balanced_accuracy(counts: Counts) -> float:
+def balanced_accuracy(counts: Counts) -> Any:
     """The mean recall of the labels that occur in the split."""
-    occurs = counts.gold > 0
-    return 100 * float((counts.correct[occurs] / counts.gold[occurs]).mean())
+    return _mean_over_labels(counts.correct, counts.gold, counts)
 
 
-def macro_f1(counts: Counts) -> float:
+def macro_f1(counts: Counts) -> Any:
     """Over the labels that occur in the split. Otherwise one stray answer would add a label with an F1 of 0."""
-    occurs = counts.gold > 0
-    return 100 * float((2 * counts.correct[occurs] / (counts.gold + counts.predicted)[occurs]).mean())
+    return _mean_over_labels(2 * counts.correct, counts.gold + counts.predicted, counts)
 
 
-def worst_group_accuracy(counts: Counts) -> float:
+def worst_group_accuracy(counts: Counts) -> Any:
     assert counts.groups is not None
-    return float((100 * counts.groups.correct / counts.groups.sizes).min())
+    is_empty = counts.groups.sizes == 0  # such a group scores 100, and so is never the worst
+    return (100 * (counts.groups.correct + is_empty) / (counts.groups.sizes + is_empty)).min(-1)
+
+
+def _mean_over_labels(above: NDArray[Any], below: NDArray[Any], counts: Counts) -> Any:
+    occurs = counts.gold > 0
+    return 100 * (occurs * above / (below + ~occurs)).sum(-1) / occurs.sum(-1)
 
 
 @dataclass(frozen=True)
@@ -84,6 +94,7 @@ class Metric:
     needs_groups: bool = False
     registered_as: str | None = None
     """For a plugin's metric, which no record holds. A report works it out from the predictions."""
+    needs_scores: bool = False
 
     def __call__(self, counts: Counts) -> float:
         try:
@@ -113,4 +124,10 @@ METRICS = {
 BUILT_IN = tuple(METRICS)
 MEASURES = {metric.measure: metric.words for metric in METRICS.values()} | {"auroc": "AUROC"}
 """All that a score holds. AUROC reads class scores and not predicted labels, so no placebo is defined for it."""
+LOSSES = {"calibration_error": "calibration error", "brier_score": "Brier score", "log_loss": "log loss"}
+"""Measures of the probabilities, where lower is better. Only the first is in percent."""
 RANK_BY = ("net_gain", "accuracy")
+
+
+def metric_of_measure(measure: str) -> Metric:
+    return next(metric for metric in METRICS.values() if metric.measure == measure)

@@ -40,7 +40,8 @@ def with_predictions(root: Path, stored: Record) -> Record:
     scores = {}
     for split, old in stored.scores.items():
         if old.gold:
-            scores[split] = _filled(old, {"labels": pack_labels(answers[split].predicted)})
+            added = scoring.losses(answers[split], old.label_of_class)
+            scores[split] = _filled(old, added | {"labels": pack_labels(answers[split].predicted)})
             continue
         labels, facts = (
             list(old.predicted),

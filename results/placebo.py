@@ -3,72 +3,176 @@
 The placebo is fitted on dev alone, and nothing in it is drawn at random.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
+from scipy import optimize
 
 from bench.core.names import ID_SPLIT
 from bench.results import scoring
-from bench.results.metrics import METRICS, Counts, accuracy
-from bench.results.scoring import Floats, Groups, Labels
-from bench.results.sources import Seeds
+from bench.results.blocks import Blocks
+from bench.results.metrics import Counts, Metric
+from bench.results.scoring import Floats, Labels
+from bench.results.statistics import NEGLIGIBLE
 
 MOST_SWEEPS = 100
 DECISIVE = 1e4
 """Larger than any difference of log-scores."""
+LOG_TEMPERATURES = (-7.0, 7.0)
+NEVER = -60.0
+"""A lower log-score counts as this one. It is still no chance, and far faster to compute with."""
 
 
 @dataclass(frozen=True, eq=False)
-class ScoredSplit:
-    """One seed of the baseline on one split."""
+class BaselineSplit:
+    """One seed of the baseline on one split. A `shift` is whatever `shift_for` gave on dev."""
+
+    label_of_class: Sequence[int]
+    blocks: Blocks
+
+    def shift_for(self, wanted: Sequence[int]) -> Floats:
+        """What gives each class its `wanted` count here."""
+        raise NotImplementedError
+
+    def shifted(self, shift: Floats, *, with_scores: bool = False) -> Counts:
+        raise NotImplementedError
+
+    def temperature_for(self, shift: Floats, accuracy: float) -> float | None:
+        """At which sampled answers have that accuracy. None if there is no blur."""
+        return None
+
+    def blurred(self, shift: Floats, temperature: float, *, with_scores: bool = False) -> Counts:
+        raise NotImplementedError
+
+    @property
+    def by_label(self) -> "BaselineSplit":
+        """As if the split's labels were the model's classes."""
+        raise NotImplementedError
+
+    def merged(self, by_class: Floats) -> Floats:
+        """Sums the first axis by label."""
+        if list(self.label_of_class) == list(range(self.blocks.labels)):
+            return by_class
+        summed = np.zeros((self.blocks.labels, *by_class.shape[1:]))
+        for of_class, label in zip(by_class, self.label_of_class, strict=True):
+            summed[label] += of_class
+        return summed
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredSplit(BaselineSplit):
+    """Its shift is an offset to each class's log-score."""
 
     log_scores: Floats
     """[class, example], so that the scores of one class lie side by side."""
-    gold: Labels
-    label_of_class: Sequence[int]
-    groups: Groups | None = None
 
-    def counts(self, offsets: Floats) -> Counts:
-        """Of the baseline with `offsets` added to its log-scores."""
-        predicted = self._labels.take(_argmax(self.log_scores + offsets[:, None]))
-        return scoring.count(predicted, self.gold, self._labels.max() + 1, self.groups)
+    def shift_for(self, wanted: Sequence[int]) -> Floats:
+        return offsets_for(self.log_scores, wanted)
 
-    def label_shares(self, class_shares: Floats) -> Floats:
-        return np.bincount(self._labels, class_shares).astype(np.float64)
+    def shifted(self, shift: Floats, *, with_scores: bool = False) -> Counts:
+        predicted = np.take(self.label_of_class, _argmax(self.log_scores + shift[:, None]))
+        return self.blocks.tally(predicted, self.merged(_softmax(self._behind(shift), 1)).T if with_scores else None)
+
+    def temperature_for(self, shift: Floats, accuracy: float) -> float | None:
+        behind = self._behind(shift)
+        at_gold = self.blocks.gold.astype(np.intp) * behind.shape[1] + np.arange(behind.shape[1])
+
+        def excess_of(scores: Floats, log_temperature: float) -> float:
+            weights = _weights(scores, math.exp(log_temperature))
+            return 100 * float((weights.take(at_gold) / weights.sum(0)).mean(dtype=np.float64)) - accuracy
+
+        coldest, hottest = LOG_TEMPERATURES
+        if (at_coldest := excess_of(behind, coldest)) <= NEGLIGIBLE:
+            return None
+        quick: Any = behind.astype(np.float32)  # the search is most of a report's time, and needs no more digits
+
+        @cache
+        def excess(log_temperature: float) -> float:
+            return at_coldest if log_temperature == coldest else excess_of(quick, log_temperature)
+
+        return math.exp(hottest if excess(hottest) >= 0 else optimize.brentq(excess, coldest, hottest, xtol=1e-5))
+
+    def blurred(self, shift: Floats, temperature: float, *, with_scores: bool = False) -> Counts:
+        return self.blocks.expected(self.merged(_softmax(self._behind(shift), temperature)), with_scores=with_scores)
 
     @cached_property
-    def _labels(self) -> Labels:
-        return np.array(self.label_of_class)
+    def by_label(self) -> "ScoredSplit":
+        scores = np.ascontiguousarray(scoring.merged(self.log_scores.T, self.label_of_class).T)
+        return ScoredSplit(range(self.blocks.labels), self.blocks, scores)
+
+    def _behind(self, shift: Floats) -> Floats:
+        """How far each shifted log-score is below the highest."""
+        shifted = self.log_scores + shift[:, None]
+        shifted -= shifted.max(0)
+        return shifted
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledSplit(BaselineSplit):
+    """A baseline that gave no scores. Its shift counts the dev rows that go from each class to each."""
+
+    given: Labels
+
+    def shift_for(self, wanted: Sequence[int]) -> Floats:
+        counts = np.bincount(self.given, minlength=len(wanted))
+        spare, lacking = np.maximum(counts - wanted, 0), np.maximum(wanted - counts, 0)
+        return np.asarray(np.diag(counts - spare) + np.outer(spare, lacking) / max(lacking.sum(), 1), np.float64)
+
+    def shifted(self, shift: Floats, *, with_scores: bool = False) -> Counts:
+        moves = self.merged(self.merged(shift).T)  # [to, from]
+        moves = moves + np.diag(moves.sum(0) == 0)  # a label that dev never got stays
+        return self.blocks.expected((moves / moves.sum(0)).take(self.given, axis=1))
+
+    @property
+    def by_label(self) -> "LabelledSplit":
+        return LabelledSplit(range(self.blocks.labels), self.blocks, self.given)
 
 
 @dataclass(frozen=True, eq=False)
 class Placebo:
-    offsets: Floats
-    """Added to the baseline's log-scores, they give each class as many dev examples as the method does."""
+    shift: Floats
+    """It gives each class as many dev examples as the method does."""
     shares: Floats
     """The method's share of each class on dev, from which guesses are drawn."""
     dilution: float
     """The share of guesses that explains the rest of the method's loss on dev."""
+    temperature: float | None
+    """That which explains the same loss by sampling, so that errors fall where the baseline is unsure."""
 
     @staticmethod
-    def fit(dev: ScoredSplit, predicted: Sequence[int], dev_accuracy: float) -> "Placebo":
+    def fit(dev: BaselineSplit, predicted: Sequence[int], dev_accuracy: float) -> "Placebo":
         """`predicted` and `dev_accuracy` are the method's: its count of each class on dev, and a percentage."""
-        offsets, shares = shift(dev.log_scores, predicted), np.array(predicted) / sum(predicted)
-        counts = dev.counts(offsets)
-        shifted, guessed = accuracy(counts), accuracy(counts.guessing(shares))
+        shift, shares = dev.shift_for(predicted), np.array(predicted) / sum(predicted)
+        counts = dev.shifted(shift)
+        shifted, guessed = (100 * each.correct.sum() / each.total for each in (counts, counts.guessing(shares)))
         dilution = min(max((shifted - dev_accuracy) / (shifted - guessed), 0), 1) if shifted > guessed else 0
-        return Placebo(offsets, shares, dilution)
+        return Placebo(shift, shares, dilution, dev.temperature_for(shift, dev_accuracy))
 
-    def score(self, split: ScoredSplit, metric: str) -> float:
-        """Guessing counts only where it helps."""
-        shifted = split.counts(self.offsets)
-        diluted = shifted.mixed_with(shifted.guessing(split.label_shares(self.shares)), self.dilution)
-        return max(METRICS[metric](shifted), METRICS[metric](diluted))
+    def candidates(self, split: BaselineSplit, metric: Metric) -> list[Floats]:
+        """Shifted, diluted and blurred: each one's metric on the whole split, and without each block."""
+        found = [shifted := split.shifted(self.shift, with_scores=metric.needs_scores)]
+        if self.dilution:
+            found.append(shifted.mixed_with(shifted.guessing(split.merged(self.shares)), self.dilution))
+        if self.temperature:
+            found.append(split.blurred(self.shift, self.temperature, with_scores=metric.needs_scores))
+        return [split.blocks.values(counts, metric) for counts in found]
+
+    def values(self, split: BaselineSplit, metric: Metric) -> Floats:
+        """Those of the candidate that is best on the whole split."""
+        return max(self.candidates(split, metric), key=lambda values: values[0])
 
 
-def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
+def matched_score(split: BaselineSplit, wanted: Sequence[int], metric: Metric) -> float:
+    """Of the baseline, shifted to a method's count of each label on the split itself."""
+    counts = split.by_label.shifted(split.by_label.shift_for(wanted), with_scores=metric.needs_scores)
+    return float(split.blocks.values(counts, metric)[0])
+
+
+def offsets_for(log_scores: Floats, wanted: Sequence[int]) -> Floats:
     """Offsets under which the argmax of [class, example] `log_scores` gives each class its `wanted` count.
 
     Ties can prevent an exact match. A class that is never wanted gets minus infinity.
@@ -89,26 +193,37 @@ def shift(log_scores: Floats, wanted: Sequence[int]) -> Floats:
     return every
 
 
-def threshold_curve(
-    seeds: Sequence[Mapping[str, ScoredSplit]], metrics: Mapping[str, str], points: int
+def shift_curve(
+    seeds: Sequence[Mapping[str, ScoredSplit]], metrics: Mapping[str, Metric], moved: int, points: int
 ) -> dict[str, Floats]:
-    """Each split's mean score as an offset takes the first of dev's two labels from never winning to always.
+    """Each split's mean score as an offset takes the class `moved` from never winning to always.
 
-    `metrics` names the splits, each with its metric.
-    The offsets are the same in every seed and include 0, so the curve passes through the baseline's own mean.
+    `metrics` names the splits. The offsets are the same in every seed and include 0, so the curve passes through the
+    baseline's own mean.
     """
-    on_dev = [splits[ID_SPLIT] for splits in seeds]
-    first, second = np.unique(on_dev[0].gold)
-    margins = np.concatenate([dev.log_scores[second] - dev.log_scores[first] for dev in on_dev])
+    on_dev = [splits[ID_SPLIT].log_scores for splits in seeds]
+    margins = np.concatenate([np.delete(scores, moved, axis=0).max(0) - scores[moved] for scores in on_dev])
     steps = np.sort([-DECISIVE, 0, DECISIVE, *np.quantile(margins, np.linspace(0, 1, points))])
-    offsets = np.outer(steps, np.arange(len(on_dev[0].log_scores)) == first)
+    shifts = np.outer(steps, np.arange(len(on_dev[0])) == moved)
+
+    def along(split: ScoredSplit, metric: Metric) -> list[float]:
+        counts = (split.shifted(shift, with_scores=metric.needs_scores) for shift in shifts)
+        return [split.blocks.values(each, metric)[0] for each in counts]
+
     return {
-        name: np.mean(
-            [[METRICS[metric](splits[name].counts(offset)) for offset in offsets] for splits in seeds], axis=0
-        )
-        for name, metric in metrics.items()
-        if all(name in splits for splits in seeds)
+        name: np.mean([along(splits[name], metric) for splits in seeds], axis=0) for name, metric in metrics.items()
     }
+
+
+def _weights(behind: Floats, temperature: float) -> Floats:
+    weights = behind / temperature
+    return np.exp(np.maximum(weights, NEVER, out=weights), out=weights)
+
+
+def _softmax(behind: Floats, temperature: float) -> Floats:
+    weights = _weights(behind, temperature)
+    weights /= weights.sum(0)
+    return weights
 
 
 def _sweep(scores: Floats, counts: Labels, offsets: Floats, shifted: Floats) -> None:
@@ -133,18 +248,3 @@ def _argmax(scores: Floats) -> Labels:
         behind &= row < best
         winner += behind
     return winner
-
-
-BaselineScores = dict[int, dict[str, ScoredSplit]]
-"""Of one task, by seed and split. A seed is there only if it has scores on dev."""
-
-
-def fit_placebos(baseline: BaselineScores, on_dev: Seeds) -> dict[int, Placebo]:
-    """For each seed that the baseline has scores for, and in which the method has predictions on dev."""
-    dev_scores = {
-        seed: score.record.scores[ID_SPLIT] for seed, score in on_dev.items() if score.record and seed in baseline
-    }
-    return {
-        seed: Placebo.fit(baseline[seed][ID_SPLIT], list(score.predicted.values()), score.accuracy)
-        for seed, score in dev_scores.items()
-    }

@@ -84,7 +84,7 @@ def _mismatches(record: Record, split: str) -> Iterator[str]:
     changed = any(recipe.get(name) != value for name, value in RECIPE.items())
     changed |= bool(record.recipe_changes or record.task_recipe)
     changed |= not set(protocol.recipe) <= {*RECIPE, *PROTOCOL_DEFAULTS, "max_train", "max_eval"}
-    if changed or not right_recipe or record.selected_by.startswith("worst"):
+    if changed or not right_recipe or record.selected_by not in ("declared", "accuracy"):
         yield "recipe"
     by_hand = selection.pinned or (selection.rule == FROM_FILE and record.config)
     if record.config != MOS_SETTINGS[record.task] if selection.method == "mos" else by_hand:

@@ -1,17 +1,17 @@
 """Each method's standing over all tasks: its average gain, what that costs, and whether it may be ranked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, get_args
 
 from bench.results import flags, statistics
-from bench.results.comparisons import compare
 from bench.results.records import Record, Supervision
+from bench.results.signals import collapsed_rows
 from bench.results.sources import Cells, Results, Seeds, TaskSplit
 from bench.results.statistics import Comparison
-from bench.results.verdicts import Verdict, collapsed_rows
+from bench.results.verdicts import Verdict
 
 Group = Literal[
     "ranked", "incomplete", "flagged", "dev groups", "train groups", "known shortcut", "reads test inputs", "external"
@@ -21,6 +21,8 @@ BY_SUPERVISION = ("ranked", "dev groups", "train groups")
 ByTask = dict[str, Seeds]
 OnId = Mapping[str, Mapping[str, Seeds]]
 """By task and method: the scores that the ID change compares."""
+Changes = Callable[[str, str, bool], Comparison]
+"""For a task and a method: its difference from the baseline, over the OOD splits if asked, and otherwise on ID data."""
 Verdicts = Mapping[TaskSplit, Mapping[str, Verdict]]
 
 
@@ -50,7 +52,7 @@ class Overall:
 
 
 def overall(
-    results: Results, scores: Cells, on_id: OnId, baseline: str | None, verdicts: Verdicts | None
+    results: Results, scores: Cells, on_id: OnId, baseline: str | None, verdicts: Verdicts | None, changes: Changes
 ) -> dict[str, Overall]:
     """In the order of the leaderboard: the baseline, then each group by its unrounded `rank_score`.
 
@@ -61,12 +63,14 @@ def overall(
         records[record.method].append(record)
     base = _Means.of(scores, on_id, baseline) if baseline else _Means({}, {})
     collapsed = collapsed_rows(results)
-    rows = {
-        name: _row(
-            _Means.of(scores, on_id, name), base, records[name], {task for task, row in collapsed if row == name}
+    rows = {}
+    for name in results.methods:
+        means = _Means.of(scores, on_id, name)
+        gain, change = (
+            statistics.average([changes(task, name, is_ood) for task in ours]) if ours and theirs else None
+            for is_ood, ours, theirs in ((True, means.ood, base.ood), (False, means.dev, base.dev))
         )
-        for name in results.methods
-    }
+        rows[name] = _row(means, gain, change, records[name], {task for task, row in collapsed if row == name})
     if baseline and baseline in rows:
         rows[baseline] = replace(rows[baseline], ood_gain_interval=None, id_change_interval=None, ood_gain_note=None)
     rank_scores = _rank_scores(rows, scores, baseline, verdicts or {})
@@ -112,12 +116,16 @@ def _rank_scores(
     """A gain that no placebo has checked never competes with one that a placebo has."""
     if not has_placebos(scores, verdicts):
         return {name: row.ood_mean for name, row in rows.items()}
+    has_intervals = any(
+        verdict.lower_end is not None for column in scores for verdict in verdicts.get(column, {}).values()
+    )
     found: dict[str, float | None] = {}
     for name, row in rows.items():
         by_task: dict[str, list[float | None]] = defaultdict(list)
         for column in (column for column, cells in scores.items() if cells):
             verdict = verdicts[column].get(name)
-            by_task[column[0]].append(0.0 if name == baseline else verdict.merit if verdict else None)
+            score = (verdict.lower_end if has_intervals else verdict.merit) if verdict else None
+            by_task[column[0]].append(0.0 if name == baseline else score)
         merits = [[merit for merit in of_task if merit is not None] for of_task in by_task.values()]
         whole = row.ood_mean is not None and merits == list(by_task.values())
         found[name] = fmean(map(fmean, merits)) if whole else None
@@ -142,11 +150,12 @@ class _Means:
         return _Means(*(by_task if present and all(by_task.values()) else {} for by_task in (dev, ood)))
 
 
-def _row(means: _Means, base: _Means, records: list[Record], at_chance: set[str]) -> Overall:
+def _row(
+    means: _Means, gain: Comparison | None, change: Comparison | None, records: list[Record], at_chance: set[str]
+) -> Overall:
     one_label = {record.task for record in records if any(map(flags.one_label, record.scores.values()))}
     by_task = [[record for record in records if record.task == task and not record.external] for task in means.dev]
     known = by_task and all(by_task)
-    gain, change = _change(means.ood, base.ood), _change(means.dev, base.dev)
     told = max(
         (record.supervision for record in records if not record.external), key=get_args(Supervision).index, default=None
     )
@@ -175,7 +184,3 @@ def _kind(records: list[Record], told: Supervision | None) -> Group:
     if any(record.known_shortcut for record in records):
         return "known shortcut"
     return "ranked" if told is None or told == "nothing" else told
-
-
-def _change(ours: ByTask, base: ByTask) -> Comparison | None:
-    return statistics.average([compare(ours[task], base[task]) for task in ours]) if ours and base else None

@@ -71,6 +71,8 @@ class SplitData(Stored):
     skew_reached: float | None = None
     copies_of_train: int | None = None
     """The rows that repeat a training row. It is 0 where the task file says that they may."""
+    margin: float | None = None
+    """The least gain that matters, if the task file says."""
 
     @property
     def traits(self) -> dict[str, Any]:
@@ -105,6 +107,9 @@ class SplitScore(Stored):
     macro_f1: float | None = None
     auroc: float | None = None
     """None for a model that gave no class scores, and for a split with one gold label."""
+    calibration_error: float | None = None
+    brier_score: float | None = None
+    log_loss: float | None = None
     gold: dict[str, int] | None = None
     """How many examples have each label."""
     label_of_class: list[int] | None = None
@@ -238,6 +243,9 @@ class Record(Stored):
     """Values that the task file put in the place of the protocol's recipe."""
     keeps_special_tokens: bool = False
     """Whether a mark such as [SEP] in a text was read as a fine-tuned classifier's own tokenizer reads it."""
+    from_row: str | None = None
+    """For an outside model: the row whose checkpoint of the same seed it was made from."""
+    citation: str = ""
     predictions_sha256: str | None = None
     backbone_folder: str | None = Field(default=None, exclude=True)
     """Where the backbone was, for a record that stored its whole path."""
@@ -341,9 +349,6 @@ class Record(Stored):
         shared = list(conditions).index(settings)
         named = [(name + scope, value) for name, value in conditions.items()]
         return dict(named[:shared]) | data | dict(named[shared:])
-
-    def shares_weights_with(self, other: "Record") -> bool:
-        return not set(self.weights.values()).isdisjoint(other.weights.values())
 
 
 class RunEntry(Stored):

@@ -16,6 +16,7 @@ from bench.results.records import GroupScore, SplitScore, pack_labels
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.integer]
+CALIBRATION_BINS = 15
 SCORE = "score:"
 """Starts the name of each class's column in a file of predictions."""
 
@@ -103,11 +104,35 @@ def measures_of(counts: Counts, labels: Sequence[str]) -> dict[str, Any]:
     """The fields of a `SplitScore` that follow from its counts."""
     built_in = (METRICS[name] for name in BUILT_IN)
     return {
-        **{metric.measure: metric.of(counts) for metric in built_in if counts.groups or not metric.needs_groups},
+        **{metric.measure: float(metric.of(counts)) for metric in built_in if counts.groups or not metric.needs_groups},
         "n": counts.total,
         "predicted": dict(zip(labels, counts.predicted.tolist(), strict=True)),
         "gold": dict(zip(labels, counts.gold.tolist(), strict=True)),
         "chance": 100 * int(counts.predicted @ counts.gold) / counts.total**2,
+    }
+
+
+def label_chances(scores: NDArray[np.floating], label_of_class: Sequence[int]) -> Floats:
+    """[example, label] probabilities that sum to 1. A merged label has the sum of its classes'."""
+    summed = np.zeros((max(label_of_class) + 1, len(scores)))
+    for of_class, label in zip(scores.T, label_of_class, strict=True):
+        summed[label] += of_class
+    summed = np.maximum(summed, np.finfo(np.float32).smallest_subnormal)
+    return np.asarray((summed / summed.sum(0)).T)
+
+
+def losses(answers: Answers, label_of_class: Sequence[int] | None) -> dict[str, Any]:
+    """The fields of a `SplitScore` that say how far its probabilities can be trusted."""
+    if answers.scores is None or not label_of_class:
+        return {}
+    chances, rows = label_chances(answers.scores, label_of_class), np.arange(len(answers.gold))
+    at_gold, confidence = chances[rows, answers.gold], chances[rows, answers.predicted]
+    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int)
+    gaps = np.bincount(bins, (answers.predicted == answers.gold) - confidence)
+    return {
+        "calibration_error": 100 * float(np.abs(gaps).sum()) / len(rows),
+        "brier_score": float((np.square(chances).sum(1) - 2 * at_gold + 1).mean()),
+        "log_loss": float(-np.log(at_gold).mean()),
     }
 
 
@@ -132,6 +157,7 @@ def split_score(
     return SplitScore(
         **measures_of(counts, labels),
         groups=by_group,
+        **losses(answers, label_of_class),
         auroc=area,
         label_of_class=list(label_of_class) if label_of_class else None,
         stage=stage,

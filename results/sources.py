@@ -10,7 +10,7 @@ from pathlib import Path
 from bench.core.errors import ResultsError
 from bench.core.names import ID_SPLIT, fold_name
 from bench.results.folder import DAMAGED, DamagedFile, RunFolder
-from bench.results.metrics import ACCURACY, MEASURES
+from bench.results.metrics import ACCURACY, LOSSES, MEASURES
 from bench.results.migrations import with_measures_from_counts
 from bench.results.predictions import Located, is_copy
 from bench.results.records import Protocol, Record, RunEntry, SplitData, SplitScore
@@ -61,7 +61,7 @@ Cells = Mapping[TaskSplit, Mapping[str, Seeds]]
 
 def by_column(scores: Iterable[Score]) -> dict[TaskSplit, dict[str, Seeds]]:
     cells: dict[TaskSplit, dict[str, Seeds]] = defaultdict(dict)
-    for score in sorted(scores, key=lambda score: (score.method, score.seed)):
+    for score in sorted(scores, key=lambda score: (score.method, score.seed, score.accuracy)):
         cells[score.task, score.split].setdefault(score.method, {})[score.seed] = score
     return dict(cells)
 
@@ -160,7 +160,7 @@ def _how_to_mend(root: Path, lost: RunEntry, others: Collection[Record]) -> str:
 
 
 def _measures(score: SplitScore) -> dict[str, float]:
-    return {name: value for name in MEASURES if (value := getattr(score, name)) is not None}
+    return {name: value for name in MEASURES | LOSSES if (value := getattr(score, name)) is not None}
 
 
 def merge(parts: Sequence[Results]) -> Results:

@@ -1,50 +1,95 @@
-"""t-tests whose unit of replication is the seed, or the seed and the cluster of examples together."""
+"""The one comparison: an interval for a difference that counts the choice of seeds and the choice of examples."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from statistics import fmean, stdev
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import optimize, special
 
-ALPHA = 0.05
+TAIL = 0.01
+"""On each side of an interval. That it is so small is the price of being free to add seeds and look again."""
+ALPHA = 2 * TAIL
+CONFIDENCE = f"{1 - ALPHA:.0%}"
 POWER = 0.8
+MOST_BLOCKS = 50
 # Far below one example's worth of accuracy, and far above the rounding error of a subtraction.
 NEGLIGIBLE = 1e-9
-SEED_COUNTS = range(2, 1_000_001)
-
-NO_VARIANCE = "no variance"
+SMALLEST_TAIL = 1e-50
+NO_VARIANCE, TOO_FEW_SEEDS, ONE_CLUSTER = "no variance", "too few seeds", "one cluster"
 ONE_SIDE_CONSTANT = "one side has no variance"
-TOO_FEW_SEEDS = "too few seeds"
-
-TestName = Literal["welch", "paired", "crossed", "crossed paired"]
-Component = tuple[float, float]
-"""One independent share of a difference's variance, and the degrees of freedom of its estimate."""
 Matrix = NDArray[np.floating]
+
+
+class Variance(NamedTuple):
+    """Of a mean difference, with the degrees of freedom of its estimate."""
+
+    value: float = 0.0
+    df: float = math.inf
+
+    def reach(self, tail: float) -> float:
+        return -float(special.stdtrit(self.df, tail)) * math.sqrt(self.value) if self.value else 0.0
+
+    def detectable(self, tail: float) -> float:
+        return _standard_errors_to_detect(round(self.df, 2), tail) * math.sqrt(self.value) if self.value else 0.0
+
+
+NO_SPREAD = Variance()
 
 
 @dataclass(frozen=True)
 class Comparison:
-    test: TestName
+    test: Literal["welch", "paired"]
     diff: float
-    p: float | None = None
-    t: float | None = None
-    df: float | None = None
-    interval: tuple[float, float] | None = None
-    """95%, not adjusted for the family."""
+    seeds: Variance = NO_SPREAD
+    examples: Variance = NO_SPREAD
     note: str | None = None
-    standard_error: float | None = None
 
-    def detectable(self, alpha: float = ALPHA) -> float | None:
-        """The smallest true difference that this test finds 4 times in 5, if the spread is the observed one."""
-        if not (self.standard_error and self.df):
+    def half_width(self, tail: float = TAIL) -> float:
+        """The two parts keep their own quantiles. Pooled, they would err far too often in a correction's tail."""
+        return math.hypot(self.seeds.reach(tail), self.examples.reach(tail))
+
+    @cached_property
+    def interval(self) -> tuple[float, float] | None:
+        if self.note in (NO_VARIANCE, TOO_FEW_SEEDS, ONE_CLUSTER):
             return None
-        shift = special.nctdtrinc(self.df, 1 - POWER, special.stdtrit(self.df, 1 - alpha / 2))
-        return float(shift * self.standard_error) if math.isfinite(shift) else None
+        return self.diff - (half := self.half_width()), self.diff + half
+
+    @cached_property
+    def p(self) -> float | None:
+        """Twice the tail at which the interval touches 0."""
+        if self.interval is None:
+            return None
+        if abs(self.diff) < NEGLIGIBLE:
+            return 1.0
+        if self.half_width(SMALLEST_TAIL) <= abs(self.diff):
+            return 2 * SMALLEST_TAIL
+        alone = [part for part in (self.seeds, self.examples) if part.value]
+        low = max(SMALLEST_TAIL, *(special.stdtr(part.df, -abs(self.diff) / math.sqrt(part.value)) for part in alone))
+        if len(alone) == 1 or self.half_width(float(low)) <= abs(self.diff):
+            return 2 * float(low)
+        log_tail = optimize.brentq(
+            lambda x: self.half_width(math.exp(x)) - abs(self.diff), math.log(low), math.log(0.5)
+        )
+        return 2 * math.exp(log_tail)
+
+    @property
+    def standard_error(self) -> float | None:
+        return (math.sqrt(self.seeds.value + self.examples.value) or None) if self.interval else None
+
+    def detectable(self, tail: float = TAIL) -> float | None:
+        """About the smallest true difference that is found 4 times in 5, if the spread is the observed one."""
+        return math.hypot(self.seeds.detectable(tail), self.examples.detectable(tail)) if self.standard_error else None
+
+    def with_more(self, *, seeds: float = 1, examples: float = 1) -> "Comparison":
+        """As it would be with so many times the seeds, and the examples in as many more clusters."""
+        more_seeds = Variance(self.seeds.value / seeds, (self.seeds.df + 1) * seeds - 1)
+        blocks = max(self.examples.df, min(MOST_BLOCKS, (self.examples.df + 1) * examples) - 1)
+        return replace(self, seeds=more_seeds, examples=Variance(self.examples.value / examples, blocks))
 
 
 @dataclass(frozen=True)
@@ -55,84 +100,67 @@ class Sample:
 
     @staticmethod
     def of(scores: Sequence[float]) -> "Sample":
-        return Sample(fmean(scores), sample_std(scores), len(scores))
-
-    @property
-    def component(self) -> Component:
-        return (self.std or 0) ** 2 / self.n_seeds, self.n_seeds - 1
+        return Sample(fmean(scores), stdev(scores) if len(scores) > 1 else None, len(scores))
 
 
-def sample_std(scores: Sequence[float]) -> float | None:
-    return stdev(scores) if len(scores) > 1 else None
+def compare(differences: Matrix, strata: NDArray[np.integer] | None = None, rows: int = 0) -> Comparison:
+    """`differences` is [seed, 1 + block] if paired, and otherwise [our seed, their seed, 1 + block].
+
+    Its last axis holds the difference on the whole split, and then without each block in turn. `strata` has one number
+    for each block, and `rows` is the size of the split. Without them, only the seeds count.
+    """
+    sides = [differences] if differences.ndim == 2 else [differences.mean(1), differences.mean(0)]
+    varying = [side for side in sides if len(side) > 1]
+    seeds = [Variance(float(side[:, 0].var(ddof=1)) / len(side), len(side) - 1) for side in varying]
+    found = Comparison("paired" if len(sides) == 1 else "welch", float(sides[0][:, 0].mean()), pooled(seeds))
+    if strata is None:
+        return _over_seeds_alone(found, seeds, is_whole=len(varying) == len(sides))
+    blocks, sizes = len(strata), np.bincount(strata)
+    if blocks <= len(sizes):
+        return replace(found, note=ONE_CLUSTER)
+    means = (strata[:, None] == strata) / sizes[strata]
+
+    def deviations(side: Matrix) -> Matrix:
+        return np.asarray(side[:, 1:] - side[:, 1:] @ means)
+
+    common = deviations(sides[0]).mean(0)
+    # The blocks' means also carry noise of the seeds, which the seeds' part has counted already.
+    noise = sum(np.square(deviations(side) - common).sum() / (len(side) * (len(side) - 1)) for side in varying)
+    jackknife = (blocks - 1) ** 2 / (blocks * (blocks - len(sizes))) * float(np.square(common).sum() - noise)
+    return replace(found, examples=Variance(max(jackknife, (100 / rows) ** 2), blocks - len(sizes)))
 
 
-def welch(scores: Sequence[float], baseline: Sequence[float]) -> Comparison:
-    return welch_of_samples(Sample.of(scores), Sample.of(baseline))
+def welch_of_samples(ours: Sample, theirs: Sample) -> Comparison:
+    seeds = [Variance(side.std**2 / side.n_seeds, side.n_seeds - 1) for side in (ours, theirs) if side.std is not None]
+    return _over_seeds_alone(
+        Comparison("welch", ours.mean - theirs.mean, pooled(seeds)), seeds, is_whole=len(seeds) == 2
+    )
 
 
-def welch_of_samples(ours: Sample, baseline: Sample) -> Comparison:
-    result = _t_test("welch", ours.mean - baseline.mean, [ours.component, baseline.component])
-    one_side_constant = result.df and min(ours.std or 0, baseline.std or 0) < NEGLIGIBLE
-    return replace(result, note=ONE_SIDE_CONSTANT) if one_side_constant else result
-
-
-def paired(scores: Sequence[float], baseline: Sequence[float]) -> Comparison:
-    """The two sequences hold the same seeds in the same order."""
-    differences = Sample.of([score - base for score, base in zip(scores, baseline, strict=True)])
-    return _t_test("paired", differences.mean, [differences.component])
-
-
-def crossed(scores: Matrix, baseline: Matrix, *, is_paired: bool) -> Comparison:
-    """For new examples as well as new seeds. Both are [seed, cluster] accuracies, on two or more equal clusters."""
-    sides, clusters = [scores - baseline] if is_paired else [scores, baseline], scores.shape[1]
-    by_cluster = scores.mean(0) - baseline.mean(0)
-    # The clusters' means also carry the noise that the seeds' means have counted already.
-    between = max(0.0, float(by_cluster.var(ddof=1)) / clusters - sum(map(_residual_variance, sides)))
-    components = [*(Sample.of(side.mean(1).tolist()).component for side in sides), (between, clusters - 1)]
-    return _t_test("crossed paired" if is_paired else "crossed", float(by_cluster.mean()), components)
+def pooled(parts: Sequence[Variance], weight: float = 1) -> Variance:
+    """Of `weight` times the sum of independent differences, with Satterthwaite's degrees of freedom."""
+    if (total := sum(part.value for part in parts)) < NEGLIGIBLE**2:
+        return NO_SPREAD
+    return Variance(weight**2 * total, total**2 / sum(part.value**2 / part.df for part in parts))
 
 
 def average(comparisons: Sequence[Comparison]) -> Comparison:
     """The mean of independent differences."""
-    diff, count = fmean(comparison.diff for comparison in comparisons), len(comparisons)
-    if any(comparison.note == TOO_FEW_SEEDS for comparison in comparisons):
-        return Comparison("welch", diff, note=TOO_FEW_SEEDS)
-    # Satterthwaite's formula can round one degree of freedom to just below 1.
-    components = [(((each.standard_error or 0) / count) ** 2, max(each.df or 1, 1)) for each in comparisons]
-    return _t_test("welch", diff, components)
-
-
-def seeds_needed(effect: float, spreads: Sequence[float], alpha: float) -> int | None:
-    """The fewest seeds at which a t-test finds `effect` 4 times in 5. None with no spread, or above a million.
-
-    `spreads` holds the standard deviation of each side, or the one of the paired differences.
-    """
-    variance = sum(spread**2 for spread in spreads)
-    if math.sqrt(variance) < NEGLIGIBLE:
-        return None
-
-    def is_enough(seeds: int) -> bool:
-        df = (seeds - 1) * variance**2 / sum(spread**4 for spread in spreads)
-        missed = special.nctdtr(df, abs(effect) * math.sqrt(seeds / variance), special.stdtrit(df, 1 - alpha / 2))
-        return not missed > 1 - POWER  # far in the tail SciPy gives NaN for 0
-
-    place = bisect_left(SEED_COUNTS, True, key=is_enough)
-    return SEED_COUNTS[place] if place < len(SEED_COUNTS) else None
+    weight = 1 / len(comparisons)
+    seeds, examples = (
+        pooled(parts, weight) for parts in zip(*((c.seeds, c.examples) for c in comparisons), strict=True)
+    )
+    mean = Comparison("welch", fmean(each.diff for each in comparisons), seeds, examples)
+    note = next((each.note for each in comparisons if each.note in (TOO_FEW_SEEDS, ONE_CLUSTER)), None)
+    return replace(mean, note=note or (NO_VARIANCE if _is_bare(mean) else None))
 
 
 def share_interval(percent: float, examples: int) -> tuple[float, float]:
     """Wilson's 95% interval for an accuracy on independent examples, in percent."""
-    share, weight = percent / 100, float(special.ndtri(1 - ALPHA / 2)) ** 2 / examples
+    share, weight = percent / 100, float(special.ndtri(0.975)) ** 2 / examples
     margin = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
     low, high = (100 * (share + weight / 2 + sign * margin) / (1 + weight) for sign in (-1, 1))
     return max(low, 0), min(high, 100)
-
-
-def paired_over_examples(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> Comparison:
-    """From which examples each of two models gets right. In points."""
-    differences = 100 * (ours.astype(float) - theirs)
-    variance = float(differences.var(ddof=1)) / len(ours) if len(ours) > 1 else 0.0
-    return _t_test("paired", float(differences.mean()), [(variance, len(ours) - 1)])
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -144,21 +172,33 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return [float(p) for p in adjusted]
 
 
-def _t_test(test: TestName, diff: float, components: Sequence[Component]) -> Comparison:
-    """Two-sided, with Satterthwaite's degrees of freedom."""
-    if any(df < 1 for _, df in components):
-        return Comparison(test, diff, note=TOO_FEW_SEEDS)
-    error = math.sqrt(sum(variance for variance, _ in components))
-    if error < NEGLIGIBLE:
-        return Comparison(test, diff, p=1.0) if abs(diff) < NEGLIGIBLE else Comparison(test, diff, note=NO_VARIANCE)
-    t, df = diff / error, error**4 / sum(variance**2 / df for variance, df in components)
-    p, margin = 2 * float(special.stdtr(df, -abs(t))), error * float(special.stdtrit(df, 1 - ALPHA / 2))
-    return Comparison(test, diff, p, t, df, (diff - margin, diff + margin), standard_error=error)
+def benjamini_hochberg(p_values: Sequence[float], family: int) -> list[float]:
+    """Adjusted p-values, in the order given. The other members of the `family` have no chance to pass."""
+    order = np.argsort(p_values, kind="stable")
+    scaled = np.asarray(p_values)[order] * family / np.arange(1, len(order) + 1)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.minimum(np.minimum.accumulate(scaled[::-1])[::-1], 1)
+    return [float(p) for p in adjusted]
 
 
-def _residual_variance(accuracies: Matrix) -> float:
-    """The two-way residual mean square, over the number of cells."""
-    seeds, clusters = accuracies.shape
-    residuals = accuracies - accuracies.mean(0)
-    residuals -= residuals.mean(1, keepdims=True)
-    return float(np.square(residuals).sum()) / max((seeds - 1) * (clusters - 1), 1) / accuracies.size
+@cache
+def _standard_errors_to_detect(df: float, tail: float) -> float:
+    """The noncentrality at which a t-test has its `POWER`."""
+    critical = -float(special.stdtrit(df, tail))
+    if critical > 100:  # there the noncentral t is slow, and only the noise of the estimated spread matters
+        return critical * math.sqrt(special.chdtri(df, 1 - POWER) / df)
+    return float(special.nctdtrinc(df, 1 - POWER, critical))
+
+
+def _over_seeds_alone(found: Comparison, sides: Sequence[Variance], *, is_whole: bool) -> Comparison:
+    if not is_whole:
+        return replace(found, note=TOO_FEW_SEEDS)
+    if _is_bare(found):
+        return replace(found, note=NO_VARIANCE)
+    is_lopsided = found.seeds.value and min(side.value for side in sides) < NEGLIGIBLE**2
+    return replace(found, note=ONE_SIDE_CONSTANT) if is_lopsided else found
+
+
+def _is_bare(comparison: Comparison) -> bool:
+    """A difference with no spread to judge it by."""
+    return not (comparison.seeds.value or comparison.examples.value) and abs(comparison.diff) >= NEGLIGIBLE

@@ -1,164 +1,184 @@
-"""Does a method help on a split? It must beat the baseline, and also its own placebo."""
+"""Does a method help on a split? With new seeds and new examples, it must beat the baseline and its own placebo."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from bench.core.names import ID_SPLIT
-from bench.results import flags, scoring, statistics
-from bench.results.comparisons import Test
-from bench.results.metrics import METRICS
-from bench.results.records import Record
-from bench.results.sources import Results, Score, TaskSplit, by_column
-from bench.results.statistics import ALPHA, Comparison
+from bench.results import statistics
+from bench.results.statistics import ALPHA, TAIL, Comparison
 
-Word = Literal["helps", "placebo", "hurts", "unchecked", "unresolved", "no signal"]
-MOST_SEEDS = 100
-"""Above this, reports say only that a difference needs more."""
-
-AUROC_POINTS = 5.0
-BALANCED_POINTS = 2.5
+Word = Literal["helps", "placebo", "hurts", "too small", "unchecked", "unresolved", "no signal"]
+Doubt = Literal["no placebo", "no per-example predictions", "a seed that failed or is at chance on dev"]
+Interval = tuple[float, float]
+MARGIN = 2.0
+LOOKS = (3, 5, 10, 20, 40)
+"""The numbers of seeds at which a row is judged again."""
+MOST_TIMES_THE_EXAMPLES = 10
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A method's gain on one split, and what there is to check it with."""
+    """A method's gains on one split, and what they rest on."""
 
-    test: Test
-    """Against the baseline."""
-    spreads: Sequence[float]
-    """The standard deviations over seeds that the variance of that test is made of."""
-    checked: Sequence[tuple[float, float, float]]
-    """The scores of the method, its placebo and the baseline, in each seed that has all three."""
+    gain: Comparison
+    net_gain: Comparison | None
+    seeds: int
+    fewest_seeds: float
+    """Of the method and the baseline, leaving out a fixed model."""
+    examples: int | None = None
+    """The rows of the split, if the gains were tested over them."""
+    matched_gain: float | None = None
+    is_fixed: bool = False
+    has_a_bad_seed: bool = False
+
+    @property
+    def gains(self) -> list[Comparison]:
+        return [self.gain, self.net_gain] if self.net_gain else [self.gain]
+
+    @property
+    def is_testable(self) -> bool:
+        return self.fewest_seeds >= LOOKS[0] and self.gain.interval is not None
+
+    @property
+    def doubt(self) -> Doubt | None:
+        if self.has_a_bad_seed:
+            return "a seed that failed or is at chance on dev"
+        if self.examples is None:
+            return "no per-example predictions"
+        return None if self.net_gain else "no placebo"
+
+    @property
+    def p(self) -> float | None:
+        both = self.gain.p, self.net_gain.p if self.net_gain else None
+        return None if both[0] is None or both[1] is None else max(both[0], both[1])
 
 
 @dataclass(frozen=True)
 class Verdict:
+    verdict: Word
     gain: float
+    gain_interval: Interval | None
     placebo_gain: float | None
     net_gain: float | None
-    net_gain_interval: tuple[float, float] | None
+    net_gain_interval: Interval | None
+    matched_gain: float | None
     p: float | None
     """The larger of the gain's and the net gain's."""
     p_holm: float | None
-    verdict: Word
-    seeds_needed: int | None
-    """For `unresolved`. None where there is no spread to go by, or no difference."""
+    p_corrected: float | None
+    """By Benjamini and Hochberg, which is what decides: of `p` for a gain, and of the gain's own for a loss."""
+    family_size: int
+    margin: float
+    scope: Literal["method", "model"]
+    equivalent: bool
+    """Whether the gain's interval lies within the margin on both sides."""
     placebo_seeds: int
+    unchecked_because: Doubt | None
+    needs: Literal["seeds", "examples"] | None = None
+    detects: float | None = None
+    """The gain that `seeds_needed` or `examples_needed` would find 4 times in 5."""
+    seeds_needed: int | None = None
+    examples_needed: int | None = None
+    next_seeds: int | None = None
+    """Where to look next. None for a row that should wait until the others are settled."""
 
     @property
     def merit(self) -> float | None:
-        """What ranks a method: the smaller of its gain and its net gain."""
+        """The smaller of its gain and its net gain."""
         return None if self.net_gain is None else min(self.gain, self.net_gain)
 
+    @property
+    def lower_end(self) -> float | None:
+        """What ranks a method: the lower end of the smaller of those two's intervals."""
+        if not (self.gain_interval and self.net_gain is not None):
+            return None
+        return min(self.gain_interval[0], self.net_gain_interval[0] if self.net_gain_interval else self.net_gain)
 
-def judge(claims: Mapping[str, Claim], *, signal: bool, at_chance: Collection[str] = ()) -> dict[str, Verdict]:
-    """The claims on one split are one Holm family.
+    @property
+    def only_shifts_there(self) -> bool:
+        """Whether it notices the split and answers otherwise there, but hardly sorts its examples better."""
+        return self.verdict == "helps" and self.matched_gain is not None and self.matched_gain < self.gain / 4
 
-    `at_chance` names the methods with a seed that is at chance on dev, or that failed through their own fault.
-    """
-    nets = {name: _net_gain(claim) for name, claim in claims.items()}
-    both = {name: (claims[name].test.comparison.p, net.p if net else None) for name, net in nets.items()}
-    p_values = {name: max(gain, net) for name, (gain, net) in both.items() if gain is not None and net is not None}
-    adjusted = dict(zip(p_values, statistics.holm(list(p_values.values())), strict=True))
-    verdicts = {}
+
+def judge(
+    claims: Mapping[str, Claim], *, family: int | None = None, signal: bool = True, margin: float = MARGIN
+) -> dict[str, Verdict]:
+    """The claims are one family. `family` is its size, if it has further members that cannot be tested."""
+    size, testable = family or len(claims), {name: claim for name, claim in claims.items() if claim.is_testable}
+    ahead = {name: claim for name, claim in testable.items() if min(each.diff for each in claim.gains) > 0}
+
+    def corrected(p_values: Sequence[float]) -> list[float]:
+        return statistics.benjamini_hochberg(p_values, size)
+
+    passing = _adjusted({name: claim.p for name, claim in ahead.items() if claim.examples}, corrected)
+    passing |= _adjusted({name: claim.gain.p for name, claim in testable.items() if claim.gain.diff < 0}, corrected)
+    by_holm, verdicts = _adjusted({name: claim.p for name, claim in claims.items()}, statistics.holm), {}
     for name, claim in claims.items():
-        net, gain = nets[name], claim.test.comparison.diff
-        free = fmean(placebo - base for _, placebo, base in claim.checked) if net else None
-        word = _word(claim.test, net, free, adjusted.get(name)) if signal else "no signal"
-        verdicts[name] = Verdict(
-            gain=gain,
-            placebo_gain=free,
+        gain, net = claim.gain, claim.net_gain
+        word = _word(claim, passing.get(name, 1) < ALPHA, margin) if signal else "no signal"
+        verdict = Verdict(
+            verdict=word,
+            gain=gain.diff,
+            gain_interval=gain.interval,
+            placebo_gain=gain.diff - net.diff if net else None,
             net_gain=net.diff if net else None,
             net_gain_interval=net.interval if net else None,
-            p=p_values.get(name),
-            p_holm=adjusted.get(name),
-            verdict="unchecked" if word == "helps" and name in at_chance else word,
-            seeds_needed=_seeds_needed(claim, net, free) if word == "unresolved" else None,
-            placebo_seeds=len(claim.checked),
+            matched_gain=claim.matched_gain,
+            p=claim.p,
+            p_holm=by_holm.get(name),
+            p_corrected=passing.get(name),
+            family_size=size,
+            margin=margin,
+            scope="model" if claim.is_fixed else "method",
+            equivalent=signal and claim.is_testable and max(map(abs, gain.interval or [math.inf])) < margin,
+            placebo_seeds=claim.seeds if net else 0,
+            unchecked_because=claim.doubt if word == "unchecked" else None,
         )
+        verdicts[name] = _with_its_needs(verdict, claim) if word == "unresolved" else verdict
     return verdicts
 
 
-def _net_gain(claim: Claim) -> Comparison | None:
-    return statistics.paired(*list(zip(*claim.checked, strict=True))[:2]) if claim.checked else None
+def _adjusted(p_values: Mapping[str, float | None], adjust: Callable[[list[float]], list[float]]) -> dict[str, float]:
+    known = {name: p for name, p in p_values.items() if p is not None}
+    return dict(zip(known, adjust(list(known.values())), strict=True))
 
 
-def _word(test: Test, net: Comparison | None, placebo_gain: float | None, p_holm: float | None) -> Word:
-    gain = test.comparison.diff
-    if net and min(gain, net.diff) > 0 and p_holm is not None and p_holm < ALPHA:
-        return "helps"
-    if not test.significant:
+def _word(claim: Claim, passes: bool, margin: float) -> Word:
+    if not (claim.is_testable and claim.gain.interval):
         return "unresolved"
-    if gain < 0:
+    (low, high), net = claim.gain.interval, claim.net_gain.interval if claim.net_gain else None
+    if passes and high < 0:
         return "hurts"
-    if placebo_gain is not None and placebo_gain >= gain / 2:
-        return "placebo"
-    return "unchecked" if net is None or net.note == statistics.TOO_FEW_SEEDS else "unresolved"
+    if high < margin:
+        return "too small"
+    if net and net[1] < margin:
+        return "placebo" if low > 0 else "too small"
+    if low > 0 and claim.doubt:
+        return "unchecked"
+    return "helps" if passes else "unresolved"
 
 
-def _seeds_needed(claim: Claim, net: Comparison | None, placebo_gain: float | None) -> int | None:
-    """A gain that is mostly the placebo's, or a loss, is settled by the gain's test. Any other must pass both."""
-    gain, alpha = claim.test.comparison.diff, ALPHA / max(claim.test.family_size, 1)
-    effects = [(gain, claim.spreads)]
-    if net and placebo_gain is not None and gain > 0 and placebo_gain < gain / 2 and len(claim.checked) > 1:
-        effects.append((net.diff, [statistics.sample_std([score - free for score, free, _ in claim.checked]) or 0]))
-    needs = [statistics.seeds_needed(effect, spreads, alpha) for effect, spreads in effects]
-    return None if None in needs else max(need or 0 for need in needs)
+def _with_its_needs(verdict: Verdict, claim: Claim) -> Verdict:
+    """How much more is worked out for a stated gain. The observed one is noise where the method does nothing."""
+    if claim.fewest_seeds < LOOKS[0]:
+        return replace(verdict, needs="seeds", seeds_needed=LOOKS[0], next_seeds=LOOKS[0])
+    if not (gains := [gain for gain in claim.gains if gain.standard_error]):
+        return replace(verdict, needs="examples")
 
+    def detectable(seeds: float = 1, examples: float = 1) -> float:
+        larger = (gain.with_more(seeds=seeds, examples=examples) for gain in gains)
+        return max(gain.detectable(TAIL / verdict.family_size) or 0 for gain in larger)
 
-@dataclass(frozen=True)
-class SplitFacts:
-    signal: bool
-    """True also where no row can be judged."""
-    judged: bool
-    gold: list[int] | None
-    """The number of examples with each label."""
+    def least(amounts: range, reach: Callable[[int], float]) -> tuple[int, float]:
+        size = verdict.margin if reach(amounts[-1]) <= verdict.margin else math.ceil(1.1 * reach(amounts[-1]))
+        return next(amount for amount in amounts if reach(amount) <= size), size
 
-    def constant(self, metric: str) -> float | None:
-        """The score of the best constant answer."""
-        is_unknown = METRICS[metric].registered_as and METRICS[metric].needs_groups  # the groups' sizes are not here
-        return scoring.best_constant(self.gold, metric) if self.gold and not is_unknown else None
-
-
-def at_chance_on_dev(record: Record) -> bool:
-    """Below chance on an OOD split is no fault: it is what a shortcut leads to."""
-    return ID_SPLIT in record.scores and flags.score_at_chance(record.scores[ID_SPLIT])
-
-
-def collapsed_rows(results: Results) -> set[tuple[str, str]]:
-    """The task and method of each seed that is at chance on dev, or that failed through the method's own fault."""
-    return {(record.task, record.method) for record in results.records if at_chance_on_dev(record)} | results.failed
-
-
-def split_facts(columns: Iterable[TaskSplit], every_row: Results) -> dict[TaskSplit, SplitFacts]:
-    """`every_row` holds the hidden methods too, so that hiding one cannot change what has signal."""
-    scores, collapsed = every_row.scores, collapsed_rows(every_row)
-    cells, facts = by_column(scores), {}
-    for column in columns:
-        rows = {method: list(seeds.values()) for method, seeds in cells.get(column, {}).items()}
-        counted = (s.record.scores[s.split].gold for seeds in rows.values() for s in seeds if s.record)
-        gold = next((list(sizes.values()) for sizes in counted if sizes), None)
-        found = {
-            False if (column[0], method) in collapsed else _tells_labels_apart(seeds, gold)
-            for method, seeds in rows.items()
-        }
-        judged = bool(found - {None})
-        facts[column] = SplitFacts(True in found or not judged, judged, gold)
-    return facts
-
-
-def _tells_labels_apart(seeds: Sequence[Score], gold: list[int] | None) -> bool | None:
-    """In either direction. None if the row's measures cannot say."""
-
-    def mean(measure: str) -> float | None:
-        return fmean(s.measures[measure] for s in seeds) if all(measure in s.measures for s in seeds) else None
-
-    if (area := mean("auroc")) is not None:
-        return abs(area - 50) > AUROC_POINTS
-    if not gold or (labels := sum(size > 0 for size in gold)) < 2:
-        return None
-    if (balanced := mean("balanced_accuracy")) is not None:
-        return abs(balanced - 100 / labels) > BALANCED_POINTS
-    return fmean(s.accuracy for s in seeds) > scoring.best_constant(gold) + BALANCED_POINTS or None
+    if claim.examples and all(gain.seeds.reach(TAIL) <= gain.examples.reach(TAIL) / 2 for gain in gains):
+        times, size = least(range(2, MOST_TIMES_THE_EXAMPLES + 1), lambda times: detectable(examples=times))
+        return replace(verdict, needs="examples", examples_needed=times * claim.examples, detects=size)
+    now = int(claim.fewest_seeds)
+    seeds, size = least(range(now + 1, max(LOOKS[-1], 2 * now) + 1), lambda seeds: detectable(seeds=seeds / now))
+    waits = now >= LOOKS[1] and min(gain.diff for gain in claim.gains) < verdict.margin
+    look = None if waits else next((look for look in LOOKS if look > now), None)
+    return replace(verdict, needs="seeds", seeds_needed=seeds, detects=size, next_seeds=look)

@@ -148,6 +148,7 @@ class _Loader:
             extends=spec.extends if spec.extends != spec.name else None,
             test=splits["test"] if spec.test else None,
             metric=spec.metric,
+            margin=spec.margin,
             skew=spec.skew,
             recipe=spec.recipe,
         )

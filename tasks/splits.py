@@ -200,6 +200,7 @@ class Task:
     test: Split | None = None
     """In distribution, like dev, but it chooses nothing."""
     metric: str | None = None
+    margin: float | None = None
     skew: float | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """As the task file states it."""

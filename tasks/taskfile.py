@@ -165,6 +165,7 @@ class TaskFile(_FromHub):
     subgroups: OneOrMore = []
     """Columns of yes and no. With each label they make the groups that are scored, which may then overlap."""
     skew: Annotated[float, Field(ge=LEAST_SKEW, le=1)] | None = None
+    margin: Annotated[float, Field(gt=0, le=100)] | None = None
     metric: Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"] | None = None
     recipe: dict[str, int | float | str | RecipeValues] = {}
     """Values of the training recipe. A table within it holds those for the profile of that name."""

@@ -65,6 +65,10 @@ def records_in(folder):
     return {(record.method, record.seed): record for record in sources.from_folder(folder).records}
 
 
+def share_weights(first, second):
+    return not set(first.weights.values()).isdisjoint(second.weights.values())
+
+
 def predictions_of(folder, record):
     return pd.read_parquet(predictions_path(folder, record))
 

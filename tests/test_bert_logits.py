@@ -1,16 +1,19 @@
 """The verdicts on six real fine-tunings of BERT-base (Zhou et al., 2020), through `bench score` and `bench report`."""
 
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 from conftest import call, report_json, shared_file
+from test_leaderboard import keep_only
 
 from bench.tasks import builtin_tasks, load_task
 
 CLASSES = ["entailment", "neutral", "contradiction"]
 SEEDS = 6
+PAIRED = ("--from", "bert")
 
 
 @pytest.fixture(scope="module")
@@ -31,20 +34,23 @@ def folder(tmp_path_factory):
         )
         assert outcome.status == 0, outcome.err
 
-    score("one_other_seed", 0, 1, 2, "--tasks", "mnli", "--data", data)
-    score("one_blanket", 0, 0, 2)
-    score("one_targeted", 0, 0, 2 * full_overlap)
     for seed in range(SEEDS):
-        score("bert", seed, seed)
-        score("blanket", seed, (seed + 1) % SEEDS, 2)
-        score("same_blanket", seed, seed, 2)
-        score("targeted", seed, seed, 2 * full_overlap)
+        score("bert", seed, seed, 0, *(() if seed else ("--tasks", "mnli", "--data", data)))
+    for seed in range(SEEDS):
+        score("blanket", seed, seed, 2, *PAIRED)
+        score("targeted", seed, seed, 2 * full_overlap, *PAIRED)
+    for seed in range(3):
+        score("first_three", seed, seed)
+        score("last_three", seed, 3 + seed, 2 * full_overlap)
+    score("one_other_seed", 0, 1, 2, *PAIRED)
+    score("one_blanket", 0, 0, 2, *PAIRED)
+    score("one_targeted", 0, 0, 2 * full_overlap, *PAIRED)
     return scratch / "out"
 
 
 @pytest.fixture(scope="module")
 def report(folder):
-    return report_json(folder, "--baseline", "bert", "--sections", "verdicts")
+    return report_json(folder, "--baseline", "bert")
 
 
 def first_seed(report, method, measure="accuracy"):
@@ -63,7 +69,7 @@ def test_baseline_has_its_known_measures(report):
 @pytest.mark.parametrize(
     ("method", "dev", "hans", "placebo"),
     [
-        ("one_other_seed", 80.815, 70.530, 69.380),
+        ("one_other_seed", 80.815, 70.530, 69.393),  # blurred; the shift alone has 69.380
         ("one_blanket", 81.100, 69.343, 69.343),
         ("one_targeted", 84.870, 69.343, 60.617),
     ],
@@ -74,12 +80,38 @@ def test_placebo_has_its_known_accuracy(report, method, dev, hans, placebo):
     assert (60.55 + verdict["placebo_gain"], verdict["net_gain"]) == pytest.approx((placebo, hans - placebo), abs=1e-3)
 
 
-def test_blanket_shift_is_a_placebo_and_the_shift_on_full_overlap_helps(folder):
-    options = ["--baseline", "bert", "--methods", "blanket,same_blanket,targeted", "--sections", "verdicts"]
+@pytest.mark.parametrize(
+    ("method", "baseline", "test", "expected", "word"),
+    [
+        ("blanket", "bert", "paired", (8.3200, 0.1974, 4.9399, 2.6364, 14.0036), "placebo"),
+        ("targeted", "bert", "paired", (8.3200, 0.1974, 4.9399, 2.6364, 14.0036), "helps"),
+        ("last_three", "first_three", "welch", (7.9778, 1.2667, 3.6158, 1.0060, 14.9495), "helps"),
+    ],
+)
+def test_gain_on_hans_counts_its_seeds_and_its_subcases(folder, tmp_path, method, baseline, test, expected, word):
+    keep_only(alone := shutil.copytree(folder, tmp_path / "alone"), lambda run: run["method"] in (method, baseline))
+    report = report_json(alone, "--baseline", baseline)
+    (verdict,), (_, found) = report["verdicts"], report["tests"]
+    figures = verdict["gain"], found["seed_variance"], found["example_variance"], *verdict["gain_interval"]
+    assert (figures, found["test"], verdict["verdict"]) == (pytest.approx(expected, abs=5e-5), test, word)
+
+
+def test_shift_on_full_overlap_helps_and_is_said_to_sort_the_examples_no_better(folder):
+    options = ["--baseline", "bert", "--methods", "blanket,targeted", "--sections", "verdicts"]
     report = report_json(folder, *options)
-    found = {row["method"]: row["verdict"] for row in report["verdicts"]}
-    assert found == {"blanket": "placebo", "same_blanket": "placebo", "targeted": "helps"}
+    found = {row["method"]: (row["verdict"], row["matched_gain"]) for row in report["verdicts"]}
+    assert found == {
+        "blanket": ("placebo", pytest.approx(0, abs=0.01)),
+        "targeted": ("helps", pytest.approx(0, abs=0.01)),
+    }
     assert [row["method"] for row in report["overall"] if row["rank"] == 1] == ["targeted"]
     text = call("report", folder, *options).out
-    assert "**mnli:** targeted helps on hans" in text
+    assert re.search("targeted helps on hans: .* hardly sorts the examples better", text)
     assert "argmax, then merge" in text and "neutral and contradiction count as non-entailment" in text
+
+
+def test_hans_by_heuristic_is_a_fragment_under_the_names_of_a_paper(folder):
+    names = ["--name", "bert=BERT & co", "--name", "hans=HANS", "--methods", "targeted", "--baseline", "bert"]
+    text = call("report", folder, *names, "--format", "latex", "--fragment", "--table", "hans heuristic").out
+    assert (text.count(r"\begin{tabular}"), r"BERT \& co" in text, "HANS" in text) == (1, True, True)
+    assert all(heuristic in text for heuristic in ("lexical", "subsequence", "constituent"))

@@ -1,4 +1,4 @@
-"""Leakage, slices and the crossed test, each against a calculation from the stored predictions."""
+"""Leakage, slices and clusters, each against a calculation from the stored predictions."""
 
 import shutil
 
@@ -8,7 +8,7 @@ import pytest
 from conftest import NoisyTask, call, predictions_of, records_in, report_json, shared_file
 from test_report import FORMAT_1
 
-from bench.results.statistics import crossed
+from bench.results.statistics import compare
 from bench.tasks import builtin_tasks, load_task
 
 OPTIONS = ("--methods", "erm,focal,reweight_crt", "--seeds", 3)
@@ -75,29 +75,30 @@ def test_worst_class_is_found_for_each_seed(run):
     )
 
 
-@pytest.mark.parametrize(("method", "is_paired"), [("focal", False), ("reweight_crt", True)])
-def test_crossed_test_reads_the_clusters_and_pairs_by_lineage(run, method, is_paired):
-    matrices = run.rows.pivot_table("right", ["method", "seed"], "cluster")
-    expected = crossed(matrices.loc[method].to_numpy(), matrices.loc["erm"].to_numpy(), is_paired=is_paired)
-    (test,) = (test for test in run.report["crossed_tests"] if test["method"] == method)
-    assert (test["test"], test["p"], test["df"]) == (expected.test, *map(pytest.approx, (expected.p, expected.df)))
-    assert run.report["clusters"][0]["note"] == "10 clusters of 5"
+def test_comparison_leaves_out_each_cluster(run):
+    by_cluster = run.rows.pivot_table("right", ["method", "seed"], "cluster")
+    gains = (by_cluster.loc["focal"] - by_cluster.loc["erm"]).to_numpy()
+    whole = gains.sum(1, keepdims=True)
+    expected = compare(np.hstack([whole / 10, (whole - gains) / 9]), np.zeros(10, int), 50)
+    assert of_focal(run.report["tests"])["interval"] == pytest.approx(expected.interval)
+    assert run.report["clusters"][0]["note"] == "50 examples in 10 clusters"
 
 
-@pytest.mark.parametrize(("column", "note"), [("kind", "unequal (20 to 30 examples)"), ("absent", "lacks the column")])
-def test_crossed_test_is_skipped_with_a_note(run, copy, column, note):
+def test_clusters_may_differ_in_size_and_a_missing_column_allows_no_test_over_examples(run, copy):
     other = run.file.with_name("other.toml")
-    other.write_text(run.file.read_text().replace('"source"', f'"{column}"'))
-    assert "to train)" not in run.run(*OPTIONS, "--tasks", other, "--out", copy).err
-    assert report_json(copy)["crossed_tests"] == []
-    assert note in call("report", copy).out
+    for column, blocks in {"kind": [2], "absent": []}.items():
+        other.write_text(run.file.read_text().replace('"source"', f'"{column}"'))
+        assert "to train)" not in run.run(*OPTIONS, "--tasks", other, "--out", copy).err
+        report = report_json(copy)
+        assert [row["blocks"] for row in report["clusters"]] == blocks
+        assert bool(of_focal(report["tests"])["example_variance"]) == bool(blocks)
 
 
 def test_records_alone_still_give_a_report_and_a_repeat_restores_the_rest(run, copy):
     for path in [*copy.glob("examples/*"), *copy.glob("records/*focal-seed1*.parquet")]:
         path.write_bytes(path.read_bytes()[:100])
     report = report_json(copy)
-    assert (report["summary"], report["leakage"], report["crossed_tests"]) == (run.report["summary"], [], [])
+    assert (report["summary"], report["leakage"]) == (run.report["summary"], [])
     assert report["slices"] == run.report["slices"]
     assert "Nothing to train" in run.run(*OPTIONS, "--out", copy).err
     assert report_json(copy) == run.report

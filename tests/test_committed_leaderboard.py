@@ -56,19 +56,23 @@ def copy(tmp_path):
     return tmp_path
 
 
-def set_demo_accuracy(root, runs, accuracy):
-    for path in root.glob(f"leaderboard/demo/records/toy-{runs}-*.json"):
-        path.write_text(re.sub(r'("flipped": \{\s*"accuracy": )[\d.]+', rf"\g<1>{accuracy}", path.read_text()))
+def swap_in_the_demo(root, seeds):
+    """Gives `poe_weak` the scores of `mos` in those seeds."""
+    for seed in seeds:
+        ours, theirs = (
+            next(root.glob(f"leaderboard/demo/records/toy-{m}-seed{seed}-*.json")) for m in ("poe_weak", "mos")
+        )
+        ours.write_text(json.dumps(json.loads(ours.read_text()) | {"scores": json.loads(theirs.read_text())["scores"]}))
 
 
 def test_changed_record_makes_the_pages_that_show_it_stale(copy):
-    set_demo_accuracy(copy, "poe_weak-seed0", 80.0)
+    swap_in_the_demo(copy, [0])
     files = Pages(copy).files()
     assert {path.name for path in files if not is_current(path, files[path])} == {"README.md", "demo_gains.png"}
 
 
 def test_build_stops_at_a_sentence_that_the_records_contradict(copy):
-    set_demo_accuracy(copy, "poe_weak-seed*", 10.0)
+    swap_in_the_demo(copy, range(8))
     with pytest.raises(ValueError, match="no longer support 'helps in `make demo`"):
         Pages(copy).texts()
 
@@ -125,7 +129,7 @@ def test_it_covers_what_it_says(pages):
 
 def test_every_method_far_below_erm_is_explained(pages):
     explained = set(re.findall(r"\*\*`([\w:=]+)`\*\*", PAGE.partition("## Methods far below")[2]))
-    trained = [study for study in pages.studies.values() if study.report.baseline]
+    trained = [study for study in pages.studies.values() if study.report.results.trained]
     assert explained == {method for study in trained for method, *_ in study.far_below()}
 
 
@@ -137,11 +141,11 @@ def test_only_small_records_with_no_machine_path_are_committed():
     tables = [path for path in files if path.suffix == ".parquet"]
     assert {path.name.split("-")[1] for path in tables if "hub" not in path.relative_to(FOLDER).parts} == {"erm"}
     columns = {name.partition(":")[0] for path in tables for name in read_schema(path).names}
-    assert columns <= {"split", "gold", "predicted", "attribute", "score"}
+    assert columns <= {"split", "gold", "predicted", "attribute", "block", "score"}
 
 
 def test_collected_folder_gives_the_verdicts_of_the_whole_one(tmp_path):
-    (task := NoisyTask(tmp_path)).run("--methods", "erm,rwg", "--seeds", 2, "--set", "epochs=1")
+    (task := NoisyTask(tmp_path)).run("--methods", "erm,rwg", "--seeds", 3, "--set", "epochs=1")
     whole = task.out
     collect(whole, tmp_path / "kept")
     verdicts = report_json(whole)["verdicts"]
@@ -155,9 +159,12 @@ def test_collected_command_names_no_folder_of_the_machine(folder):
     assert without_machine_path(command.format(folder)) == command.format("data")
 
 
-def test_every_gain_is_checked_and_none_is_marked_without_signal(pages):
-    for report in (study.report for study in pages.studies.values() if study.report.baseline):
-        assert list(missing(report)) == []
+def test_tables_that_lack_predictions_say_so_and_no_gain_is_marked_without_signal(pages):
+    lacking = {name: list(missing(study.report)) for name, study in pages.studies.items()}
+    assert {name for name, lines in lacking.items() if lines} == {"cebab", "skews", "hans", "cpu", "toy"}
+    assert all("no per-example predictions" in line for lines in lacking.values() for line in lines)
+    assert not any(pages.studies[name].called("helps") for name, lines in lacking.items() if lines)
+    assert "Tables 1 to 3 and the table of `toy` lack per-example predictions" in PAGE
     real = pages.studies["cpu"].report
     silent = [column for column in real.columns if real.lacks_signal(column)]
     assert ("mnli", "hans") in silent
@@ -166,35 +173,30 @@ def test_every_gain_is_checked_and_none_is_marked_without_signal(pages):
 
 def test_committed_shift_is_what_the_logits_give(monkeypatch):
     monkeypatch.setattr(measure_shift, "OFFSETS", np.array([-2.0, 0.0]))
-    measured = measure_shift.measure(shared_file("data")).set_index(["applied_to", "offset", "seed"])
-    committed = pd.read_csv(measure_shift.MEASURED, index_col=[0, 1, 2])
+    measured = measure_shift.measure(measure_shift.Logits(shared_file("data"))).set_index(["offset", "seed"])
+    committed = pd.read_csv(measure_shift.MEASURED, index_col=[0, 1])
     pd.testing.assert_frame_equal(committed.loc[measured.index], measured, atol=1e-4)
 
 
 def test_gain_at_a_cost_is_read_off_the_falling_side_of_the_curve(tmp_path):
     curve = {-3.0: (70, 80), -2.0: (76, 70), -1.0: (79, 62), 0.0: (80, 60), 1.0: (76, 50)}
-    rows = [("all", offset, seed, dev, hans + seed, hans) for offset, (dev, hans) in curve.items() for seed in (0, 1)]
-    rows += [("full overlap", -2.0, seed, 80, 70, 60) for seed in (0, 1)]
-    pd.DataFrame(rows, columns=pd.read_csv(measure_shift.MEASURED).columns).to_csv(tmp_path / "shift.csv")
-    shift = Shift(tmp_path / "shift.csv")
+    rows = [(offset, seed, dev, hans + seed) for offset, (dev, hans) in curve.items() for seed in (0, 1)]
+    pd.DataFrame(rows, columns=["offset", "seed", "dev", "hans"]).to_csv(tmp_path / "shift.csv")
+    shift = Shift(tmp_path / "shift.csv", FOLDER / "bert_verdicts.csv")
     assert [shift.gain_at_cost(change) for change in (-4, -2.5, 0, 1)] == pytest.approx([10, 6, 0, 0])
 
 
-def test_passing_alone_takes_both_tests_and_no_correction(pages):
-    reviews = pages.studies["cebab"].on("test")
-    for method in reviews.compared:
-        judged, test = reviews[method], reviews.report.tests[reviews.column][method, "erm"].comparison
-        both_above_zero = bool(test.interval and test.interval[0] > 0 and judged.net_gain_interval[0] > 0)
-        has_a_seed_at_chance = method == "subg:select=worst_group"
-        assert reviews.pass_alone([method]) == [method] * (both_above_zero and not has_a_seed_at_chance)
-    assert reviews.pass_alone(reviews.compared) != reviews.called("helps")
+def test_being_ahead_takes_both_intervals_and_no_correction(pages):
+    fever = pages.studies["cpu"].on("symmetric_v2", "fever")
+    assert (fever.called("unchecked"), fever.ahead()) == (["poe_weak", "poe_partial"], ["poe_weak"])
+    assert fever["poe_partial"].net_gain_interval[0] < 0 < fever["poe_weak"].net_gain_interval[0]
 
 
 def test_always_ahead_takes_both_gains_on_every_split(pages):
     skews = pages.studies["skews"]
     assert all(skews.on("test", task)["token_dropout"].net_gain > 0 for task in skews.report.results.tasks)
     assert skews.always_ahead == ["groupdro_true"]
-    assert skews.called("hurts") == ["poe_weak"]
+    assert skews.called("hurts") == ["jtt", "poe_weak"]
 
 
 def test_methods_that_share_a_selection_rule_are_named_together(pages):

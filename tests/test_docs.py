@@ -54,8 +54,9 @@ def test_citation_names_this_version():
 
 
 def test_methods_page_is_current():
-    generated = runpy.run_path(str(DOCS / "generate_methods.py"))["page"]()
-    assert (DOCS / "methods.md").read_text(encoding="utf-8") == generated, "run `make docs`"
+    script = runpy.run_path(str(DOCS / "generate_methods.py"))
+    stored = [path.read_text(encoding="utf-8") for path in (DOCS / "methods.md", script["CITATIONS"])]
+    assert stored == [script["page"](), script["citations"]()], "run `make docs`"
 
 
 def test_estimator_example_solves_xor(capsys):

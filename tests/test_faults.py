@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import NoisyTask, call, predictions_of, records_in, stages_in
+from conftest import NoisyTask, call, predictions_of, records_in, share_weights, stages_in
 from safetensors.torch import load_file
 
 from bench.engine.optimiser import Optimiser
@@ -142,7 +142,7 @@ def test_another_machine_goes_on_from_records_alone(task, tmp_path, monkeypatch)
     assert "Nothing to train" in task.run(*options, "--out", shared).err
     records = records_in(shared)
     assert records_in(task.out).items() < records.items()
-    assert [records["reweight_crt", seed].shares_weights_with(records["erm", seed]) for seed in (0, 1)] == [False, True]
+    assert [share_weights(records["reweight_crt", seed], records["erm", seed]) for seed in (0, 1)] == [False, True]
 
 
 def test_write_that_the_system_refuses_stops_the_run_and_a_later_one_finishes(every_method, task):

@@ -20,6 +20,8 @@ from bench.methods.core.search import winner_of
 from bench.methods.dfr import GroupBalancedLasso
 from bench.methods.groupdro import WorstGroup
 from bench.methods.lisa import SelectiveMixup, mixed, mixed_loss
+from bench.results.blocks import Blocks
+from bench.results.metrics import METRICS
 from bench.results.placebo import Placebo, ScoredSplit
 from bench.results.scoring import groups_of
 
@@ -91,8 +93,9 @@ def test_placebo_mixes_guesses_within_each_group():
     """The shifted baseline has 100, 0, 50 and 100 on the groups, and guessing 25, 25, 75 and 75."""
     gold, says = np.array([0, 0, 1, 1, 1]), np.array([0, 1, 0, 1, 1])
     groups = groups_of(pd.DataFrame({"attribute": list("abaab")}), gold)
-    split = ScoredSplit(np.log(np.eye(2)[:, says] + 0.1), gold, [0, 1], groups)
-    scores = [Placebo(np.zeros(2), np.array([0.25, 0.75]), share).score(split, "worst_group") for share in (0, 0.4, 1)]
+    split = ScoredSplit([0, 1], Blocks(gold, 2, groups), np.log(np.eye(2)[:, says] + 0.1))
+    placebos = (Placebo(np.zeros(2), np.array([0.25, 0.75]), share, None) for share in (0, 0.4, 1))
+    scores = [placebo.values(split, METRICS["worst_group"])[0] for placebo in placebos]
     assert scores == pytest.approx([0, 10, 25])
 
 
@@ -163,9 +166,7 @@ def test_rows_say_what_they_were_told_and_are_ranked_apart(grouped):
         "train groups",
     ]
     assert {row["supervision"] for row in rows.values() if row["rank"] == 1} == set(told.values())
-    assert all(
-        words in grouped.outcome.out for words in ("| Told", "told the groups of dev", "told the groups of train")
-    )
+    assert all(words in grouped.outcome.out for words in ("| Group labels used", "| of dev", "| of train"))
 
 
 def test_worst_group_of_dev_chooses_the_epoch_only_when_asked(grouped):
@@ -195,9 +196,8 @@ def test_outside_predictions_get_groups_and_placebos(grouped, tmp_path):
     for name, method in (("plain", "erm"), ("mine", "rwg")):
         for seed in (0, 1):
             predictions_of(grouped.out, grouped.records[method, seed]).to_parquet(tmp_path / "p.parquet")
-            api.score(
-                tmp_path / "o", tmp_path / "p.parquet", method=name, seed=seed, tasks=None if seed else grouped.file
-            )
+            options = {"tasks": None if seed else grouped.file, "from_": "plain" if name == "mine" else None}
+            api.score(tmp_path / "o", tmp_path / "p.parquet", method=name, seed=seed, **options)
     (ours,) = report_json(tmp_path / "o", "--baseline", "plain")["verdicts"]
     (theirs,) = (row for row in grouped.report["verdicts"] if row["method"] == "rwg")
     assert [ours[key] for key in ("gain", "net_gain")] == pytest.approx([theirs[key] for key in ("gain", "net_gain")])

@@ -1,15 +1,16 @@
 """What the report says about ranks, families, merging and the published table."""
 
 import json
+import re
 import shutil
 
 import pytest
 from conftest import call, report_json
 from test_report import FORMAT_1, edit_record
+from test_statistics import welch
 
 from bench.results import published, sources
 from bench.results.report.figures import pareto_front
-from bench.results.statistics import welch
 
 NOISE = [-1, 0, 1]
 
@@ -59,8 +60,8 @@ def test_gain_is_averaged_within_and_then_across_tasks(table):
         ("lacks_a_split", None, None),
         ("lacks_a_task", None, None),
     ]
-    # Each task's difference has the variance 2/3 with 4 df, so their mean has 1/3 with 8, and t is 2.306.
-    assert rows["wide"]["ood_gain_interval"] == pytest.approx([10 - 1.3314, 10 + 1.3314], abs=1e-4)
+    # Each task's difference has the variance 2/3 with 4 df, so their mean has 1/3 with 8, and t is 2.896.
+    assert rows["wide"]["ood_gain_interval"] == pytest.approx([10 - 1.6723, 10 + 1.6723], abs=1e-4)
     assert (rows["wide"]["id_change"], rows["lacks_a_task"]["id_change"]) == (-2, None)
 
 
@@ -74,9 +75,9 @@ def test_task_that_the_baseline_lacks(table, kind):
 
 def test_first_lines_say_who_helps_at_what_cost_and_how_surely(table):
     text = call("report", table(MEANS), "--methods", "wide,deep").out
-    assert "| +10.0 (+8.7 to +11.3)  | -2.0 " in text
-    assert "The gain is unchecked for wide on x (+20.0, -4.0 on ID dev)" in text.split("\n|")[0]
-    assert "2 of 4 comparisons are unresolved" in text.split("\n|")[0]
+    assert re.search(r"\| \+10.0 \(\+8.3 to \+11.7\) +\| -2.0 \(-3.7 to -0.3\)", text)
+    assert "unchecked, with no per-example predictions: wide." in text.split("\n|")[0]
+    assert "2 of 4 are unresolved, and need more seeds" in text.split("\n|")[0]
     assert "no placebo can be made, as erm has no class scores" in text
 
 
@@ -222,12 +223,12 @@ def test_published_table_is_whole_and_a_plain_table_is_never_tested_against_it(t
 
 
 def test_unresolved_says_how_many_seeds_and_a_missing_interval_says_why(tmp_path):
-    scores = {"erm": [50, 50, 50], "same": [50, 50, 50], "noisy": [49, 50, 52], "near": [51, 52, 54]}
+    scores = {"erm": [50, 50, 50], "steady": [51, 51, 51], "noisy": [49, 50, 52], "near": [51, 52, 54]}
     rows = [f"{method},a,x,{seed},{score}" for method, by_seed in scores.items() for seed, score in enumerate(by_seed)]
     (path := tmp_path / "scores.csv").write_text("\n".join(["method,task,split,seed,accuracy", *rows]))
-    needed = {row["method"]: row["seeds_needed"] for row in report_json(path)["verdicts"]}
-    # One-sample t-tests at 0.05 / 3, for effects of 1.53 and 0.22 standard deviations.
-    assert needed == {"near": 8, "noisy": 223, "same": None}
+    found = {row["method"]: (row["seeds_needed"], row["detects"]) for row in report_json(path)["verdicts"]}
+    # Both have one spread, and a one-sample t-test at 0.02 / 3 needs 12 seeds for an effect of 1.31 times that.
+    assert found == {"near": (12, 2), "noisy": (12, 2), "steady": (None, None)}
     text = call("report", path).out
-    for words in ("about 8 seeds would settle near on x (+2.3)", "| over 100 ", "+0.0 (no interval: no variance)"):
+    for words in ("about 12 seeds would detect a gain of 2 points", "+1.0 (no interval: no variance)"):
         assert words in text

@@ -93,13 +93,16 @@ def test_checkpoints_are_seeds_or_rows_with_intervals_over_examples(small, tmp_p
         ("both", 2),
         *((model.name, 1) for model in models),
     }
-    first, second = (row for row in report["intervals"] if row["split"] == "flipped")
-    rows = [
-        predictions_of(small.out, records[each["method"], 0]).query("split == 'flipped'") for each in (second, first)
-    ]
-    paired = stats.ttest_rel(*(100.0 * (table["gold"] == table["predicted"]) for table in rows)).confidence_interval()
-    assert (second["against"], second["diff_interval"]) == (first["method"], pytest.approx(list(paired)))
-    assert api.report(small.out, section="intervals")["diff_interval_low"].iloc[-1] == second["diff_interval"][0]
+    names = [model.name for model in models]
+    (verdict,) = (
+        row for row in report_json(small.out, "--baseline", names[0])["verdicts"] if row["method"] == names[1]
+    )
+    rows = [predictions_of(small.out, records[name, 0]).query("split == 'flipped'") for name in reversed(names)]
+    gains = 100.0 * (rows[0]["gold"] == rows[0]["predicted"]) - 100.0 * (rows[1]["gold"] == rows[1]["predicted"])
+    # Each of the 40 examples is a block, so this is a paired t-test over examples, within the two labels.
+    within = gains - gains.groupby(rows[0]["gold"]).transform("mean")
+    expected = stats.t.interval(0.98, 38, gains.mean(), ((within**2).sum() / 38 / 40) ** 0.5)
+    assert (verdict["scope"], verdict["gain_interval"]) == ("model", pytest.approx(expected))
     assert report["slices"] and all(row["auroc"] is not None for row in report["scores"])
 
 

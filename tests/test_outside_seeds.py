@@ -139,7 +139,7 @@ def test_copies_in_several_folders_count_once(pets):
         pets.score(logits(9, skill=3), "--seed", seed, out=out)
     report = report_json(*folders, "--baseline", "plain")
     assert {row["method"]: row["n_seeds"] for row in report["summary"]} == {"plain": 5, "m": 1}
-    assert "helps" not in [row["verdict"] for row in report["verdicts"]]
+    assert [row["scope"] for row in report["verdicts"]] == ["model"]
     assert "4 seed(s) of m only repeat" in " ".join(report["answer"]["cautions"])
 
 
@@ -205,7 +205,7 @@ def test_predictions_that_changed_on_disk_are_not_used(pets):
     rows = pd.read_parquet(path)
     rows.assign(**{"score:cat": rows["score:cat"] / 2}).to_parquet(path)
     report = report_json(pets.out, "--baseline", "plain")
-    assert [row["placebo_seeds"] for row in report["verdicts"]] == [1]
+    assert [row["net_gain"] for row in report["verdicts"]] == [None]
     assert "plain on pets, seed 0, are damaged" in " ".join(report["answer"]["cautions"])
 
 

@@ -10,7 +10,7 @@ from contextlib import nullcontext
 import pandas as pd
 import pytest
 import test_cluster
-from conftest import NoisyTask, call, records_in, stages_in
+from conftest import NoisyTask, call, records_in, report_json, stages_in
 
 from bench.runners.private_ray import QUIET_ENVIRONMENT, write_bootstrap_config
 
@@ -48,7 +48,8 @@ def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_
     first = on_ray(small, *options)
     assert first.returncode == 0, first.stderr
     assert "with Ray Tune" in first.stderr
-    assert first.stdout == call("report", full_run.out, "--methods", options[-1]).out
+    assert first.stdout == call("report", small.out).out
+    assert report_json(small.out)["scores"] == report_json(full_run.out, "--methods", options[-1])["scores"]
     files = list(small.out.glob("records/*.parquet"))
     assert len(files) == 9
     for path in files:

@@ -222,14 +222,8 @@ def test_shared_stages_are_trained_once_for_each_seed(every_method):
     assert users("irm", 1) == {("irm", 0), ("vrex", 0)}
 
 
-def test_pairing_follows_weights_that_are_built_on(every_method):
-    for baseline, paired in {
-        "erm": {"reweight_crt", "forgettables", "logit_adjusted", "wise_ft", "ensemble"},
-        "eiil": {"bai"},
-        "poe": set(),
-    }.items():
-        tests = report_json(every_method.out, "--baseline", baseline)["tests"]
-        assert {test["method"] for test in tests if test["test"] == "paired"} == paired
+def test_trained_rows_are_paired_by_seed(every_method):
+    assert {test["test"] for test in report_json(every_method.out)["tests"]} == {"paired"}
 
 
 def test_refits_see_only_examples_that_their_encoder_did_not(every_method):

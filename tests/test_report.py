@@ -40,15 +40,15 @@ def test_table_of_scores_gives_the_known_answers(table):
     assert (test["p"], test["p_holm"]) == pytest.approx((0.00556, 0.01112), abs=1e-5)
     assert (report["version"], report["runs"], report["scores"][0]["n"]) == (1, [], None)
     text = call("report", table()).out
-    for expected in ("| 61.7 ± 2.5 ▲ |", "| 56.3 ± 1.3 ", "+2.29 to +8.55", "Holm family of 2", "not resolved"):
+    for expected in ("| 61.7 ± 2.5 ", "| 56.3 ± 1.3 ", "+1.39 to +9.45", "Holm family of 2", "not resolved"):
         assert expected in text
 
 
-def test_holm_family_is_the_rows_shown_within_one_split(table):
+def test_holm_family_is_the_rows_of_one_split_shown_or_not(table):
     other_split = CLEAN.removeprefix(HEADER).replace("hans", "dev")
     report = report_json(table(CLEAN + other_split), "--methods", "mos")
     assert {row["method"] for row in report["summary"]} == {"erm", "mos"}
-    assert [test["p_holm"] for test in report["tests"]] == pytest.approx([0.00556] * 2, abs=1e-5)
+    assert [test["p_holm"] for test in report["tests"]] == pytest.approx([0.01112] * 2, abs=1e-5)
 
 
 def test_other_baseline_or_none(table):
@@ -105,7 +105,7 @@ def test_accents_match_however_they_are_composed(table):
 def test_output_is_utf8_in_any_locale(table):
     command = [sys.executable, "-m", "bench", "report", table()]
     printed = subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "ascii"}, check=True)
-    assert "± 2.5 ▲" in printed.stdout.decode()
+    assert "61.7 ± 2.5" in printed.stdout.decode()
 
 
 def test_names_stay_text_in_markdown(table):
@@ -122,14 +122,13 @@ def test_output_file_never_replaces_its_input(table, tmp_path):
     assert path.read_text() == CLEAN
 
 
-def test_pairing_follows_shared_weights(full_run):
-    def paired_with(baseline):
-        tests = report_json(full_run.out, "--baseline", baseline)["tests"]
-        return {test["method"] for test in tests if test["test"] == "paired"}
-
-    assert paired_with("bert") == {"reweight_crt"}  # JTT and Conf-reg read ERM's outputs, but not its weights
-    assert paired_with("mos") == {"mos_uniform", "mos_argmin"}
-    assert paired_with("confreg") == {"confreg_last"}
+def test_rows_are_paired_unless_the_baseline_lacks_one_of_their_seeds(full_run, tmp_path):
+    folder = shutil.copytree(full_run.out, tmp_path / "copy", ignore=shutil.ignore_patterns("stages"))
+    manifest = json.loads((folder / "manifest.json").read_text())
+    cells = [cell for cell in manifest["cells"] if (cell["method"], cell["seed"]) != ("jtt", 2)]
+    (folder / "manifest.json").write_text(json.dumps(manifest | {"cells": cells}))
+    kinds = [{test["test"] for test in report_json(folder, "--baseline", name)["tests"]} for name in ("bert", "jtt")]
+    assert kinds == [{"paired"}, {"welch"}]
 
 
 @pytest.fixture
@@ -142,11 +141,6 @@ def edit_record(folder, pattern, change):
     record = json.loads(path.read_text())
     change(record)
     path.write_text(json.dumps(record))
-
-
-def test_equal_keys_with_other_checksums_are_not_paired(stored):
-    edit_record(stored, "*erm-seed1-*", lambda record: record.update(weights=dict.fromkeys(record["weights"], "other")))
-    assert {test["test"] for test in report_json(stored)["tests"]} == {"welch"}
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from conftest import TUNED, SmallTask, call, predictions_of, records_in, report_json, stages_in
+from conftest import TUNED, SmallTask, call, predictions_of, records_in, report_json, share_weights, stages_in
 from safetensors.torch import load_file
 
 
@@ -136,7 +136,7 @@ def test_layer_is_refitted_when_its_encoder_comes_back_different(small, monkeypa
     small.run("--methods", "reweight_crt")
     after = records_in(small.out)["reweight_crt", 0]
     assert after.weights.keys() == before.weights.keys()
-    assert not after.shares_weights_with(before)
+    assert not share_weights(after, before)
 
 
 def test_changed_recipe_supersedes_and_never_mixes(small):

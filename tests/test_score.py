@@ -44,7 +44,9 @@ def test_outside_model_joins_the_report_marked_and_survives_a_run(run, folder, a
     assert [(row["split"], row["mean"], row["n_seeds"]) for row in report["summary"] if row["method"] == "Mine"] == [
         ("flipped", 80, 2)
     ]
-    assert [(test["method"], test["test"]) for test in report["crossed_tests"]] == [("Mine", "crossed")]
+    assert [(test["method"], test["test"], test["example_variance"] > 0) for test in report["tests"]] == [
+        ("Mine", "welch", True)
+    ]
     assert (report["overall"][-1]["group"], report["runs"][0]["external"]) == ("external", True)
     text = (folder / "leaderboard.md").read_text(encoding="utf-8")
     assert ("Mine (external)" in text, "Merged" in text) == (True, False)

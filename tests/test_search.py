@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from conftest import NoisyTask, records_in
+from conftest import NoisyTask, records_in, share_weights
 from safetensors.torch import load_file
 
 from bench.config.configurations import config_of
@@ -101,7 +101,7 @@ def test_inherited_setting_follows_a_winner_that_is_not_the_default(tmp_path, mo
     task.run("--methods", "bai,eiil", "--trials", 2, "--set", "bai.lambda=10")
     bai, eiil = (records_in(task.out)[name, 0] for name in ("bai", "eiil"))
     assert bai.config["eiil_lambda"] == eiil.config["lambda"] != 1e4
-    assert bai.shares_weights_with(eiil)
+    assert share_weights(bai, eiil)
 
 
 def test_searches_rank_trials_by_the_rule_that_they_declare(tmp_path):

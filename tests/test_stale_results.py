@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pinning
 import pytest
-from conftest import NoisyTask, call, records_in
+from conftest import NoisyTask, call, records_in, share_weights
 
 from bench import api
 from bench.core import keys as built_in
@@ -150,7 +150,7 @@ def test_weights_damaged_at_the_same_size_are_never_used(small, as_released):
     outcome = call("export", small.out, "--method", "erm", "--output", small.folder / "model")
     assert (outcome.status, "damaged" in outcome.err) == (2, True)
     assert "retraining 1 finished" in small.run("--methods", "reweight_crt").err
-    assert records_in(small.out)["reweight_crt", 0].shares_weights_with(record)
+    assert share_weights(records_in(small.out)["reweight_crt", 0], record)
 
 
 def test_damaged_tokens_are_made_again_and_a_damaged_export_is_refused(small):

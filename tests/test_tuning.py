@@ -2,8 +2,10 @@
 
 import json
 
+import numpy as np
+import pandas as pd
 import pytest
-from conftest import NoisyTask, predictions_of, records_in, report_json, stages_in
+from conftest import NoisyTask, predictions_of, records_in, report_json, share_weights, stages_in
 
 from bench.config.configurations import config_of
 
@@ -49,7 +51,7 @@ def test_bai_keeps_the_recipe_that_eiil_won_with(task):
     task.run("--methods", "bai,eiil", "--trials", 2, "--search", "lr=1e-3,1e-2")
     bai, eiil = records_in(task.out).values()
     assert {config["lr"] for config in tried(bai)} == {eiil.config["lr"]}
-    assert bai.shares_weights_with(eiil)
+    assert share_weights(bai, eiil)
 
 
 def test_trial_that_diverges_loses_and_the_report_says_so(task):
@@ -86,6 +88,43 @@ def test_accuracy_can_replace_a_declared_rule_without_new_trials(task):
     assert {record.model_key for record in records} <= before
     best = max(trial.merit for trial in records[0].selection.trials)
     assert best == pytest.approx(sum(record.scores["dev"].accuracy for record in records) / 2)
+
+
+def test_boldest_takes_the_trial_that_disagrees_most_within_the_loss_and_reads_no_ood_row(task, tmp_path):
+    options = ["--methods", "erm,jtt", "--trials", 3, "--seeds", 2, "--select", "boldest"]
+    options += ["--search", "jtt.lambda_up=1,3,100", "--set", "jtt.identifier_epochs=1"]
+
+    def selection(most, out=task.out):
+        task.run(*options, "--max-id-loss", most, "--out", out)
+        record = records_in(out)["jtt", 0]
+        return record.config["lambda_up"], {t.config["lambda_up"]: t.measured for t in record.selection.trials}
+
+    winner, measured = selection(100)
+    records = records_in(task.out)
+    given = {
+        run: predictions_of(task.out, record).query("split == 'dev'")["predicted"] for run, record in records.items()
+    }
+    differing = np.mean([given["jtt", seed] != given["erm", seed] for seed in (0, 1)])
+    loss = np.mean(
+        [records["erm", s].scores["dev"].accuracy - records["jtt", s].scores["dev"].accuracy for s in (0, 1)]
+    )
+    assert (winner, measured[100]["disagreement"], measured[100]["id_loss"]) == pytest.approx(
+        (100, 100 * differing, loss)
+    )
+    assert measured[100]["id_loss"] > max(measured[3]["id_loss"], 0) and measured[3]["disagreement"] > 0
+    within = max(measured[3]["id_loss"], 0)
+    assert selection(within) == (3, measured)
+    flipped = pd.read_csv(tmp_path / "flipped.csv")
+    flipped.assign(label=flipped["label"].iloc[::-1].to_numpy()).to_csv(tmp_path / "flipped.csv", index=False)
+    assert selection(within, tmp_path / "other") == (3, measured)
+
+
+def test_boldest_falls_back_on_the_most_accurate_trial(task):
+    options = ["--methods", "erm,jtt", "--trials", 2, "--search", "jtt.lambda_up=100,10", "--select", "boldest"]
+    task.run(*options, "--set", "jtt.identifier_epochs=1", "--max-id-loss", 0)
+    record = records_in(task.out)["jtt", 0]
+    losses = {trial.config["lambda_up"]: trial.measured["id_loss"] for trial in record.selection.trials}
+    assert 0 < losses[record.config["lambda_up"]] == min(losses.values()) < max(losses.values())
 
 
 def test_configs_file_repeats_the_winners_with_no_search(task, tmp_path):
@@ -150,7 +189,7 @@ def test_losing_trial_keeps_its_weights_for_another_method_and_nothing_trains_tw
     )
     erm, refit = records_in(task.out).values()
     assert len(ran) == len(set(ran))
-    assert not erm.shares_weights_with(refit)
+    assert not share_weights(erm, refit)
     assert {*erm.weights, *refit.weights} <= with_weights(task.out)
 
 

@@ -14,7 +14,9 @@ from conftest import SmallTask, call, predictions_of, records_in, report_json
 from scipy import special
 
 from bench import api
-from bench.results.report import charts
+from bench.commands.report import select
+from bench.results import sources
+from bench.results.report import charts, figures
 
 ROWS, SEEDS = 400, 4
 LOGITS = ["logit:no", "logit:yes"]
@@ -62,6 +64,7 @@ def task(tmp_path_factory):
     for method, change in changes.items():
         for seed in range(SEEDS):
             first = [] if task.out.exists() else ["--tasks", task.file]
+            first += [] if method == "erm" else ["--from", "erm"]
             outcome = task.score(task.logits(seed, *change), method, "--seed", seed, *first)
             assert (outcome.status, outcome.err) == (0, "")
     return task
@@ -92,6 +95,175 @@ def test_shift_is_a_placebo_under_every_metric(task, metric):
         metric,
     )
     assert found["shifted"]["net_gain"] == pytest.approx(0, abs=0.5)
+
+
+def words_and_intervals(*sources):
+    found = report_json(*sources)["verdicts"]
+    return {
+        (row["method"], row["split"]): (row["verdict"], *row["gain_interval"], *row["net_gain_interval"])
+        for row in found
+    }
+
+
+def test_numbers_of_seeds_order_of_rows_and_order_of_sources_change_no_verdict(task, tmp_path):
+    def scored(name, numbers, order):
+        for place, method in enumerate(("erm", "mended")):
+            for draw, seed in enumerate(numbers[place]):
+                rows = task.logits(10 * place + draw, 0, -1.2 * place).sample(frac=1, random_state=order)
+                assert (
+                    task.score(rows, method, "--seed", seed, "--tasks", task.file, out=tmp_path / name / method).err
+                    == ""
+                )
+        return [tmp_path / name / method for method in ("erm", "mended")]
+
+    expected = words_and_intervals(*scored("plain", [(0, 1, 2), (0, 1, 2)], 0))
+    assert expected["mended", "hard"][0] == "helps"
+    found = words_and_intervals(*reversed(scored("shuffled", [(2, 0, 1), (7, 1, 40)], 1)))
+    assert found == {place: pytest.approx(row) for place, row in expected.items()}
+
+
+def test_order_of_the_rows_of_the_data_changes_no_verdict(task, tmp_path):
+    other = Outside(tmp_path)
+    other.file.write_text(other.file.read_text().replace("[ood.hard]", '[ood.hard]\nid = "id"'))
+    for path in (tmp_path / f"{split}.csv" for split in other.gold):
+        pd.read_csv(path).rename_axis("id").sample(frac=1, random_state=0).to_csv(path)
+    for seed in range(SEEDS):
+        other.score(other.logits(seed), "erm", "--seed", seed, "--tasks", other.file)
+        other.score(other.logits(seed, 0, -1.2), "mended", "--seed", seed, "--from", "erm")
+    expected = words_and_intervals(task.out)["mended", "hard"]
+    assert words_and_intervals(other.out)["mended", "hard"] == pytest.approx(expected)
+
+
+def test_seeds_of_one_checkpoint_are_paired_only_on_request_which_is_suggested(task, copy):
+    def of_seeds(*options):
+        said = [
+            task.score(task.logits(seed, 0, -1), "own", "--seed", seed, *options, out=copy).err for seed in range(SEEDS)
+        ]
+        report = report_json(copy)
+        (test,) = (row["test"] for row in report["tests"] if (row["method"], row["split"]) == ("own", "hard"))
+        return test, "--from erm" in said[-1], "--from erm" in " ".join(report["answer"]["missing"])
+
+    assert of_seeds() == ("welch", True, True)
+    assert of_seeds("--from", "ERM") == ("paired", False, False)
+    outcome = task.score(task.logits(9), "own", "--seed", 9, "--from", "emr", out=copy)
+    assert (outcome.status, "emr" in outcome.err) == (2, True)
+
+
+def test_hidden_rows_count_in_the_correction(task, copy):
+    """One model has 8 more right answers of 400, which is enough alone and not as the best of many."""
+
+    def score(method, mended):
+        rows = task.logits(0)
+        wrong = rows.query("split == 'hard'")[~task.gold["hard"]].query("`logit:yes` > 0").index
+        rows.loc[wrong[mended], "logit:yes"] = -1
+        task.score(rows, method, "--tasks", task.file, out=copy / "fixed")
+
+    score("erm", slice(0))
+    score("lucky", slice(8))
+    (alone,) = (row for row in report_json(copy / "fixed")["verdicts"] if row["split"] == "hard")
+    assert (alone["verdict"], alone["scope"]) == ("helps", "model")
+    assert "about this one model" in call("report", copy / "fixed").out
+    for place in range(others := int(0.02 / alone["p"])):
+        score(f"idle{place}", slice(place, place + 1))
+    whole, shown = report_json(copy / "fixed"), report_json(copy / "fixed", "--methods", "lucky")
+    for key in ("verdicts", "tests"):
+        assert shown[key] == [row for row in whole[key] if row["method"] == "lucky"]
+    assert [shown["verdicts"][0][key] for key in ("verdict", "needs", "family_size")] == [
+        "unresolved",
+        "examples",
+        others + 1,
+    ]
+
+
+def test_two_seeds_need_a_third_however_large_the_gain(task, copy):
+    for seed in range(2):
+        task.score(task.logits(seed, 0, -2), "two", "--seed", seed, "--from", "erm", out=copy)
+    (row,) = (row for row in report_json(copy)["verdicts"] if (row["method"], row["split"]) == ("two", "hard"))
+    assert (row["gain"] > 30, row["verdict"], row["needs"], row["next_seeds"]) == (True, "unresolved", "seeds", 3)
+
+
+def test_margin_comes_from_the_option_or_else_the_task_file(task, tmp_path):
+    other = Outside(tmp_path)
+    other.file.write_text("margin = 60\n" + other.file.read_text())
+    for method, change in {"erm": 0, "mended": -1.2}.items():
+        other.score(other.logits(0, 0, change), method, "--tasks", other.file)
+    text = call("report", other.out, "--sections", "verdicts").out
+    assert "mended is equivalent to erm" in text and re.search(
+        r"<summary>1 too small</summary>\s.*\| mended", text, re.S
+    )
+    assert verdicts_of(other.out, "--margin", 2) == {"mended": "helps"}
+    assert [call("report", other.out, "--margin", given).status for given in (0, -1, "nan")] == [2, 2, 2]
+
+
+def test_best_method_within_an_id_loss(task, copy):
+    for seed in range(SEEDS):
+        rows = task.logits(seed, 0, -2.5)
+        rows.loc[rows.index[:ROWS:20], "logit:yes"] *= -1
+        task.score(rows, "costly", "--seed", seed, "--from", "erm", out=copy)
+
+    def best(most, *options):
+        (found,) = report_json(copy, "--max-id-loss", most, *options)["answer"]["best"]
+        return found["method"]
+
+    assert [best(10), best(1), best(1, "--methods", "costly,shifted")] == ["costly", "mended", None]
+    assert (
+        "Within an ID loss of 1 point, no method" in call("report", copy, "--max-id-loss", 1, "--methods", "costly").out
+    )
+    (row,) = (row for row in report_json(copy)["verdicts"] if (row["method"], row["split"]) == ("costly", "hard"))
+    assert row["id_change_interval"][0] < row["id_change"] < -4 < row["id_change_interval"][1] < 0
+
+
+def test_baseline_with_labels_alone_gives_a_placebo_and_says_that_it_is_weaker(task, tmp_path):
+    for method, change in {"erm": (0, 0), "mended": (0, -1.2)}.items():
+        rows = task.logits(0, *change)
+        rows = rows.drop(columns=LOGITS).assign(predicted=np.where(rows["logit:yes"] > 0, "yes", "no"))
+        task.score(rows, method, "--tasks", task.file, out=tmp_path / "labels")
+    assert verdicts_of(tmp_path / "labels") == {"mended": "helps"}
+    assert "easier to beat" in report_json(tmp_path / "labels")["answer"]["missing"][0]
+
+
+def test_metric_of_a_plugin_sees_the_scores(task, tmp_path):
+    (plugin := tmp_path / "sure.py").write_text(
+        "from bench.extend import register_metric\n"
+        "@register_metric('sureness', needs_scores=True)\n"
+        "def sureness(counts):\n"
+        "    return 100 * counts.scores[range(counts.total), counts.gold_labels].mean()\n"
+    )
+    report = report_json(task.out, "--plugin", plugin, "--metric", "sureness")
+    (row,) = (r for r in report["scores"] if (r["method"], r["split"], r["seed"]) == ("erm", "hard", 0))
+    margins = task.logits(0).query("split == 'hard'")["logit:yes"] * (2 * task.gold["hard"] - 1)
+    assert row["sureness"] == pytest.approx(100 * special.expit(margins).mean(), abs=1e-3)
+    assert row["log_loss"] == pytest.approx(-special.log_expit(margins).mean(), abs=1e-4)
+    assert [r["verdict"] for r in report["verdicts"] if (r["method"], r["split"]) == ("mended", "hard")] == ["helps"]
+
+
+def test_paper_has_a_sentence_for_each_claim_with_the_figures_of_its_verdict(full_run, task):
+    report = report_json(task.out, "--name", "mended=Ours", "--name", "hard=Hard Set")
+    claims = {claim["method"]: claim["sentence"] for claim in report["paper"]["claims"]}
+    (row,) = (row for row in report["verdicts"] if (row["method"], row["split"]) == ("mended", "hard"))
+    assert set(claims) == {"shifted", "mended", "worse"}
+    assert claims["mended"].startswith("On mine Hard Set, Ours outperforms both erm and its placebo")
+    assert "gain {:+.1f}, 98% CI {:+.1f} to {:+.1f}".format(row["gain"], *row["gain_interval"]) in claims["mended"]
+    assert "4 paired seeds; 400 examples" in claims["mended"] and "trained elsewhere" in report["paper"]["methods"]
+    trained = report_json(full_run.out)["paper"]
+    assert "a peak learning rate of 0.003" in trained["methods"]
+    assert any(line.startswith("jtt: Liu") for line in trained["references"])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("mended", "NAME=SHOWN"), ("mendd=x", "Did you mean 'mended'"), ("mended=erm", "one name")]
+)
+def test_faulty_display_name(task, name, message):
+    outcome = call("report", task.out, "--name", name)
+    assert (outcome.status, message in outcome.err) == (2, True)
+
+
+def test_shift_curve_of_three_classes_has_a_line_for_each(every_method):
+    report = select(sources.from_folder(every_method.out), methods=["jtt"])
+    (figure,) = (block for block in figures.plots(report) if getattr(block, "name", "").startswith("threshold"))
+    own = [report.summary["small", split]["erm"].mean for split in ("dev", "flipped")]
+    curves = [line.get_xydata() for line in figure.draw().axes[0].lines if len(line.get_xdata()) > 20]
+    assert [np.isclose(curve, own).all(1).any() for curve in curves] == [True] * 3
 
 
 def test_split_without_signal_is_marked_and_leaves_averages_and_ranks(task):
@@ -133,7 +305,7 @@ def test_shared_folder_needs_the_predictions_of_the_baseline_only(task, copy):
     for path in copy.glob("records/*.parquet"):
         path.unlink()
     assert verdicts_of(copy) == {"shifted": "unchecked", "mended": "unchecked", "worse": "hurts"}
-    assert "erm has no class scores" in report_json(copy)["answer"]["missing"][0]
+    assert "erm has no class scores" in report_json(copy)["answer"]["missing"][1]
 
 
 def test_method_without_dev_is_unchecked_and_not_ranked_beside_checked_ones(task, copy):
@@ -179,7 +351,8 @@ def test_metric_that_cannot_be_had_says_how_to_get_it(every_method, tmp_path):
 def test_table_of_seeds_reads_back_with_its_measures(task, tmp_path):
     call("report", task.out, "--format", "csv", "--sections", "seeds", "--output", tmp_path / "seeds.csv")
     ours, theirs = (report_json(source, "--metric", "macro_f1") for source in (tmp_path / "seeds.csv", task.out))
-    assert (ours["tests"], [row["signal"] for row in ours["splits"]]) == (theirs["tests"], [True, True, False])
+    assert [row["diff"] for row in ours["tests"]] == pytest.approx([row["diff"] for row in theirs["tests"]])
+    assert [row["signal"] for row in ours["splits"]] == [True, True, False]
 
 
 def probabilities(rows):
@@ -251,9 +424,9 @@ def test_run_joins_a_folder_that_predictions_started_and_the_reverse(full_run, t
     rows.to_csv(tmp_path / "mos.csv", index=False)
     api.score(small.out, tmp_path / "mos.csv", method="before", tasks=small.file)
     small.run("--set", "max_train=100")
-    api.score(small.out, tmp_path / "mos.csv", method="after", tasks=small.file)
+    api.score(small.out, tmp_path / "mos.csv", method="after", tasks=small.file, from_="before")
     found = api.report(small.out, section="verdicts", baseline="before").set_index("method")
-    assert (set(found.index), found.loc["after", "net_gain"]) == ({"after", "erm"}, 0)
+    assert (set(found.index), *found.loc["after", ["gain", "placebo_seeds"]]) == ({"after", "erm"}, 0, 1)
 
 
 @pytest.mark.parametrize("kind", ["markdown", "latex", "html", "json"])
@@ -263,7 +436,7 @@ def test_every_format_says_the_answer_before_any_table(task, kind):
     for words in (
         "Accuracy in percent against erm, 4 seeds",
         "mended helps on hard",
-        "half the gain of shifted on hard",
+        "The gain of shifted is a placebo",
     ):
         assert words in opening
     assert "noise has no signal" in opening
@@ -284,7 +457,7 @@ def test_terminal_gets_one_coloured_screen_unless_a_format_is_named(every_method
     monkeypatch.delenv("NO_COLOR", raising=False)
     lines = re.sub(r"\x1b\[[\d;]*m", "", in_terminal(every_method.out)).splitlines()
     assert (len(lines) <= 32, max(map(len, lines)) <= 100, "|" in "".join(lines)) == (True, True, False)
-    assert re.search(r"\x1b\[1;32m[\d.]+ helps", in_terminal(task.out))
+    assert re.search(r"\x1b\[1;32mhelps", in_terminal(task.out))
     assert in_terminal(task.out, "--format", "markdown") == call("report", task.out).out
 
 

@@ -23,12 +23,16 @@ from bench.engine.backbones import Backbone, resolve_backbone
 from bench.planning.labels import classes_of_outputs, names_fit
 from bench.results import statistics
 from bench.results.records import Record
-from bench.results.report.significance import IGNORES_SEEDS
 from bench.rows.outside import Destination, add_seed
 from bench.tasks import Task
 
 KEYS = {"max_eval": Recipe, "max_length": Recipe, "threads": Machine}
 HEADERS = ["Model", "Seed", "Split", "Rows", "Accuracy", "95% interval", "AUROC", "Texts cut, %"]
+IGNORES_SEEDS = (
+    "Each interval takes the examples as independent, and ignores seed noise. To compare two models, use `bench "
+    "report` "
+    "with --baseline."
+)
 REMEDY = "Give the same --data and max_eval as then, or a new --out."
 
 
@@ -51,7 +55,15 @@ def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
         mappings[task.name] = _mappings(candidates, task, options.labels)
         for each in candidates:
             to = Destination(
-                options.out, task, each.method, each.seed, replaces, options.trust_labels, max_eval, REMEDY
+                options.out,
+                task,
+                each.method,
+                each.seed,
+                replaces,
+                options.trust_labels,
+                max_eval,
+                REMEDY,
+                options.from_,
             )
             places[task.name, each], opening = to, to.opened(warn_once)
         say_what_the_cap_keeps(opening.task or task, max_eval)

@@ -115,7 +115,7 @@ def is_for_terminal(options: Delivery) -> bool:
 
 
 def summary_for_terminal(report: Report) -> str:
-    return render_terminal(first_screen(report, terminal_width()), terminal_width())
+    return render_terminal(first_screen(report), terminal_width())
 
 
 def terminal_width() -> int:

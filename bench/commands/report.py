@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,11 +17,10 @@ from bench.results import sources
 from bench.results.evidence import with_metric
 from bench.results.generated import LEADERBOARD, write_generated
 from bench.results.metrics import METRICS, RANK_BY
-from bench.results.report import SECTIONS, USUAL, document
+from bench.results.report import SECTIONS, USUAL, document, fragments
 from bench.results.report.content import Report
 from bench.results.report.data import flat_table, render_csv, render_json
-from bench.results.report.latex import render_fragment
-from bench.results.report.scores import paper_table
+from bench.results.report.latex import render_fragments
 from bench.results.report.tables import TABLES
 from bench.results.report.text import render_markdown
 from bench.results.score_tables import OPTIONAL_COLUMNS, SCORE_COLUMNS, from_table
@@ -45,15 +45,19 @@ def report(options: verbs.ReportCall) -> pd.DataFrame:
 
 def report_command(options: verbs.ReportCommand) -> int:
     named = _section_names(options.sections or (), options)
-    if options.fragment and (options.format != "latex" or named):
-        raise UsageError("--fragment gives one LaTeX table. Use it with --format latex, and choose no sections.")
+    if (options.fragment and options.format != "latex") or (options.table and not options.fragment):
+        raise UsageError(
+            "--fragment gives LaTeX tables, and --table chooses among them. Add --format latex --fragment."
+        )
     table = _one_table(named) if options.format == "csv" else None
     plots, inputs = ["plots"] if options.plots else [], [*map(Path, options.sources), *options.plugin]
     sections = [*([] if options.sections else USUAL), *named, *plots]
     with plugins_for(options.plugin, metric=options.metric):
         report = _read_report(options)
         if options.fragment:
-            text = render_fragment(paper_table(report))
+            text = render_fragments(
+                fragments(report, named or (USUAL if options.table else ["leaderboard"]), options.table)
+            )
         elif table:
             text = render_csv(report, table)
         elif options.format == "json":
@@ -65,13 +69,13 @@ def report_command(options: verbs.ReportCommand) -> int:
         return deliver(options, inputs, document(report, plots), text)
 
 
-def save_leaderboard(root: Path) -> Leaderboard | None:
+def save_leaderboard(root: Path, **asked: Any) -> Leaderboard | None:
     """Writes a run folder's own report, unless no run has finished."""
     results = merge([sources.from_folder(root, mending=True)])
     if not results.scores:
         write_generated(root, LEADERBOARD, None, warn)
         return None
-    markdown = render_markdown(document(report := select(results)))
+    markdown = render_markdown(document(report := select(results, **asked)))
     return Leaderboard(report, markdown, write_generated(root, LEADERBOARD, markdown.encode(), warn))
 
 
@@ -82,6 +86,7 @@ def select(
     tasks: Sequence[str] | None = None,
     metric: str | None = None,
     rank_by: str = RANK_BY[0],
+    **asked: Any,
 ) -> Report:
     """The report on the named methods and tasks. The baseline's row is always shown."""
     aliases = {alias: record.method for record in results.records for alias in record.aliases}
@@ -105,7 +110,9 @@ def select(
         every_method = with_metric(every_method, METRICS[metric])
     if not (results := every_method.only(shown, tasks)).scores:
         raise UsageError("no finished run matches. Finish a `bench run`, or widen --methods and --tasks.")
-    return Report(results, baseline, metric, rank_by, every_method.only(set(every_method.methods) - shown, tasks))
+    return Report(
+        results, baseline, metric, rank_by, every_method.only(set(every_method.methods) - shown, tasks), **asked
+    )
 
 
 def _methods(name: str, names: Mapping[str, str]) -> list[str]:
@@ -124,7 +131,23 @@ def _read_report(options: verbs.ReportOptions) -> Report:
         raise UsageError("name a run folder or a table of scores to report on.")
     metric = values.one_of("metric", METRICS)("--metric", options.metric) if options.metric else None
     results = merge([_read(Path(place).expanduser()) for place in options.sources])
-    return select(results, options.baseline, options.methods, options.tasks, metric, options.rank_by)
+    asked = {"margin": options.margin, "max_id_loss": options.max_id_loss, "names": _shown_names(options.name, results)}
+    return select(results, options.baseline, options.methods, options.tasks, metric, options.rank_by, **asked)
+
+
+def _shown_names(renamings: Sequence[str], results: Results) -> dict[str, str]:
+    splits = {score.split for score in results.scores}
+    known, shown = {fold_name(name): name for name in (*results.methods, *results.tasks, *sorted(splits))}, {}
+    for text in renamings:
+        ends = [place for place, character in enumerate(text) if character == "=" and text[place + 1 :].strip()]
+        if not ends:
+            raise UsageError(f"--name {text!r} has no name to show. Write NAME=SHOWN, as in --name erm=BERT.")
+        end = next((end for end in reversed(ends) if known_name(text[:end], known)), ends[0])
+        shown[find_name("row, task or split", text[:end], known)] = text[end + 1 :].strip()
+    for names in (results.methods, results.tasks, splits):
+        if len({shown.get(name, name) for name in names}) < len(names):
+            raise UsageError("--name would show two rows, tasks or splits under one name. Give each its own.")
+    return shown
 
 
 def _section_names(typed: Sequence[str], options: verbs.ReportOptions) -> list[str]:
@@ -134,8 +157,8 @@ def _section_names(typed: Sequence[str], options: verbs.ReportOptions) -> list[s
 
 
 def _one_table(sections: Sequence[str]) -> str:
-    if len(sections) > 1 or not set(sections) <= set(TABLES):
-        raise UsageError(f"a CSV file holds one table. Give --sections one of {', '.join(TABLES)}.")
+    if len(sections) > 1 or not set(sections) <= {*TABLES, "paper"}:
+        raise UsageError(f"a CSV file holds one table. Give --sections one of {', '.join(TABLES)}, paper.")
     return sections[0] if sections else "leaderboard"
 
 

@@ -173,7 +173,7 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
             warn(f"{store.root / FOLDER_CONFIG} is your own file, so this command is not written to it.")
         for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
             describe_examples(inputs.task, store.root)
-        leaderboard = save_leaderboard(store.root)
+        leaderboard = save_leaderboard(store.root, margin=spec.margin, max_id_loss=spec.max_id_loss)
         report = leaderboard.report if leaderboard else None
         if report and report.results.trained and not spec.configs:  # a run from a configs file must not replace it
             write_generated(store.root, TUNING_FILE, searches_file(report.results.trained), warn)

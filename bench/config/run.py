@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from bench.config import values
-from bench.config.recipe import MACHINE_KEYS, PROFILES, RECIPE_KEYS, RULES, VARYING_KEYS, Machine, Recipe
+from bench.config.recipe import MACHINE_KEYS, MAX_ID_LOSS, PROFILES, RECIPE_KEYS, RULES, VARYING_KEYS, Machine, Recipe
 from bench.config.values import (
     Assigned,
     ManyNames,
@@ -24,7 +24,7 @@ from bench.config.values import (
     option,
     switch,
 )
-from bench.config.verbs import TRUST_HELP, WithCase, WithData
+from bench.config.verbs import MARGIN_HELP, TRUST_HELP, WithCase, WithData
 from bench.core.errors import UsageError, unknown
 from bench.core.names import shareable_path, shareable_settings
 
@@ -87,6 +87,14 @@ class RunSpec(WithData, WithCase):
         "what chooses epochs and trials on ID dev; default: accuracy, unless the method declares a rule",
         "protocol",
     )
+    max_id_loss: float | None = option(
+        None,
+        values.as_points(may_be_zero=True),
+        "X",
+        f"the points on ID dev that --select boldest may give up; default: {MAX_ID_LOSS:g}. If it is given, the report "
+        "names the best method that helps within it",
+    )
+    margin: float | None = option(None, values.as_points(may_be_zero=False), "X", MARGIN_HELP, "command")
     configs: MaybePath = option(None, values.as_path, "FILE", "take the winners from a tuning.json; no search")
     local: bool = switch("run the stages in this process, without Ray", "machine")
     address: str | None = option(None, values.as_word, "auto|HOST:PORT", "join this running Ray cluster", "command")

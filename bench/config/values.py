@@ -94,11 +94,11 @@ def choice(default: Any, kind: str, choices: Sequence[str], doc: str = "", scope
 
 
 def flag_of(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
+    return f"--{name.removesuffix('_').replace('_', '-')}"
 
 
 def is_repeatable(item: Field[Any]) -> bool:
-    return item.metadata["read"] in (as_paths, as_assignments)
+    return item.metadata["read"] in (as_paths, as_assignments, as_renamings)
 
 
 def as_path(name: str, value: Place) -> Path:
@@ -160,6 +160,22 @@ def as_assignments(name: str, value: Assignments) -> dict[str, str]:
         assignments.pop(key, None)
         assignments[key] = text
     return assignments
+
+
+def as_renamings(name: str, value: Assignments) -> tuple[str, ...]:
+    """Each as KEY=VALUE. Both sides may hold `=`, so only the known keys can tell where one ends."""
+    return (
+        tuple(f"{key}={text}" for key, text in value.items()) if isinstance(value, Mapping) else as_words(name, value)
+    )
+
+
+def as_points(*, may_be_zero: bool) -> Callable[[str, object], float]:
+    def read(name: str, value: object) -> float:
+        if not (0 < (number := as_number(name, value)) <= 100 or (may_be_zero and number == 0)):
+            raise UsageError(f"{name} is {value}. Give points {'from' if may_be_zero else 'above'} 0, and at most 100.")
+        return number
+
+    return read
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str, object], int]:

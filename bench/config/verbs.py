@@ -10,6 +10,7 @@ from pathlib import Path
 from bench.config.values import (
     REQUIRED,
     Assigned,
+    Assignments,
     ManyNames,
     ManyPaths,
     MaybeNames,
@@ -23,6 +24,8 @@ from bench.config.values import (
     as_names,
     as_path,
     as_paths,
+    as_points,
+    as_renamings,
     as_word,
     as_words,
     choice,
@@ -38,9 +41,10 @@ Several = Read[Names, tuple[str, ...]]
 TRUST_HELP = "go on even if another order of the classes scores far better on dev"
 FORMAT_HELP = "default: markdown, or aligned text in a terminal"
 SECTION_HELP = (
-    "some of verdicts, plots, leaderboard, intervals, flags, published, placebos, tests, parents, pairs, crossed, "
-    "measures, groups, leakage, slices, seeds"
+    "some of verdicts, plots, leaderboard, flags, published, placebos, tests, parents, pairs, paper, measures, groups, "
+    "leakage, slices, seeds"
 )
+MARGIN_HELP = "the least gain that matters, in points; default: the task's, or else 2"
 
 
 @declared
@@ -78,6 +82,9 @@ class AddsSeeds(WithData):
     seed: int = option(0, whole_number(0), "N", "that of the first model or the file; default: 0")
     replace: bool = switch("replace a seed that already has other predictions")
     trust_labels: bool = switch(TRUST_HELP)
+    from_: str | None = option(
+        None, as_word, "ROW", "each seed was made from that row's checkpoint, so they are paired"
+    )
 
 
 @declared
@@ -109,7 +116,14 @@ class ReportOptions(WithPlugins):
         RANK_BY[0],
         "ranking",
         RANK_BY,
-        "default: the smaller of gain and net gain, where there is signal; accuracy: the mean of all OOD splits",
+        "default: the lower end of the smaller interval, where there is signal; accuracy: the mean of all OOD splits",
+    )
+    margin: float | None = option(None, as_points(may_be_zero=False), "X", MARGIN_HELP)
+    max_id_loss: float | None = option(
+        None, as_points(may_be_zero=True), "X", "name the best method that helps and loses at most X points on ID data"
+    )
+    name: Read[Assignments | None, tuple[str, ...]] = option(
+        (), as_renamings, "NAME=SHOWN", "what tables and sentences call a row, a task or a split"
     )
     all_pairs: bool = switch("also test every method against every other")
     published: bool = switch("also show Table 2 of Honda et al. (2024)")
@@ -127,7 +141,8 @@ class ReportCommand(Delivery, ReportOptions):
 
     _: KW_ONLY
     format: str | None = choice(None, "format", ("markdown", "json", "csv", "latex", "html"), FORMAT_HELP)
-    fragment: bool = switch("with --format latex: one table to paste into a paper")
+    fragment: bool = switch("with --format latex: tables to paste into a paper; by default that of the scores")
+    table: str | None = option(None, as_word, "WORDS", "with --fragment: only the tables whose title has these words")
 
 
 @declared

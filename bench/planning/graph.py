@@ -2,8 +2,12 @@
 
 from collections.abc import Iterable
 
+from safetensors.torch import load_file
+
 from bench.core.store import Receipt, Store
 from bench.engine.jobs import Job
+from bench.methods.core.heads import Outputs
+from bench.methods.core.stages import ARRAYS
 
 Need = tuple[Job, str | None]
 """A job and the stored part that is wanted from it; None when its receipt will do."""
@@ -34,6 +38,9 @@ class Graph:
         if part is not None and part not in parts:
             parts[part] = self._store.holds(receipt, part)
         return part is None or parts[part]
+
+    def outputs(self, job: Job) -> Outputs:
+        return stored_outputs(self._store, job.key)
 
     def missing(self, needs: Iterable[Need]) -> dict[str, Job]:
         """The jobs that must run, by key, each after its inputs."""
@@ -67,3 +74,7 @@ def ancestry(jobs: Iterable[Job]) -> dict[str, Job]:
             found[job.key] = job
             stack += [upstream for upstream, _ in job.inputs]
     return found
+
+
+def stored_outputs(store: Store, key: str) -> Outputs:
+    return {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}

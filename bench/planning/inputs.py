@@ -18,6 +18,7 @@ from bench.core.store import Store
 from bench.engine.backbones import Backbone, recipe_for, scratch_key
 from bench.engine.jobs import Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
+from bench.methods.erm import ERM
 from bench.planning.labels import outputs_of_classes
 from bench.results.scoring import groups_of
 from bench.tasks import Split, Task
@@ -29,6 +30,7 @@ TOKENS_VERSION = 1
 class TaskInputs:
     def __init__(self, task: Task, backbone: Backbone, spec: RunSpec, store: Store) -> None:
         self._select, self._published = spec.select, spec.preset == "published"
+        self._max_id_loss = spec.max_id_loss
         self._offline, self._store = PROFILES[spec.profile or ""].offline, store
         shared = recipe_for(spec, backbone)
         self.task_recipe = spec.task_recipe(task.recipe, task.name, shared)
@@ -61,7 +63,13 @@ class TaskInputs:
         )
 
     def rule_of(self, method: type[Method]) -> SelectionRule | None:
-        return RULES[variant_of(method).rule or self._select]
+        rule = RULES[variant_of(method).rule or self._select]
+        if rule is None or rule.max_id_loss is None:
+            return rule
+        if method is ERM:  # the baseline cannot disagree with itself
+            return RULES["accuracy"]
+        loss = rule.max_id_loss if self._max_id_loss is None else self._max_id_loss
+        return replace(rule, words=f"{rule.words}, within a loss of {loss:g} points", max_id_loss=loss)
 
     def context_for(self, method: type[Method]) -> Context:
         """With the groups that the method is told, and no others. Raises Unsuitable if the task lacks them."""

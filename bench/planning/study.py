@@ -20,7 +20,7 @@ from bench.methods import ConfigError, Method
 from bench.methods.core.combining import Model
 from bench.methods.core.search import RECIPE_PREFIX, changed
 from bench.methods.core.stages import ARRAYS, Checkpoint, Predict
-from bench.methods.erm import UntouchedModel
+from bench.methods.erm import ERM, UntouchedModel
 from bench.planning.graph import Graph
 from bench.planning.inputs import TaskInputs
 from bench.planning.request import LoadedSpec
@@ -176,7 +176,10 @@ class Study:
                 start = changed(
                     start, {prefix + name: getattr(owner, name) if getattr(owner, name) in values else values[0]}
                 )
-        brief = Brief(pinned, space, loaded.spec.trials or 0, self.inputs.rule_of(method))
+        brief = Brief(pinned, space, loaded.spec.trials or 0, rule := self.inputs.rule_of(method))
+        if rule and rule.max_id_loss is not None:
+            baseline = UntouchedModel() if setup.pretrained_head and ERM not in loaded.methods else ERM()
+            brief = replace(brief, baseline=baseline.plan(setup), dev_labels=self.inputs.task.dev.labels)
         return changed(start, pinned | dict.fromkeys(unused)), brief
 
     def _use(self, start: Method) -> None:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from bench.results.metrics import BUILT_IN, MEASURES, METRICS, Counts, Metric
+from bench.results.metrics import BUILT_IN, LOSSES, MEASURES, METRICS, Counts, Metric
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,12 +38,16 @@ def register_task(name: str, **keys: Any) -> Callable[[G], G]:
     return add
 
 
-def register_metric(name: str, *, needs_groups: bool = False) -> Callable[[M], M]:
+def register_metric(name: str, *, needs_groups: bool = False, needs_scores: bool = False) -> Callable[[M], M]:
     """For a function from `Counts` to a percentage, where higher is better."""
 
     def add(function: M) -> M:
-        _check_name("metric", name, is_taken=name in (*BUILT_IN, *MEASURES) or _is_anothers(METRICS, name, function))
-        METRICS[name] = Metric(function, name.replace("_", " "), needs_groups, registered_as=name)
+        _check_name(
+            "metric", name, is_taken=name in (*BUILT_IN, *MEASURES, *LOSSES) or _is_anothers(METRICS, name, function)
+        )
+        METRICS[name] = Metric(
+            function, name.replace("_", " "), needs_groups, registered_as=name, needs_scores=needs_scores
+        )
         return function
 
     return add

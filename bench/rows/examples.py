@@ -40,6 +40,7 @@ def describe_data(task: Task) -> dict[str, SplitData]:
             notes=split.notes,
             skew_reached=split.skew_reached,
             copies_of_train=task.copies_of_train.get(split.name),
+            margin=task.margin,
             **task.traits_of(split),
         )
         for split in (task.train, *task.scored)
@@ -52,7 +53,7 @@ def describe_examples(task: Task, root: Path) -> None:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.
         about: tuple[object, ...] = task.classes, task.phrases, task.hypothesis, task.column_names, LEAKAGE_RULE
-        about += split.file_ids, split.may_repeat_train
+        about += split.file_ids, split.may_repeat_train, task.margin
         source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about, split.left_out)
         stored = map(examples.load, (files.facts, files.texts, files.left_out))
         if not all(table is not None and table.attrs.get("source") == source for table in stored):
@@ -73,6 +74,7 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
     facts.attrs = {
         "source": source,
         "classes": task.classes,
+        "margin": task.margin,
         "clusters_known": split.cluster_suffixes is not None,
         "has_file_ids": bool(split.file_ids),
         "copies_of_train": task.copies_of_train[split.name],
@@ -112,13 +114,18 @@ class SplitKey:
     texts: Callable[[], pd.DataFrame]
     file_ids: Mapping[str, str] | None
     """Where `ids` are row numbers and the data has a column of ids too: those, by the number."""
+    clusters: Sequence[str] | None
+    """That of each example, or its id if it stands alone. None if the data lacks the column that gives them."""
     knows_file_ids: bool = True
 
     @classmethod
     def of(cls, split: Split) -> Self:
         ids, annotations = split.details["id"].tolist(), _annotations(split.details)
         file_ids = split.file_ids and {number: split.file_ids[number] for number in (*ids, *split.left_out)}
-        return cls(ids, split.labels, split.space, split.left_out, annotations, lambda: split.texts, file_ids)
+        clusters = (
+            None if split.cluster_suffixes is None else ids if split.clusters is None else split.clusters.tolist()
+        )
+        return cls(ids, split.labels, split.space, split.left_out, annotations, lambda: split.texts, file_ids, clusters)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +166,7 @@ class AnswerKey:
                 _annotations(facts),
                 lambda: examples.require(files(name).texts),
                 dict(zip(rows["id"], rows[FILE_ID], strict=True)) if FILE_ID in facts else None,
+                facts.get("cluster", facts["id"]).tolist() if facts.attrs["clusters_known"] else None,
                 knows_file_ids="has_file_ids" in facts.attrs,
             )
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from bench.core.errors import ResultsError, UsageError
-from bench.core.names import ID_SPLIT, find_task, fold_name, shareable_name
+from bench.core.names import ID_SPLIT, find_name, find_task, fold_name, shareable_name
 from bench.core.store import Store, exclusive
 from bench.planning.labels import BetterOrder, better_order
 from bench.results import scoring, sources
@@ -70,6 +70,7 @@ class Destination:
     max_eval: int | None = None
     remedy: str = "Leave both out to use the folder's examples, or name a new folder."
     """For data other than the folder's."""
+    from_row: str | None = None
 
     def opened(self, warn: Warn) -> "Opening":
         if not (isinstance(self.task, Task) or (self.root / MANIFEST).exists()):
@@ -84,7 +85,25 @@ class Destination:
         else:
             key = AnswerKey.of_record(self.root, max(records, key=lambda r: (not r.external, len(r.data))))
         method = _free_name(results, self.method)
-        return Opening(task, key, method, {record.seed: record for record in records if record.method == method})
+        row = {record.seed: record for record in records if record.method == method}
+        return Opening(task, key, method, row, self._source(records, method, row))
+
+    def _source(self, records: Sequence[Record], method: str, row: Mapping[int, Record]) -> str | None:
+        """What one seed says of its source holds for the whole row."""
+        stays = (
+            record
+            for record in row.values()
+            if record.seed != self.seed or self.replaces == "nothing" or not self.from_row
+        )
+        said = next((record.from_row for record in stays if record.from_row), None)
+        if self.from_row is None:
+            return said
+        others = {fold_name(name): r.method for r in records if r.method != method for name in (*r.aliases, r.method)}
+        if not others:
+            raise UsageError(f"--from {self.from_row}: this folder has no other row on the task. Score that row first.")
+        if said not in (None, source := find_name("row for --from,", self.from_row, others)):
+            raise UsageError(f"the seeds of {method} are from {said}, and not from {source}. Choose another --method.")
+        return source
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +115,7 @@ class Opening:
     key: AnswerKey
     method: str
     row: Mapping[int, Record]
+    from_row: str | None
 
 
 def add_seed(model: Answerer, to: Destination, warn: Warn) -> tuple[Record, list[str]]:
@@ -195,7 +215,9 @@ def _store(
         data |= {split: earlier.data[split] for split in kept}
     order = sorted(splits, key=list(data).index)
     predictions = pd.concat([splits[split][1] for split in order], ignore_index=True)
-    content = f"{place} {[split.digest for split in data.values()]}{model.settings or ''}".encode()
+    content = (
+        f"{place} {[split.digest for split in data.values()]}{model.settings or ''}{opening.from_row or ''}".encode()
+    )
     content += pd.util.hash_pandas_object(predictions, index=False).to_numpy().tobytes()
     record = Record(
         key=hashlib.sha256(content).hexdigest()[:20],
@@ -207,6 +229,7 @@ def _store(
         data=data,
         scores={split: splits[split][0] for split in order},
         plan_key="external",
+        from_row=opening.from_row,
         environment=dict(model.settings),
         external=shareable_name(model.name) if model.settings else Path(model.name).name,
     )

@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bench.results import scoring
+from bench.results.blocks import BLOCK, deal
 from bench.results.records import SplitScore
 from bench.results.scoring import SCORE, Answers, Labels, groups_of
 from bench.rows.examples import SplitKey
@@ -39,5 +40,8 @@ def scored(given: Answered, split: str, examples: SplitKey, classes: Sequence[st
     score = scoring.split_score(answers, examples.space.names, examples.space.of_class, given.stage, given.control)
     labels = {"gold": names[answers.gold], "predicted": names[answers.predicted]}
     by_class = pd.DataFrame(answers.scores, columns=None if answers.scores is None else [SCORE + n for n in classes])
-    rows = pd.DataFrame({"id": examples.ids, "split": split, **labels}).join(examples.annotations).join(by_class)
+    blocks = {} if examples.clusters is None else {BLOCK: deal(examples.clusters)}
+    rows = (
+        pd.DataFrame({"id": examples.ids, "split": split, **labels, **blocks}).join(examples.annotations).join(by_class)
+    )
     return score.model_copy(update={"truncated": given.truncated}), rows

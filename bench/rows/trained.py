@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from safetensors.torch import load_file
 
 from bench.config.configurations import (
     config_of,
@@ -18,7 +17,7 @@ from bench.core.store import Store
 from bench.engine.jobs import Context, Job
 from bench.methods.core.combining import checked_scores
 from bench.methods.core.heads import Outputs
-from bench.methods.core.stages import ARRAYS
+from bench.planning.graph import stored_outputs
 from bench.planning.planner import NOT_ITS_FAULT, Planner, Survey
 from bench.planning.request import LoadedSpec
 from bench.planning.study import PlannedRun
@@ -73,6 +72,7 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         own_recipe=checkpoint.stage.conventions is not None,
         class_counts=list(run.inputs.setup.class_counts),
         extends=task.extends,
+        citation=run.method.citation,
         edits=[*training_edits(), *scoring_edits()],
         train_stage=run.on_train.key if run.on_train and store.receipt(run.on_train.key) else None,
     )
@@ -92,10 +92,6 @@ def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) 
     given = Answered(scores.astype(np.float32), labels, run.inputs.truncated(split), stage, control)
     examples = replace(SplitKey.of(split), annotations=split.details.drop(columns="id").reset_index(drop=True))
     return scored(given, split.name, examples, run.inputs.task.classes)
-
-
-def stored_outputs(store: Store, key: str) -> Outputs:
-    return {name: values.double() for name, values in load_file(store.part(key, ARRAYS)).items()}
 
 
 class Bookkeeper:

@@ -18,9 +18,9 @@ from bench.methods.core import mixture
 from bench.methods.core.heads import Outputs
 from bench.methods.core.stages import ARRAYS
 from bench.methods.mos import MoS
+from bench.planning.graph import stored_outputs
 from bench.results import examples, scoring
 from bench.results.records import Record
-from bench.rows.trained import stored_outputs
 
 MixtureAnalysis = dict[str, Any]
 

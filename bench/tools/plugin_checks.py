@@ -29,11 +29,10 @@ from bench.methods import REGISTRY, Method, Unsuitable
 from bench.methods.core.combining import Model, checked_scores
 from bench.methods.core.search import changed
 from bench.methods.core.stages import ARRAYS, Checkpoint, Fit, Predict
-from bench.planning.graph import Graph, ancestry
+from bench.planning.graph import Graph, ancestry, stored_outputs
 from bench.planning.inputs import TaskInputs
 from bench.plugins.loading import loaded
 from bench.results.metrics import METRICS, Counts, GroupCounts
-from bench.rows.trained import stored_outputs
 from bench.tasks import Task, load_task
 from bench.tasks.taskfile import GENERATED, GeneratedTask
 

@@ -15,7 +15,7 @@ from bench.core.keys import key_of
 from bench.core.names import shareable_settings
 from bench.core.store import Store
 from bench.engine.jobs import Job
-from bench.results.metrics import MEASURES
+from bench.results.metrics import LOSSES, MEASURES
 from bench.results.migrations import stage_summary
 from bench.results.records import Record, StageSummary
 
@@ -127,7 +127,7 @@ class Tracking:
             return
         for stage in record.lineage:  # those that ended before the tracker was asked for
             self._send_stage(stage, record.task, record.seed)
-        scores = {split: score.model_dump(include=set(MEASURES)) for split, score in record.scores.items()}
+        scores = {split: score.model_dump(include=set(MEASURES | LOSSES)) for split, score in record.scores.items()}
         settings = {
             **{name: getattr(record, name) for name in ("method", "task", "seed", "command")},
             "stages": " ".join(stage.key[:8] for stage in record.lineage if stage.epochs),

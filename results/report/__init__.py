@@ -1,26 +1,28 @@
 """What a report says, section by section, as blocks that every format can write."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from itertools import count
 
-from bench.results.report import answer, details, figures, scores, significance
+from bench.core.errors import ResultsError
+from bench.results.report import answer, details, figures, paper, scores, significance
 from bench.results.report.cautions import cautions, mined_splits
 from bench.results.report.content import Report
-from bench.results.report.document import Block, Document, Facts, Heading, Paragraph
+from bench.results.report.document import Block, Captioned, Document, Facts, Heading, Paragraph, Table
 
 TITLE = "Leaderboard"
 SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "verdicts": answer.verdicts,
     "plots": figures.plots,
     "leaderboard": scores.leaderboard,
-    "intervals": significance.intervals,
     "flags": scores.problems,
     "published": significance.published,
     "placebos": significance.against_placebos,
     "tests": significance.against_baseline,
     "parents": significance.against_parents,
     "pairs": significance.all_pairs,
-    "crossed": significance.crossed,
+    "paper": paper.for_a_paper,
     "measures": details.measures,
     "groups": details.groups,
     "leakage": details.leakage,
@@ -30,20 +32,20 @@ SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
 ON_REQUEST = ("published", "pairs")
 USUAL = [name for name in SECTIONS if name not in ON_REQUEST]
 
-MOST_ROWS = 10
-FULL_CELL, OTHER_COLUMNS = 36, 28
-"""Widths in characters."""
+MOST_ROWS = 8
+"""Of each task, on the screen of a terminal."""
 
 
 def document(report: Report, sections: Collection[str] = USUAL) -> Document:
     """Whichever sections are chosen, a line of protocol stands above them, and the whole protocol below."""
     opening: list[Block] = [Paragraph([answer.protocol_line(report)])]
     if not {"verdicts", "leaderboard"}.isdisjoint(sections):
-        opening.append(
-            Facts([*answer.answers(report).items(), *(("Caution", caution) for caution in cautions(report))])
-        )
-    elif mined := list(mined_splits(report)):
-        opening.append(Facts([("Caution", caution) for caution in mined]))
+        opening += answer.opening(report)
+        warnings = cautions(report)
+    else:
+        warnings = list(mined_splits(report))
+    if warnings:
+        opening.append(Facts([("Caution", caution) for caution in warnings]))
     blocks = [block for name, section in SECTIONS.items() if name in sections for block in section(report)]
     blocks += [Heading("Protocol"), scores.protocol(report)]
     if "verdicts" in sections:
@@ -51,33 +53,50 @@ def document(report: Report, sections: Collection[str] = USUAL) -> Document:
     return Document(TITLE, [*opening, *blocks])
 
 
-def first_screen(report: Report, width: int) -> Document:
-    methods, splits = report.methods[:MOST_ROWS], sum(not report.lacks_signal(column) for column in report.ood_columns)
-    brief = FULL_CELL * splits + OTHER_COLUMNS + (13 if report.has_groups else 0) + max(20, *map(len, methods)) > width
-    notes = []
-    if len(methods) < len(report.methods):
-        notes.append(f"The table shows {len(methods)} of {len(report.methods)} methods.")
+def first_screen(report: Report) -> Document:
+    """The report cut short, for a terminal."""
+    blocks: list[Block] = [Paragraph([answer.protocol_line(report)]), *answer.opening(report)]
+    if facts := [
+        *(("Missing", line) for line in answer.missing(report)),
+        *(("Caution", line) for line in cautions(report)),
+    ]:
+        blocks.append(Facts(facts))
+    tables = (answer.verdict_table(report, task, most=MOST_ROWS) for task in report.results.tasks)
+    notes = [f"A table shows at most {MOST_ROWS} verdicts."] if len(report.methods) > MOST_ROWS + 1 else []
     if report.has_placebos:
-        cell = "the score and verdict" if brief else "the score, verdict, gain and net gain over the placebo"
-        placebo = f"{report.baseline} with the method's label preference and ID loss"
-        notes.append(f"A cell gives {cell}. A placebo is {placebo}.")
-    if report.checkpoints:
-        notes.append("--sections intervals compares single checkpoints over the examples, ignoring seed noise.")
+        notes.append(f"A placebo is {report.against} with the method's label preference and ID loss.")
     if flagged := {record.method for record in report.results.records if record.flags}:
         notes.append(f"Methods with a flagged seed: {len(flagged)}.")
     if unfinished := report.results.unfinished:
         notes.append(f"Runs without a result: {len(unfinished)}; `bench status` says why.")
     notes.append("For everything else, use `bench report` with --format html or --format markdown.")
-    blocks: list[Block] = [
-        Paragraph([answer.protocol_line(report)]),
-        Facts(
-            [
-                *answer.answers(report).items(),
-                *(("Missing", sentence) for sentence in answer.missing(report)),
-                *(("Caution", caution) for caution in cautions(report)),
-            ]
-        ),
-        answer.verdict_table(report, methods, brief=brief),
-        Paragraph(notes),
+    return Document(TITLE, [*blocks, *(table for table in tables if table.rows), Paragraph(notes)])
+
+
+def fragments(report: Report, sections: Collection[str], words: str | None) -> list[Captioned]:
+    """The tables of those sections, each with a caption. With `words`, only those whose title has them all."""
+    found: dict[str, Captioned] = {}
+    for section in (section for section in SECTIONS if section in sections and section != "plots"):
+        if section == "leaderboard":
+            found["Scores"] = scores.paper_table(report)
+            continue
+        blocks, title = list(SECTIONS[section](report)), ""
+        notes = next((block.sentences for block in blocks if isinstance(block, Paragraph)), [])
+        for block in blocks:
+            title = block.text if isinstance(block, Heading) else title
+            if isinstance(block, Table):
+                names = (title if part == 1 else f"{title}, part {part}" for part in count(1))
+                name = next(name for name in names if name not in found)
+                label = "-".join(re.findall(r"[a-z0-9]+", name.casefold()))
+                found[name] = Captioned(block, [f"{name}.", *notes, *mined_splits(report)], f"tab:{label}", ())
+    chosen = [
+        table
+        for title, table in found.items()
+        if all(word in title.casefold() for word in (words or "").casefold().split())
     ]
-    return Document(TITLE, blocks)
+    if not chosen:
+        remedy = (
+            f"Give --table words from one of these titles: {'; '.join(found)}." if found else "Choose other --sections."
+        )
+        raise ResultsError(f"the report has no such table. {remedy}")
+    return chosen

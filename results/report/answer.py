@@ -1,31 +1,32 @@
-"""What a report opens with: a line of protocol, a sentence or two for each task, and the table of verdicts."""
+"""What a report opens with: a line of protocol, a few short lines for each task, and then each task's verdicts."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from bench.core.console import joined
-from bench.results.comparisons import compare
 from bench.results.report.content import Report
-from bench.results.report.document import Block, Facts, Judged, Paragraph, Table
+from bench.results.report.document import Block, Bullets, Facts, Heading, Judged, Paragraph, Row, Table
 from bench.results.report.tables import Tidy, column_of, tidy
 from bench.results.report.wording import (
     CONSTANT,
-    apart,
-    grouped,
+    GROUP_LABELS,
     meaning_of_told_and_id_change,
     metric_name,
-    order_of_rows,
-    seeds_needed,
+    name,
+    name_beside_its_groups,
+    points,
     signed,
+    told,
+    what_it_needs,
+    with_interval,
 )
 from bench.results.sources import TaskSplit
-from bench.results.statistics import ALPHA
+from bench.results.statistics import CONFIDENCE
 from bench.results.verdicts import Verdict
 
 MOST_NAMED = 3
-
-Judgement = tuple[str, str, Verdict]
-"""A method, a split and the verdict."""
+ONE_MODEL = "That is about this one model, and not the way it was trained."
 
 
 def protocol_line(report: Report) -> str:
@@ -35,7 +36,7 @@ def protocol_line(report: Report) -> str:
         if len(counts) > 1
         else f"{counts[0]} seed" + ("s" if counts[0] > 1 else "")
     )
-    against = f" against {report.baseline}" if report.baseline else ""
+    against = f" against {report.against}" if report.baseline else ""
     parts = [f"{metric_name(report, capital=True)} in percent{against}, {seeds}"]
     if trained := report.results.trained:
         budget = max(len(record.selection.trials) for record in trained)
@@ -45,40 +46,104 @@ def protocol_line(report: Report) -> str:
         parts += ["results from outside, under no known protocol"]
     if any(data.standing == "unofficial" for record in report.results.records for data in record.binding_data.values()):
         parts += ["unofficial data"]
-    if report.baseline and counts[-1] > 1:
-        parts += [f"Holm p < {ALPHA}"]
+    if any(row["gain_interval"] for row in tidy(report, "verdicts")):
+        parts += [f"{CONFIDENCE} intervals"]
     return "; ".join(parts) + "."
 
 
-def answers(report: Report) -> dict[str, str]:
-    """By task."""
-    return {task: _answer(report, task) for task in report.results.tasks}
+def answers(report: Report) -> dict[str, list[str]]:
+    """The opening lines, by task."""
+    return {task: list(_answer(report, task)) for task in report.results.tasks}
+
+
+def opening(report: Report) -> Iterator[Block]:
+    for task, lines in answers(report).items():
+        yield from (Heading(report.display(task), 3), Bullets(lines))
 
 
 def verdicts(report: Report) -> Iterator[Block]:
-    yield verdict_table(report, report.methods)
-    yield Paragraph(list(_legend(report)))
+    tables = {task: verdict_table(report, task) for task in report.results.tasks if _columns(report, task)}
+    for task, table in tables.items():
+        yield from (Heading(f"Verdicts on {report.display(task)}", 3), table)
+    if tables:
+        yield Paragraph(list(legend(report)))
     if lacking := list(missing(report)):
         yield Facts([("Missing", sentence) for sentence in lacking])
 
 
-def verdict_table(report: Report, methods: Sequence[str], *, brief: bool = False) -> Table:
-    """Splits without signal are left to the table of scores. `brief` leaves the two gains out of each cell."""
-    columns = [column for column in report.ood_columns if not report.lacks_signal(column)]
-    cells: dict[str, dict[str, str]] = {report.title(column): {} for column in columns}
-    for score in tidy(report, "leaderboard"):
-        if column_of(score) in columns and score["method"] in methods:
-            cells[report.title(column_of(score))][score["method"]] = _cell(score, brief)
-    rows = {method: report.overall[method] for method in methods}
-    compared = {method: row for method, row in rows.items() if method != report.baseline}
-    cells["ID change"] = {method: signed(row.id_change) for method, row in compared.items()}
-    if report.ranked_by_placebo:
-        cells["Rank score"] = {method: signed(row.rank_score) for method, row in compared.items()}
-    cells["Rank"] = {method: str(row.rank or "") for method, row in rows.items()}
+def verdict_table(report: Report, task: str, *, most: int | None = None) -> Table:
+    """A row for each method and split that has signal. With `most`, only so many methods, in fewer columns."""
+    columns, used = _columns(report, task), told(report)
+
+    def line(method: str, column: TaskSplit, **cells: str) -> dict[str, str]:
+        split = report.display(column[1]) + (" (mined)" if report.title(column).endswith("(mined)") else "")
+        score = f"{report.summary[column][method].mean:.1f}"
+        start = {"Method": (name if most else name_beside_its_groups)(report, method), "Split": split, "Score": score}
+        return start | cells | {GROUP_LABELS: "" if most else used.get(method, "")}
+
+    def judged(row: Tidy) -> dict[str, str]:
+        change = with_interval(row["id_change"], None if most else row["id_change_interval"])
+        net_gain = with_interval(row["net_gain"], None if most else row["net_gain_interval"])
+        cells = {
+            "Verdict": Judged(row["verdict"], row["verdict"]),
+            f"Gain over {report.against}": with_interval(row["gain"], row["gain_interval"]),
+            "Over placebo" if most else "Gain over its placebo": net_gain,
+            "ID change": change,
+            "Needs more": "" if most else row["needs"] or "",
+        }
+        return line(row["method"], column_of(row), **cells)
+
+    rows = _findings(report, task)
+    unjudged = [
+        line(method, column)
+        for column in columns
+        for method in report.methods
+        if method in report.summary[column] and method not in report.verdicts[column]
+    ]
+    shown = [*unjudged, *map(judged, [row for row in rows if row["verdict"] != "too small"])][
+        : most and most + len(columns)
+    ]
     for column in columns:
-        constant = report.splits[column].constant(report.metric_of(column))
-        cells[report.title(column)][CONSTANT] = "" if constant is None else f"{constant:.1f}"
-    return grouped(report, methods, cells)
+        if (constant := report.splits[column].constant(report.metric_of(column))) is not None:
+            shown.append({"Method": CONSTANT, "Split": report.display(column[1]), "Score": f"{constant:.1f}"})
+    small = [judged(row) for row in rows if row["verdict"] == "too small"]
+    every = [*map(judged, rows[:1]), *shown, *small]
+    headers = [
+        key for key in dict.fromkeys(key for cells in every for key in cells) if any(cells.get(key) for cells in every)
+    ]
+
+    def laid_out(lines: list[dict[str, str]]) -> list[Row]:
+        return [[cells.get(header, "") for header in headers] for cells in lines]
+
+    return Table(headers, laid_out(shown), folded={f"{len(small)} too small": laid_out(small)} if small else {})
+
+
+def legend(report: Report) -> Iterator[str]:
+    yield f"Scores are {metric_name(report)} in percent, and gains are in points."
+    if rows := [row for row in tidy(report, "verdicts") if row["gain_interval"]]:
+        is_whole = all(report.meeting(column_of(row), row["method"]).is_by_example for row in rows)
+        examples = "new examples" if is_whole else "new examples, or over seeds alone where predictions are missing"
+        yield f"In brackets are {CONFIDENCE} intervals over new seeds and {examples}."
+        yield "Rows are ordered by the lower end of the smaller interval."
+    if report.has_placebos:
+        yield (
+            f"A method's placebo is {report.against} given that method's preference among labels and its loss on ID "
+            "dev, and nothing else. A method helps only if it beats both, after a correction for all the methods."
+        )
+    yield from meaning_of_told_and_id_change(report)
+
+
+def best_within_the_loss(report: Report) -> Iterator[Tidy]:
+    """For each split, the first of the methods that help there and lose no more than `max_id_loss`, or None."""
+    if (most := report.max_id_loss) is None:
+        return
+    for task in report.results.tasks:
+        helping = [row for row in _findings(report, task) if row["verdict"] == "helps" and row["id_change"] is not None]
+        for column in _columns(report, task):
+            methods = (
+                row["method"] for row in helping if column_of(row) == column and -row["id_change"] <= most + 1e-9
+            )
+            yield {"task": task, "split": column[1], "max_id_loss": most, "method": next(methods, None)}
 
 
 def missing(report: Report) -> Iterator[str]:
@@ -87,12 +152,20 @@ def missing(report: Report) -> Iterator[str]:
         yield "There is no erm row to compare with. Name a baseline with --baseline."
         return
     by_cause: dict[str, dict[str, None]] = defaultdict(dict)
-    for column, by_method in report.verdicts.items():
-        for method, verdict in by_method.items():
-            if verdict.placebo_seeds < len(report.scores[column][method]) and not report.lacks_signal(column):
-                by_cause[_cause(report, column, method)][report.title(column)] = None
+    for column in (column for column in report.ood_columns if not report.lacks_signal(column)):
+        for cause in _causes(report, column):
+            by_cause[cause][report.title(column)] = None
     for cause, places in by_cause.items():
         yield f"On {joined(list(places))}, {cause}"
+    outside = {(record.task, record.method) for record in report.results.records if record.external}
+    if alike := sorted(
+        {
+            method
+            for task, method in outside
+            if method != report.baseline and report.looks_paired(task, method, report.baseline)
+        }
+    ):
+        yield pairing_advice(alike, report.baseline)
     if unjudged := [report.title(column) for column in report.ood_columns if not report.splits[column].judged]:
         yield (
             f"Whether any model has signal on {joined(unjudged)} is not known. That takes class scores or balanced "
@@ -100,124 +173,182 @@ def missing(report: Report) -> Iterator[str]:
         )
 
 
-def _cause(report: Report, column: TaskSplit, method: str) -> str:
-    (task, split), baseline = column, report.baseline or ""
-    base, scored = report.scores[column][baseline], report.baseline_scores[task]
-    record = next(iter(base.values())).record
-    if lacking := [str(seed) for seed in base if split not in scored.get(seed, {})]:
-        seeds = "" if len(lacking) == len(base) else f" for seed {joined(lacking)}"
+def pairing_advice(methods: list[str], source: str) -> str:
+    return (
+        f"Each seed of {joined(methods)} answers most like the same seed of {source}. If it was made from that "
+        f"checkpoint, score it again with --from {shlex.quote(source)}. Paired seeds give narrower intervals."
+    )
+
+
+def _causes(report: Report, column: TaskSplit) -> Iterator[str]:
+    if not (judged := report.verdicts[column]):
+        return
+    evidence, placebos = report.evidence[column], report.placebos[column[0]]
+    base = evidence.rows[report.baseline or ""]
+    if unlabelled := [
+        method for method in (report.baseline or "", *judged) if not evidence.is_by_example(evidence.rows[method])
+    ]:
+        who = _counted(report, unlabelled) if len(unlabelled) <= len(judged) else "any row"
+        yield (
+            f"there are no per-example predictions to test {who} on. Such a row is tested over seeds alone, and "
+            "cannot be shown to help. "
+            "Repeat the `bench run` command, in a new folder if this one has no stages, or give the predictions to "
+            "`bench score`."
+        )
+    if lacking := [str(seed) for seed, score in base.items() if not placebos.can_be_made_from(score)]:
+        record, seeds = (
+            next(iter(base.values())).record,
+            "" if len(lacking) == len(base) else f" for seed {joined(lacking)}",
+        )
         remedy = (
             "Put its records/*.parquet files back, or delete its records and repeat the `bench run` command."
             if record and not record.external
             else "Give `bench score` its predictions on both, with a logit:CLASS or score:CLASS column for each class."
         )
-        return f"no placebo can be made{seeds}, as {baseline} has no class scores there or on dev. {remedy}"
-    if unmatched := [str(seed) for seed in report.scores[column][method] if seed not in base]:
-        return f"seed {joined(unmatched)} has no placebo, as {baseline} lacks that seed. Add it to {baseline}."
-    return f"{method} lacks a placebo, as it has no predictions on dev for some seed. Add them with `bench score`."
-
-
-def _cell(row: Tidy, brief: bool) -> str:
-    if row["verdict"] is None:
-        return f"{row['mean']:.1f}"
-    net = "" if row["net_gain"] is None else f", net {signed(row['net_gain'])}"
-    gains = "" if brief else f" ({signed(row['diff'])}{net})"
-    return Judged(f"{row['mean']:.1f} {row['verdict']}{gains}", row["verdict"])
-
-
-def _legend(report: Report) -> Iterator[str]:
-    if report.has_placebos:
+        yield f"no placebo can be made{seeds}, as {report.against} has no class scores there or on dev. {remedy}"
+        return
+    for method in (method for method, verdict in judged.items() if verdict.net_gain is None):
         yield (
-            f"A method's placebo is {report.baseline} given that method's preference among labels and its loss on ID "
-            "dev, and nothing else."
+            f"{report.display(method)} lacks a placebo, as it has no predictions on dev for some seed. Add them with "
+            "`bench score`."
         )
+    if not all(map(placebos.has_scores, base.values())):
         yield (
-            f"A cell holds the mean score, the verdict, the gain over {report.baseline}, and the net gain over the "
-            "placebo. A method helps only if both gains pass their test."
+            f"{report.against} has labels and no class scores, so its placebos move answers blindly, and are easier to "
+            "beat. Give `bench score` a logit:CLASS or score:CLASS column for each class."
         )
-    elif any(report.verdicts.values()):
-        yield f"A cell holds the mean score, the verdict and the gain over {report.baseline}."
-    yield order_of_rows(report)
-    yield from meaning_of_told_and_id_change(report)
 
 
-def _answer(report: Report, task: str) -> str:
+def _columns(report: Report, task: str) -> list[TaskSplit]:
+    return [column for column in report.ood_columns if column[0] == task and not report.lacks_signal(column)]
+
+
+def _findings(report: Report, task: str) -> list[Tidy]:
+    """The verdicts on the task's splits that have signal, in the order of its table."""
+
+    def order(row: Tidy) -> tuple[bool, bool, float, float]:
+        verdict = _verdict(report, row)
+        low = verdict.lower_end if verdict.net_gain is not None else verdict.gain_interval and verdict.gain_interval[0]
+        return low is None, verdict.net_gain is None, -round(low or 0, 9), -round(verdict.gain, 9)
+
+    return sorted(
+        (row for row in tidy(report, "verdicts") if row["task"] == task and row["verdict"] != "no signal"), key=order
+    )
+
+
+def _verdict(report: Report, row: Tidy) -> Verdict:
+    return report.verdicts[column_of(row)][row["method"]]
+
+
+def _answer(report: Report, task: str) -> Iterator[str]:
     columns = [column for column in report.ood_columns if column[0] == task]
-    found: dict[str, list[Judgement]] = defaultdict(list)
-    for column in columns:
-        for method, verdict in report.verdicts[column].items():
-            found[verdict.verdict].append((method, column[1], verdict))
-    silent = [split for _, split in filter(report.lacks_signal, columns)]
-    judged = [column[1] for column in columns if report.verdicts[column] and not report.lacks_signal(column)]
-    clauses = list(_other_findings(report, task, found))
-    if silent:
-        subject = f"the split {silent[0]} has" if len(silent) == 1 else f"the splits {joined(silent)} have"
-        clauses.append(f"{subject} no signal, as no model tells the labels apart")
-    repeating = [column[1] for column in report.largely_in_train if column[0] == task and report.is_ood(column)]
-    if repeating and not columns:
-        return f"There is no verdict: most rows of {joined(repeating)} are also in train."
-    if repeating:
-        clauses.append(f"{joined(repeating)} cannot be judged, as most of the rows are also in train")
-    if not judged:
-        reason = "no other method is compared with a baseline" if columns else "there is no OOD split"
-        return f"There is no verdict: {'; '.join(clauses) if len(silent) == len(columns) > 0 else reason}."
-    rest = "; ".join(clauses)
-    return _who_helps(report, task, found["helps"], judged) + (f" {rest[0].upper()}{rest[1:]}." if rest else "")
-
-
-def _who_helps(report: Report, task: str, helps: list[Judgement], splits: list[str]) -> str:
-    if not helps:
-        return f"No method is shown to beat both {report.baseline} and its own placebo on {joined(splits, 'or')}."
-    (method, split, best), *others = sorted(helps, key=_promise, reverse=True)
-    gains = f"{signed(best.gain)} points over {report.baseline}, {signed(best.net_gain)} over its placebo"
-    too = f", and so {'does' if len(others) == 1 else 'do'} {_some(report, task, others)}" if others else ""
-    return f"{_named(report, method)} helps on {split} ({gains}{_id_change(report, task, method)}){too}."
-
-
-def _other_findings(report: Report, task: str, found: dict[str, list[Judgement]]) -> Iterator[str]:
-    openings = {
-        "placebo": "a placebo gives at least half the gain of",
-        "unchecked": "the gain is unchecked for",
-        "hurts": "the score is significantly lower for",
-    }
-    yield from (f"{words} {_some(report, task, found[word])}" for word, words in openings.items() if found[word])
-    if unresolved := found["unresolved"]:
-        total = sum(len(findings) for word, findings in found.items() if word != "no signal")
-        count = f"{len(unresolved)} of {total} comparisons {'is' if len(unresolved) == 1 else 'are'}"
-        yield f"{count if total > 1 else 'the one comparison is'} unresolved{_how_to_settle(report, task, unresolved)}"
-
-
-def _some(report: Report, task: str, findings: list[Judgement]) -> str:
-    """The largest differences, and a count of the others."""
-    said = [
-        f"{_named(report, method)} on {split} ({signed(verdict.gain)}{_id_change(report, task, method)})"
-        for method, split, verdict in sorted(findings, key=lambda finding: -abs(finding[2].gain))[:MOST_NAMED]
+    repeating = [
+        report.display(split) for of, split in report.largely_in_train if of == task and report.is_ood((of, split))
     ]
-    return joined([*said, *([f"{len(findings) - MOST_NAMED} more"] if len(findings) > MOST_NAMED else [])])
+    silent = [report.display(split) for _, split in filter(report.lacks_signal, columns)]
+    if rows := _findings(report, task):
+        yield from _verdict_lines(report, task, rows)
+    elif len(silent) < len(columns) or not (silent or repeating):
+        reason = "no other method is compared with a baseline" if columns else "there is no OOD split"
+        yield f"There is no verdict: {reason}."
+    start = "" if rows or len(silent) < len(columns) else "There is no verdict: "
+    if silent:
+        yield (
+            f"{start}{joined(silent)} {'has' if len(silent) == 1 else 'have'} no signal, as no model tells the labels "
+            "apart."
+        )
+    if repeating:
+        yield f"{start}{joined(repeating)} cannot be judged, as most of the rows are also in train."
 
 
-def _how_to_settle(report: Report, task: str, unresolved: list[Judgement]) -> str:
-    """Names the most promising of them."""
-    if known := [finding for finding in unresolved if finding[2].seeds_needed]:
-        method, split, verdict = max(known, key=_promise)
-        seeds = seeds_needed(verdict.seeds_needed)
-        return f", and {seeds} seeds would settle {method} on {split} ({signed(verdict.gain)})"
-    sides = [(split, each) for method, split, _ in unresolved for each in (method, report.baseline or "")]
-    one_seed = any(len(report.scores[task, split][method]) < 2 for split, method in sides)
-    return ", as a test needs at least two seeds" if one_seed else ""
+def _verdict_lines(report: Report, task: str, rows: list[Tidy]) -> Iterator[str]:
+    found: dict[str, list[Tidy]] = defaultdict(list)
+    for row in rows:
+        found[row["verdict"]].append(row)
+    splits, margin = [report.display(split) for _, split in _columns(report, task)], points(rows[0]["margin"])
+
+    def some(among: list[Tidy]) -> str:
+        """A method's split is named unless this holds for it on all."""
+        where = defaultdict(list)
+        for row in among:
+            where[name(report, row["method"])].append(report.display(row["split"]))
+        names = [method if len(on) == len(splits) else f"{method} on {joined(on)}" for method, on in where.items()]
+        return joined(
+            names if len(names) <= MOST_NAMED + 1 else [*names[:MOST_NAMED], f"{len(names) - MOST_NAMED} more"]
+        )
+
+    def is_one(among: list[Tidy]) -> bool:
+        return len({row["method"] for row in among}) == 1
+
+    yield from (_helps(report, row) for row in found["helps"][:MOST_NAMED])
+    if others := found["helps"][MOST_NAMED:]:
+        yield f"Also shown to help: {some(others)}."
+    if not found["helps"]:
+        yield f"No method is shown to help on {joined(splits, 'or')}."
+    yield from (_best(report, best) for best in best_within_the_loss(report) if best["task"] == task)
+    if found["placebo"]:
+        yield (
+            f"The gain of {some(found['placebo'])} is a placebo: a shifted or degraded {report.against} comes within "
+            f"{margin}."
+        )
+    for doubt in dict.fromkeys(row["unchecked_because"] for row in found["unchecked"]):
+        doubted = [row for row in found["unchecked"] if row["unchecked_because"] == doubt]
+        yield f"Ahead of {report.against}, but unchecked, with {doubt}: {some(doubted)}."
+    if hurts := sorted(found["hurts"], key=lambda row: row["gain"]):
+        loss = f"{'' if len(hurts) == 1 else 'up to '}{-hurts[0]['gain']:.1f} points"
+        yield f"{some(hurts)} {'hurts' if is_one(hurts) else 'hurt'}, by {loss}."
+    if small := found["too small"]:
+        same = [row for row in small if row["equivalent"]]
+        equivalent = f" {some(same)} {'is' if is_one(same) else 'are'} equivalent to {report.against}." if same else ""
+        yield (
+            f"{len(small)} of {len(rows)} {_is(len(small))} too small: under {margin} over {report.against}, or over "
+            f"the placebo.{equivalent}"
+        )
+    for needs, count in Counter(row["needs"] for row in found["unresolved"]).most_common():
+        first = next(row for row in found["unresolved"] if row["needs"] == needs)
+        need = "needs" if count == 1 else "need"
+        yield (
+            f"{count} of {len(rows)} {_is(count)} unresolved, and {need} more {needs}. For {some([first])}, "
+            f"{what_it_needs(first)}."
+        )
 
 
-def _promise(finding: Judgement) -> float:
-    return finding[2].gain if finding[2].merit is None else finding[2].merit
+def _helps(report: Report, row: Tidy) -> str:
+    sentences = [
+        f"{name(report, row['method'])} helps on {report.display(row['split'])}: {signed(row['gain'])} points over "
+        f"{report.against} and {signed(row['net_gain'])} over its placebo{_at_a_cost(report, row)}."
+    ]
+    if _verdict(report, row).only_shifts_there:
+        sentences.append(
+            f"It hardly sorts the examples better: shifted to the same label counts there, {report.against} leaves it "
+            f"a gain of {signed(row['matched_gain'])}."
+        )
+    return " ".join([*sentences, ONE_MODEL] if row["scope"] == "model" else sentences)
 
 
-def _id_change(report: Report, task: str, method: str) -> str:
-    ours, base = (report.on_id[task].get(name or "") for name in (method, report.baseline))
-    column = report.id_column(task)
-    measure = " in accuracy" if report.id_metric(task) != report.metric_of(column) else ""
-    return f", {signed(compare(ours, base).diff)}{measure} on ID {column[1]}" if ours and base else ""
+def _at_a_cost(report: Report, row: Tidy) -> str:
+    column = report.id_column(row["task"])
+    measure = " in accuracy" if report.id_metric(row["task"]) != report.metric_of(column) else ""
+    return (
+        ""
+        if row["id_change"] is None
+        else f", with {signed(row['id_change'])}{measure} on ID {report.display(column[1])}"
+    )
 
 
-def _named(report: Report, method: str) -> str:
-    kind = apart(report, method)
-    return f"{method} [{kind}]" if kind else method
+def _best(report: Report, best: Tidy) -> str:
+    start, split = f"Within an ID loss of {points(best['max_id_loss'])}", report.display(best["split"])
+    if best["method"] is None:
+        return f"{start}, no method is shown to help on {split}."
+    change = report.id_change(best["task"], best["method"])
+    low = change.interval[0] if change and change.interval else 0
+    doubt = f" Its loss could be as large as {-low:.1f}." if -low > best["max_id_loss"] else ""
+    return f"{start}, the best method that is shown to help on {split} is {name(report, best['method'])}.{doubt}"
+
+
+def _counted(report: Report, methods: list[str]) -> str:
+    return joined(list(map(report.display, methods))) if len(methods) <= MOST_NAMED else f"{len(methods)} rows"
+
+
+def _is(count: int) -> str:
+    return "is" if count == 1 else "are"

@@ -8,7 +8,7 @@ from bench.core.names import ID_SPLIT, SMALL_GROUP
 from bench.results.metrics import METRICS
 from bench.results.records import Record
 from bench.results.report.content import Report
-from bench.results.verdicts import at_chance_on_dev
+from bench.results.signals import at_chance_on_dev
 
 SEARCH = "--trials 5"
 MANY_TRUNCATED = 5.0
@@ -20,6 +20,7 @@ def cautions(report: Report) -> list[str]:
         several_backbones,
         repeats_of_train,
         mined_splits,
+        unknown_clusters,
         small_groups,
         collapses,
         failures,
@@ -34,7 +35,7 @@ def cautions(report: Report) -> list[str]:
 def several_backbones(report: Report) -> Iterator[str]:
     if len(report.results.backbones) > 1:
         yield (
-            f"The rows differ in their backbone, which follows the @. A gain over {report.baseline} on another "
+            f"The rows differ in their backbone, which follows the @. A gain over {report.against} on another "
             "backbone may be that backbone's, and not the method's."
         )
 
@@ -102,6 +103,17 @@ def mined_splits(report: Report) -> Iterator[str]:
             yield (
                 f"{' '.join(column)} is mined: its rows were chosen because they contradict a shortcut, {data.mined}. "
                 "Such a split is rich in wrong labels, and favours methods that model the same shortcut."
+            )
+
+
+def unknown_clusters(report: Report) -> Iterator[str]:
+    for column in report.ood_columns:
+        if (table := report.evidence[column].examples) is not None and not table.attrs.get("clusters_known", True):
+            yield (
+                f"The file of {report.title(column)} lacks the column that gives its clusters, so related examples "
+                "would "
+                "count as independent. Its rows are tested over seeds alone. Add the column, or take `cluster` out "
+                "of the task file."
             )
 
 

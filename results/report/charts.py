@@ -47,25 +47,30 @@ class Curve:
 
 
 def scatter(
-    points: Sequence[Point], x_label: str, y_label: str, curve: Sequence[tuple[float, float]] | None = None
+    points: Sequence[Point],
+    x_label: str,
+    y_label: str,
+    shifts: Mapping[str, Sequence[tuple[float, float]]] | None = None,
 ) -> Figure:
     """Methods crowd around the baseline, so the names stand in a column, each joined to its point."""
     # A collapsed method far to the left would squeeze all the others into a line.
     core = [point.x for point in points if point.eligible or point.is_baseline] or [point.x for point in points]
-    edge = min(core) - max(0.25 * (max(core) - min(core)), 3 if curve else 1)
+    edge = min(core) - max(0.25 * (max(core) - min(core)), 3 if shifts else 1)
     labels = [point.name + (f" (ID {point.x:.1f}, off the scale)" if point.x < edge else "") for point in points]
     positions = [(max(point.x, edge), point.y) for point in points]
     figure, (axes,) = _panels(1, 5.5, max(3, LINE * len(points)), left=0.8, right=0.6 + _width(labels))
     front = sorted((point.y, point.x) for point in points if point.on_front)
     axes.step([x for _, x in front], [y for y, _ in front], where="post", color=BLUE, linewidth=1)
-    in_view = np.array([*positions, *(place for place in curve or () if place[0] >= edge)])
+    in_view = np.array([*positions, *(place for line in (shifts or {}).values() for place in line if place[0] >= edge)])
     low, high = in_view.min(0), in_view.max(0)
     margin = np.maximum(0.05 * (high - low), 0.2)
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
-    if curve:
-        axes.plot(*np.transpose(curve), color=ORANGE, linewidth=1.5, zorder=2)
+    styles = zip((shifts or {}).values(), ("-", "--", ":", "-."), strict=False)
+    lines = [axes.plot(*np.transpose(line), style, color=ORANGE, linewidth=1.5, zorder=2)[0] for line, style in styles]
+    if len(lines) > 1:
+        axes.legend(lines, [f"{name} moves" for name in shifts or ()], frameon=False, loc="lower left")
     slots = _slots(axes, positions)
-    colours = [ORANGE if point.is_baseline else BLUE if point.on_front or curve else GREY for point in points]
+    colours = [ORANGE if point.is_baseline else BLUE if point.on_front or shifts else GREY for point in points]
     # One collection for all the lines, as an arrow for each name takes seconds to draw.
     leaders = LineCollection(list(zip(positions, slots, strict=True)), colors=colours, alpha=0.3, lw=0.5, clip_on=False)
     axes.add_collection(leaders, autolim=False)

@@ -1,25 +1,29 @@
 """A report's content, whatever its format. Each part is worked out when a section first asks for it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, compress
 from typing import Any, get_args
+
+import numpy as np
 
 from bench.core.errors import ResultsError
 from bench.core.names import ID_SPLIT
-from bench.results import breakdowns, comparisons, flags, published, ranking, verdicts
+from bench.results import breakdowns, comparisons, flags, published, ranking, statistics, verdicts
 from bench.results.breakdowns import GroupResults, Leakage, Slice
-from bench.results.comparisons import Pair, Tests
+from bench.results.comparisons import Meeting, Origins, Pair, Placebos, Tests, is_fixed, origins_of
 from bench.results.evidence import Evidence, evidence_of
 from bench.results.examples import LARGELY, share_in_train
 from bench.results.metrics import ACCURACY, METRICS, RANK_BY
-from bench.results.placebo import BaselineScores, Placebo, fit_placebos
 from bench.results.predictions import is_damaged
 from bench.results.records import Record, Supervision
+from bench.results.signals import collapsed_rows, split_facts
 from bench.results.sources import Cells, Results, Score, Seeds, TaskSplit, by_column, check_poolable
-from bench.results.statistics import Sample
-from bench.results.verdicts import Claim, Verdict, collapsed_rows, split_facts
+from bench.results.statistics import Comparison, Sample
+from bench.results.verdicts import Claim, Verdict
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,17 @@ class Report:
         metric: str | None = None,
         rank_by: str = RANK_BY[0],
         hidden: Results | None = None,
+        *,
+        margin: float | None = None,
+        max_id_loss: float | None = None,
+        names: Mapping[str, str] | None = None,
     ) -> None:
-        """With no `metric`, each task's own is used. `hidden` holds the results of the sources' other methods, which
-        count only towards a split's signal.
+        """With no `metric` or `margin`, each task's own is used. `names` are those to show for rows, tasks and splits.
+
+        `hidden` holds the results of the sources' other methods. They count as if they were shown, so that hiding a
+        row changes no verdict.
         """
+        self._margin, self.max_id_loss, self._names = margin, max_id_loss, names or {}
         check_poolable(results)
         self.results, self.baseline, self._metric, self.rank_by = results, baseline, metric, rank_by
         self._id_tests = {(score.task, score.split) for score in results.scores if score.is_id_test}
@@ -56,12 +67,13 @@ class Report:
         self.tables: dict[str, list[dict[str, Any]]] = {}
         hidden = hidden or Results([])
         every_score = [*results.scores, *filter(self._has_the_same_data, hidden.scores)]
-        self.splits = split_facts(self.columns, Results(every_score, [*results.unfinished, *hidden.unfinished]))
+        self._every = Results(every_score, [*results.unfinished, *hidden.unfinished])
+        self.splits = split_facts(self.columns, self._every)
 
     @cached_property
     def overall(self) -> dict[str, ranking.Overall]:
         by_verdict = self.verdicts if self.rank_by != ACCURACY else None
-        return ranking.overall(self.results, self.counted, self.on_id, self.baseline, by_verdict)
+        return ranking.overall(self.results, self.counted, self.on_id, self.baseline, by_verdict, self._change)
 
     @cached_property
     def methods(self) -> list[str]:
@@ -132,29 +144,44 @@ class Report:
     def damaged(self) -> list[Record]:
         """The records whose predictions are not those that were stored."""
         runs = [(s.folder, s.record) for s in self.results.scores if s.folder and s.record and s.stands_for_record]
-        return [record for folder, record in runs if is_damaged(folder, record)]
+        with ThreadPoolExecutor() as pool:  # reading and hashing let other threads run
+            return [record for _, record in compress(runs, pool.map(lambda run: is_damaged(*run), runs))]
 
     @cached_property
-    def baseline_scores(self) -> dict[str, BaselineScores]:
-        return {task: self._baseline_scores(task) for task in self.results.tasks}
+    def evidence(self) -> dict[TaskSplit, Evidence]:
+        """With the hidden rows too, if they have the split's metric."""
+        rows = {}
+        for column in self.columns:
+            metric, hidden = self.metric_of(column), self._every_row.get(column, {})
+            rows[column] = self.scores[column] | {
+                method: {seed: _under(metric, score) for seed, score in seeds.items()}
+                for method, seeds in hidden.items()
+                if method not in self.scores[column]
+                and all(METRICS[metric].measure in score.measures for score in seeds.values())
+            }
+        return evidence_of(rows)
+
+    @cached_property
+    def placebos(self) -> dict[str, Placebos]:
+        return {
+            task: Placebos({split: evidence for (of, split), evidence in self.evidence.items() if of == task})
+            for task in self.results.tasks
+        }
 
     @cached_property
     def verdicts(self) -> dict[TaskSplit, dict[str, Verdict]]:
         """For each OOD split, of each method that has it and is not the baseline."""
-        placebos = {
-            (task, method): fit_placebos(scored, self.on_dev(task, method))
-            for task, scored in self.baseline_scores.items()
-            for method, _ in self._against_baseline
-        }
-        collapsed = collapsed_rows(self.results)
-        return {
-            column: verdicts.judge(
-                {method: self._claim(column, method, placebos[column[0], method]) for method, _ in self.tests[column]},
-                signal=self.splits[column].signal,
-                at_chance={method for task, method in collapsed if task == column[0]},
-            )
-            for column in self.ood_columns
-        }
+        found: dict[TaskSplit, dict[str, Verdict]] = {}
+        for column in self.ood_columns:
+            judged: dict[str, Verdict] = {}
+            for members in self._families_on(column):
+                claims = {
+                    method: self._claim(column, method) for method in members if method in self.evidence[column].rows
+                }
+                signal, margin = self.splits[column].signal, self.margin(column)
+                judged |= verdicts.judge(claims, family=len(members), signal=signal, margin=margin)
+            found[column] = {method: judged[method] for method in self.scores[column] if method in judged}
+        return found
 
     @cached_property
     def summary(self) -> dict[TaskSplit, dict[str, Summary]]:
@@ -167,33 +194,31 @@ class Report:
 
     @cached_property
     def tests(self) -> dict[TaskSplit, Tests]:
-        return self._families(self._against_baseline)
+        return {
+            column: {
+                pair: test
+                for members in self._families_on(column)
+                for pair, test in self._tests_on(column, [(method, self.baseline or "") for method in members]).items()
+            }
+            for column in self.columns
+        }
 
     @cached_property
     def parent_tests(self) -> dict[TaskSplit, Tests]:
-        parents = {record.method: record.parent for record in self.results.records if record.parent}
-        return self._families([(method, parents[method]) for method in self.methods if method in parents])
+        parents = {record.method: record.parent for record in self._every.records if record.parent}
+        return {column: self._tests_on(column, list(parents.items())) for column in self.columns}
 
     @cached_property
     def pair_tests(self) -> dict[TaskSplit, Tests]:
-        return self._families([(later, earlier) for earlier, later in combinations(self.methods, 2)])
-
-    @cached_property
-    def evidence(self) -> dict[TaskSplit, Evidence]:
-        return evidence_of(self.scores)
+        methods = dict.fromkeys([*self.methods, *self._every.methods])
+        pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
+        return {column: self._tests_on(column, pairs) for column in self.columns}
 
     @cached_property
     def by_example(self) -> dict[TaskSplit, Evidence]:
-        """The splits on which some row has a label for each example."""
-        return {column: evidence for column, evidence in self.evidence.items() if evidence.right}
-
-    @cached_property
-    def crossed_tests(self) -> dict[TaskSplit, tuple[Tests, str]]:
-        return {
-            column: breakdowns.crossed_tests(evidence, self.scores[column], self._against_baseline)
-            for column, evidence in self.by_example.items()
-            if evidence.described and column in self.ood_columns and self.metric_of(column) == ACCURACY
-        }
+        """The rows that are shown, on the splits where some of them has a label for each example."""
+        shown = {column: replace(evidence, rows=self.scores[column]) for column, evidence in self.evidence.items()}
+        return {column: evidence for column, evidence in shown.items() if evidence.right}
 
     @cached_property
     def slices(self) -> dict[TaskSplit, list[Slice]]:
@@ -202,16 +227,6 @@ class Report:
     @cached_property
     def groups(self) -> dict[TaskSplit, list[GroupResults]]:
         return {column: found for column, by_method in self.scores.items() if (found := breakdowns.by_group(by_method))}
-
-    @cached_property
-    def checkpoints(self) -> dict[TaskSplit, dict[str, breakdowns.SingleModel]]:
-        """Of the outside models that have one seed, in the order of the leaderboard."""
-        found = {}
-        for column, by_method in self.scores.items():
-            alone = [next(iter(seeds.values())) for name in self.methods if len(seeds := by_method.get(name, {})) == 1]
-            if outside := {score.method: score for score in alone if score.record and score.record.external}:
-                found[column] = breakdowns.checkpoints(outside, self.by_example.get(column))
-        return found
 
     @cached_property
     def leakage(self) -> dict[TaskSplit, Leakage]:
@@ -227,6 +242,35 @@ class Report:
 
     def test(self, column: TaskSplit, method: str) -> comparisons.Test | None:
         return self.tests[column].get((method, self.baseline or ""))
+
+    def meeting(self, column: TaskSplit, method: str, other: str | None = None) -> Meeting:
+        """Of a row with another, by default the baseline."""
+        evidence = self.evidence[column]
+        return Meeting(evidence, evidence.rows[method], evidence.rows[other or self.baseline or ""], self._origins)
+
+    def id_change(self, task: str, method: str) -> Comparison | None:
+        ours, base = (self.on_id[task].get(name or "") for name in (method, self.baseline))
+        return (
+            Meeting(self.evidence[self.id_column(task)], ours, base, self._origins).compare() if ours and base else None
+        )
+
+    def looks_paired(self, task: str, method: str, other: str) -> bool:
+        """Whether the predictions of two rows that are not paired suggest that they should be."""
+        columns = [
+            column for column in self.columns if column[0] == task and {method, other} <= self.scores[column].keys()
+        ]
+        return any(self.meeting(column, method, other).looks_paired for column in columns)
+
+    def margin(self, column: TaskSplit) -> float:
+        return self._margin or self.evidence[column].margin or verdicts.MARGIN
+
+    def display(self, name: str) -> str:
+        return self._names.get(name, name)
+
+    @property
+    def against(self) -> str:
+        """The baseline, as it is shown."""
+        return self.display(self.baseline or "")
 
     def on_dev(self, task: str, method: str | None) -> Seeds:
         return self.scores.get((task, ID_SPLIT), {}).get(method or "", {})
@@ -253,46 +297,75 @@ class Report:
     def title(self, column: TaskSplit) -> str:
         data = self.results.data.get(column)
         kind = " (mined)" if data and data.mined else "" if self.is_ood(column) else " (ID)"
-        return " ".join(column) + kind
+        return " ".join(map(self.display, column)) + kind
 
-    @property
-    def _against_baseline(self) -> list[Pair]:
-        others = [method for method in self.results.methods if method != self.baseline]
-        return [(method, self.baseline) for method in others] if self.baseline else []
+    @cached_property
+    def _every_row(self) -> Cells:
+        return by_column(self._every.scores)
 
-    def _baseline_scores(self, task: str) -> BaselineScores:
-        found: BaselineScores = defaultdict(dict)
-        for (_, split), evidence in (item for item in self.evidence.items() if item[0][0] == task):
-            for seed, score in evidence.rows.get(self.baseline or "", {}).items():
-                if scored := evidence.scored(score):
-                    found[seed][split] = scored
-        return {seed: splits for seed, splits in found.items() if ID_SPLIT in splits}
+    @cached_property
+    def _origins(self) -> Origins:
+        return origins_of(self._every.scores)
 
-    def _claim(self, column: TaskSplit, method: str, placebos: dict[int, Placebo]) -> Claim:
-        (task, split), baseline = column, self.baseline or ""
-        ours, base, scored = self.scores[column][method], self.scores[column][baseline], self.baseline_scores[task]
-        checked = [
-            (ours[seed].value, placebo.score(scored[seed][split], self.metric_of(column)), base[seed].value)
-            for seed, placebo in placebos.items()
-            if seed in ours and split in scored[seed]
-        ]
-        return Claim(self.tests[column][method, baseline], comparisons.spreads(ours, base), checked)
+    @cached_property
+    def _collapsed(self) -> set[tuple[str, str]]:
+        return collapsed_rows(self._every)
+
+    def _families_on(self, column: TaskSplit) -> list[list[str]]:
+        """The methods that were told the same groups, shown or not."""
+        rows, families = self._every_row.get(column, {}), defaultdict(list)
+        for method, seeds in rows.items() if self.baseline in rows else ():
+            record = next(iter(seeds.values())).record
+            if method != self.baseline:
+                families[record.supervision if record and not record.external else None].append(method)
+        return list(families.values())
+
+    def _tests_on(self, column: TaskSplit, pairs: list[Pair]) -> Tests:
+        """The pairs are one family, of which those between shown rows are returned."""
+        present = [pair for pair in pairs if set(pair) <= self.evidence[column].rows.keys()]
+        tests = comparisons.family({pair: self.meeting(column, *pair).compare() for pair in present})
+        return {pair: test for pair, test in tests.items() if set(pair) <= self.scores[column].keys()}
+
+    def _claim(self, column: TaskSplit, method: str) -> Claim:
+        meeting, placebos = self.meeting(column, method), self.placebos[column[0]]
+        has_placebo = all(
+            placebos.can_be_fitted_to(ours) and placebos.can_be_made_from(base) for ours, base in meeting.pairs
+        )
+        blocks = meeting.evidence.blocks if meeting.is_by_example else None
+        return Claim(
+            gain=meeting.compare(),
+            net_gain=meeting.compare(placebos.values) if has_placebo else None,
+            seeds=len(meeting.ours),
+            fewest_seeds=meeting.fewest_seeds,
+            examples=len(blocks.gold) if blocks else None,
+            matched_gain=placebos.matched_gain(meeting) if method in self.scores[column] else None,
+            is_fixed=is_fixed(meeting.ours),
+            has_a_bad_seed=(column[0], method) in self._collapsed,
+        )
+
+    def _change(self, task: str, method: str, is_ood: bool) -> Comparison:
+        """Over a task's OOD splits, a seed is the same in all of them, and the examples are independent."""
+        if not is_ood:
+            change = self.id_change(task, method)
+            assert change is not None
+            return change
+        columns = [column for column, rows in self.counted.items() if column[0] == task and rows]
+        by_split = statistics.average([self.meeting(column, method).compare() for column in columns])
+        if len(columns) == 1:
+            return by_split
+        ours, base = (ranking.ood_by_seed(self.counted, name, task) for name in (method, self.baseline or ""))
+        if Meeting(self.evidence[columns[0]], ours, base, self._origins).is_paired:
+            table = np.array([[score.value - base[seed].value] for seed, score in ours.items()])
+        else:
+            table = np.array([[[score.value - other.value] for other in base.values()] for score in ours.values()])
+        over_seeds = statistics.compare(table)
+        if not by_split.examples.value:
+            return over_seeds
+        return replace(by_split, diff=over_seeds.diff, seeds=over_seeds.seeds)
 
     def _has_the_same_data(self, score: Score) -> bool:
         shown = self.results.data.get((score.task, score.split))
         return not (shown and score.record) or score.record.data[score.split].digest == shown.digest
-
-    def _families(self, pairs: list[Pair]) -> dict[TaskSplit, Tests]:
-        return {
-            column: comparisons.family(
-                {
-                    (ours, base): comparisons.compare(rows[ours], rows[base])
-                    for ours, base in pairs
-                    if ours in rows and base in rows
-                }
-            )
-            for column, rows in self.scores.items()
-        }
 
 
 def _under(metric: str, score: Score) -> Score:
@@ -302,6 +375,8 @@ def _under(metric: str, score: Score) -> Score:
         remedy = "A plugin's metric needs a run folder, with its predictions."
     elif not score.record:
         remedy = f"Give the table a column {measure!r}, with a percentage in every row."
+    elif METRICS[metric].needs_scores:
+        remedy = "This metric needs its class scores. Give them to `bench score`, or put its records/*.parquet back."
     elif METRICS[metric].needs_groups:
         remedy = "Name an `attribute` in the task file and repeat the run, or leave the task out with --tasks."
     else:

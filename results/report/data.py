@@ -6,16 +6,16 @@ import json
 from collections.abc import Collection
 
 from bench.core.names import as_text
-from bench.results.report.answer import answers, missing, protocol_line
+from bench.results.report.answer import answers, best_within_the_loss, missing, protocol_line
 from bench.results.report.cautions import cautions
 from bench.results.report.content import Report
+from bench.results.report.paper import claims, methods_paragraph, references
 from bench.results.report.tables import Tidy, place_of, tidy
 from bench.results.score_tables import PERCENT
 
 OPTIONAL_KEYS = {
     "pairs": "pair_tests",
-    "crossed": "crossed_tests",
-    **{section: section for section in ("intervals", "published", "groups", "leakage", "slices")},
+    **{section: section for section in ("published", "groups", "leakage", "slices")},
 }
 
 
@@ -26,7 +26,8 @@ def render_json(report: Report, sections: Collection[str]) -> str:
         "version": 1,
         "answer": {
             "protocol": protocol_line(report),
-            "tasks": answers(report),
+            "tasks": {task: " ".join(lines) for task, lines in answers(report).items()},
+            "best": list(best_within_the_loss(report)),
             "missing": list(missing(report)),
             "cautions": cautions(report),
         },
@@ -42,14 +43,19 @@ def render_json(report: Report, sections: Collection[str]) -> str:
         "tests": tidy(report, "tests"),
         "parent_tests": tidy(report, "parents"),
         **{key: tidy(report, section) for section, key in OPTIONAL_KEYS.items() if section in sections},
+        "clusters": tidy(report, "clusters"),
+        "crossed_tests": [],
+        "intervals": [],
         "runs": tidy(report, "runs"),
         "unfinished": [cell.model_dump(exclude={"record"}) for cell in report.results.unfinished],
         "superseded": report.results.superseded,
     }
-    if "crossed" in sections:
-        document["clusters"] = [
-            {**place_of(column), "note": note} for column, (_, note) in report.crossed_tests.items()
-        ]
+    if "paper" in sections:
+        document["paper"] = {
+            "methods": " ".join(methods_paragraph(report)),
+            "claims": list(claims(report)),
+            "references": references(report),
+        }
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
@@ -81,7 +87,7 @@ def _sources(report: Report) -> dict[tuple[str, str], tuple[str, str | None]]:
 
 def flat_table(report: Report, section: str) -> list[Tidy]:
     """One section with a value in each cell, as in its CSV."""
-    rows = [_flattened(entry) for entry in tidy(report, section)]
+    rows = [_flattened(entry) for entry in (claims(report) if section == "paper" else tidy(report, section))]
     if section in ("leaderboard", "tests", "parents", "pairs"):
         return [row | {"metric": report.metric_of((row["task"], row["split"]))} for row in rows]
     if section in ("measures", "seeds"):  # these read back as a table of scores

@@ -5,11 +5,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import groupby
 
 from bench.core.names import SLICE, SMALL_GROUP
-from bench.results.metrics import ACCURACY, MEASURES, METRICS, WORST_GROUP
+from bench.results.metrics import ACCURACY, LOSSES, MEASURES, METRICS, WORST_GROUP
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Heading, Paragraph, Table
 from bench.results.report.tables import Tidy, by_split, column_of, tidy
 from bench.results.report.wording import in_order, mean_and_std, metric_name, name, place, spread
+from bench.results.scoring import CALIBRATION_BINS
 from bench.results.sources import TaskSplit
 from bench.results.statistics import Sample
 
@@ -23,22 +24,31 @@ Wide = dict[str, dict[str, str]]
 
 def measures(report: Report) -> Iterator[Block]:
     scores = tidy(report, "measures")
-    known = [measure for measure in MEASURES if any(row[measure] is not None for row in scores)]
+    known = [measure for measure in MEASURES | LOSSES if any(row[measure] is not None for row in scores)]
     if known == [ACCURACY]:
         return
     shown = [measure for measure in MEASURES if measure != WORST or measure in known]
+    shown += [measure for measure in LOSSES if measure in known]
     rows = [
         [*place(report, seeds[0]), *(_over_seeds(seeds, measure) for measure in shown)]
         for seeds in _by_row(report, scores)
     ]
-    headers = [MEASURES[measure] for measure in shown]
+    headers = [(MEASURES | LOSSES)[measure] for measure in shown]
     yield Heading("Every measure")
     yield Table(["Split", "Method", *(header[0].upper() + header[1:] for header in headers)], rows)
+    if not LOSSES.keys().isdisjoint(shown):
+        yield Paragraph(
+            [
+                f"For the last three, lower is better. Calibration error is in points, over {CALIBRATION_BINS} equal "
+                "bins of confidence. The Brier score is from 0 to 2, and log loss is in nats."
+            ]
+        )
     if not all(cell for row in rows for cell in row):
         groups = "Worst-group accuracy needs an attribute. " if WORST in shown else ""
         yield Paragraph(
             [
-                f"AUROC needs class scores and two gold labels. {groups}A record from an earlier release gets its "
+                f"AUROC and those of the probabilities need class scores. {groups}A record from an earlier release "
+                "gets its "
                 "measures from its records/*.parquet file; without that file, delete the record and repeat `bench run`."
             ]
         )
@@ -143,7 +153,7 @@ def _by_row(report: Report, scores: Iterable[Tidy]) -> list[list[Tidy]]:
 
 def _over_seeds(scores: list[Tidy], measure: str) -> str:
     values = [row[measure] for row in scores]
-    return "" if None in values else spread(Sample.of(values))
+    return "" if None in values else spread(Sample.of(values), 3 if measure in ("brier_score", "log_loss") else 1)
 
 
 def _by_seed(scores: Mapping[int, float]) -> str:

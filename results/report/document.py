@@ -69,11 +69,18 @@ class Facts:
 
 
 @dataclass(frozen=True)
+class Bullets:
+    lines: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Table:
     headers: Row
     rows: Sequence[Row]
     apart: Mapping[str, Sequence[Row]] = field(default_factory=dict)
     """Further groups of rows by their captions. Sorting never mixes groups."""
+    folded: Mapping[str, Sequence[Row]] = field(default_factory=dict)
+    """Groups that are hidden until they are opened, in a format that can do that."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +110,7 @@ class Link:
     path: PurePath
 
 
-Prose = Heading | Paragraph | Facts | Table
+Prose = Heading | Paragraph | Facts | Bullets | Table
 Block = Prose | Figure
 
 

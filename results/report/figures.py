@@ -11,18 +11,19 @@ import numpy as np
 from bench.core.console import joined
 from bench.core.names import ID_SPLIT
 from bench.results.metrics import METRICS
-from bench.results.placebo import threshold_curve
+from bench.results.placebo import ScoredSplit, shift_curve
 from bench.results.ranking import ood_by_seed
 from bench.results.records import Record
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Figure, Heading
 from bench.results.report.wording import apart, metric_name, name
 from bench.results.sources import Cells, TaskSplit
+from bench.results.statistics import CONFIDENCE
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
-THRESHOLDS = 51
+THRESHOLDS, MOST_CURVES = 51, 4
 
 Means = dict[str, tuple[float, float]]
 """The ID and OOD scores, by method."""
@@ -33,7 +34,7 @@ def plots(report: Report) -> Iterator[Block]:
         silent = joined([report.title(column) for column in filter(report.lacks_signal, report.ood_columns)])
         parts = " The grey bar is the placebo's part of it, and the blue or red bar the net gain or loss."
         caption = (
-            f"Each point is a gain over {report.baseline}, with its unadjusted 95% interval."
+            f"Each point is a gain over {report.against}, with its {CONFIDENCE} interval."
             f"{parts if report.has_placebos else ''} A filled point is a method that helps."
             + (f" Left out for having no signal: {silent}." if silent else "")
         )
@@ -54,14 +55,15 @@ def _task_plots(report: Report, task: str) -> Iterator[Figure]:
             "Crosses are at chance on this task's dev set or ranked apart, and cannot be on the front."
         )
         yield Figure(f"pareto {task}", caption, partial(_pareto, report, task, scores))
-    if means and _seeds_with_a_threshold(report, task, scores):
+    if means and (moved := _moved_classes(report, task, scores)):
+        what = "its threshold moves from always giving one label to always giving the other"
         caption = (
-            f"The orange line is what {report.baseline} scores on {task} as its threshold moves from always giving one "
-            "label to always giving the other, as a mean over seeds. A method on that line gives nothing that a "
-            "threshold does not."
-            + (" No OOD split of this task has signal." if any(map(report.lacks_signal, scores)) else "")
+            f"{'The orange line is' if len(moved) == 1 else 'Each orange line is'} what {report.against} scores on "
+            f"{report.display(task)} as {what if len(moved) == 1 else 'one class moves from never winning to always'}, "
+            "as a mean over seeds. A method on such a line gives nothing that a shift does not."
         )
-        yield Figure(f"threshold {task}", caption, partial(_threshold, report, task, scores))
+        silent = " No OOD split of this task has signal." if any(map(report.lacks_signal, scores)) else ""
+        yield Figure(f"threshold {task}", caption + silent, partial(_threshold, report, task, scores))
     if trained := _trained(report, task):
         caption = (
             f"Dev accuracy on {task} in each method's last stage: a line for each seed, with a dot at the epoch "
@@ -97,11 +99,22 @@ def _means(report: Report, task: str, scores: Cells) -> Means:
     }
 
 
-def _seeds_with_a_threshold(report: Report, task: str, scores: Cells) -> list[int]:
-    """The baseline's seeds, if dev has two labels and every seed has class scores."""
-    baseline, seeds = report.baseline_scores[task], list(report.on_dev(task, report.baseline))
-    whole = all(split in baseline.get(seed, {}) for seed in seeds for _, split in (*scores, report.id_column(task)))
-    return seeds if whole and np.count_nonzero(report.splits[task, ID_SPLIT].gold or []) == 2 else []
+def _baseline_scores(report: Report, task: str, scores: Cells) -> list[dict[str, ScoredSplit]]:
+    """For each seed, by split. Empty unless every seed has class scores on all that is plotted."""
+    columns, seeds = dict.fromkeys([(task, ID_SPLIT), report.id_column(task), *scores]), []
+    for seed in report.on_dev(task, report.baseline):
+        stored = [report.scores[column].get(report.baseline or "", {}).get(seed) for column in columns]
+        answers = {score.split: report.placebos[task].answers(score, True) for score in stored if score}
+        seeds.append({split: found for split, found in answers.items() if isinstance(found, ScoredSplit)})
+    return seeds if all(len(splits) == len(columns) for splits in seeds) else []
+
+
+def _moved_classes(report: Report, task: str, scores: Cells) -> list[int]:
+    """Those that dev has. Of two, one line shows both."""
+    if not _baseline_scores(report, task, scores):
+        return []
+    classes = np.flatnonzero(report.splits[task, ID_SPLIT].gold or []).tolist()
+    return classes[:1] if len(classes) == 2 else classes if len(classes) <= MOST_CURVES else []
 
 
 def _trained(report: Report, task: str) -> dict[str, list[Record]]:
@@ -114,36 +127,37 @@ def _trained(report: Report, task: str) -> dict[str, list[Record]]:
 
 
 def _pareto(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
-    return _scatter(report, task, scores, curve=None)
+    return _scatter(report, task, scores, {})
 
 
 def _threshold(report: Report, task: str, scores: Cells) -> "matplotlib.figure.Figure":
-    baseline, seeds = report.baseline_scores[task], _seeds_with_a_threshold(report, task, scores)
-    _, id_split = report.id_column(task)
+    seeds, (_, id_split), curves = _baseline_scores(report, task, scores), report.id_column(task), {}
     metrics = {id_split: report.id_metric(task), **{column[1]: report.metric_of(column) for column in scores}}
-    curve = threshold_curve([baseline[seed] for seed in seeds], metrics, THRESHOLDS)
-    on_dev, on_ood = curve[id_split], np.mean([curve[split] for _, split in scores], axis=0)
-    return _scatter(report, task, scores, list(zip(on_dev, on_ood, strict=True)))
+    for moved in _moved_classes(report, task, scores):
+        curve = shift_curve(seeds, {split: METRICS[metric] for split, metric in metrics.items()}, moved, THRESHOLDS)
+        on_ood = np.mean([curve[split] for _, split in scores], axis=0)
+        curves[report.evidence[task, ID_SPLIT].labels[moved]] = list(zip(curve[id_split], on_ood, strict=True))
+    return _scatter(report, task, scores, curves)
 
 
 def _scatter(
-    report: Report, task: str, scores: Cells, curve: list[tuple[float, float]] | None
+    report: Report, task: str, scores: Cells, curves: Mapping[str, list[tuple[float, float]]]
 ) -> "matplotlib.figure.Figure":
-    """With the Pareto front, or with `curve` in its place."""
+    """With the Pareto front, or with `curves` in its place."""
     from bench.results.report import charts
 
     means, metric = _means(report, task, scores), metric_name(report, scores)
     eligible = {
         m: point for m, point in means.items() if not (task in report.overall[m].at_chance_on or apart(report, m))
     }
-    front = set() if curve else pareto_front(eligible)
+    front = set() if curves else pareto_front(eligible)
     points = [
         charts.Point(name(report, method), *point, method in front, method == report.baseline, method in eligible)
         for method, point in means.items()
     ]
-    splits = ", ".join(split for _, split in scores)
+    splits = ", ".join(report.display(split) for _, split in scores)
     on_id = f"ID {METRICS[report.id_metric(task)].words} on {' '.join(report.id_column(task))}, %"
-    return charts.scatter(points, on_id, f"OOD {metric}, %\n({splits})", curve)
+    return charts.scatter(points, on_id, f"OOD {metric}, %\n({splits})", curves)
 
 
 def _gains(report: Report) -> "matplotlib.figure.Figure":
@@ -157,15 +171,14 @@ def _gains(report: Report) -> "matplotlib.figure.Figure":
     panels = {
         report.title(column): {
             labels[method]: charts.Estimate(
-                verdict.gain, test.comparison.interval, verdict.verdict == "helps", verdict.placebo_gain
+                verdict.gain, verdict.gain_interval, verdict.verdict == "helps", verdict.placebo_gain
             )
             for method, verdict in found.items()
-            if (test := report.test(column, method))
         }
         for column, found in report.verdicts.items()
         if found and not report.lacks_signal(column)
     }
-    return charts.forest(list(labels.values()), panels, f"Points of {metric_name(report)} over {report.baseline}")
+    return charts.forest(list(labels.values()), panels, f"Points of {metric_name(report)} over {report.against}")
 
 
 def _why_unranked(report: Report, method: str) -> str:
@@ -183,7 +196,7 @@ def _curves(report: Report, task: str, trained: Mapping[str, list[Record]]) -> "
         return charts.Curve([epoch["dev"]["accuracy"] for epoch in stage.epochs], kept or len(stage.epochs))
 
     base = [score.accuracy for score in report.on_dev(task, report.baseline).values()]
-    panels = {method: list(map(curve, records)) for method, records in trained.items()}
+    panels = {report.display(method): list(map(curve, records)) for method, records in trained.items()}
     return charts.curves(panels, fmean(base) if base else None, f"{task} dev (ID), %")
 
 
@@ -199,7 +212,7 @@ def skew_plots(report: Report) -> Iterator[Figure]:
     for (task, split, rows), columns in sweeps.items():
         if len(columns) > 1:
             caption = (
-                f"Gain over {report.baseline} on {task} {split}, with its unadjusted 95% interval, against the share "
+                f"Gain over {report.against} on {task} {split}, with its {CONFIDENCE} interval, against the share "
                 f"of train in which the attribute agrees with the label. Every skew trains on {rows:,} rows. "
                 "The dashes are the net gain over the placebo, and a filled point is a method that helps."
             )
@@ -211,11 +224,9 @@ def _draw(report: Report, columns: Mapping[float, TaskSplit]) -> "matplotlib.fig
 
     panels = {
         name(report, method): {
-            skew: charts.Estimate(
-                verdict.gain, test.comparison.interval, verdict.verdict == "helps", verdict.placebo_gain
-            )
+            skew: charts.Estimate(verdict.gain, verdict.gain_interval, verdict.verdict == "helps", verdict.placebo_gain)
             for skew, column in columns.items()
-            if (verdict := report.verdicts[column].get(method)) and (test := report.test(column, method))
+            if (verdict := report.verdicts[column].get(method))
         }
         for method in report.methods
     }

@@ -8,6 +8,7 @@ from string import Template
 
 from bench.results.report.document import (
     Block,
+    Bullets,
     Document,
     Facts,
     Figure,
@@ -62,6 +63,8 @@ def _block(block: Block) -> str:
             return (
                 "<ul>" + "".join(f"<li><b>{escape(label)}:</b> {escape(text)}</li>" for label, text in items) + "</ul>"
             )
+        case Bullets(lines):
+            return "<ul>" + "".join(f"<li>{escape(line)}</li>" for line in lines) + "</ul>"
         case Figure(name, caption, draw):
             source = "data:image/svg+xml;base64," + b64encode(image(draw, "svg")).decode()
             return (
@@ -72,7 +75,11 @@ def _block(block: Block) -> str:
     groups = [_body(block.rows)]
     for caption, rows in block.apart.items():
         groups += [f'<tbody><tr><th colspan="{len(block.headers)}">{escape(caption)}</th></tr></tbody>', _body(rows)]
-    return f'<div class="table"><table><thead><tr>{headers}</tr></thead>\n{"".join(groups)}</table></div>'
+    folded = "".join(
+        f"<details><summary>{escape(caption)}</summary>{_block(Table(block.headers, rows))}</details>"
+        for caption, rows in block.folded.items()
+    )
+    return f'<div class="table"><table><thead><tr>{headers}</tr></thead>\n{"".join(groups)}</table></div>{folded}'
 
 
 def _body(rows: Sequence[Row]) -> str:
@@ -81,5 +88,5 @@ def _body(rows: Sequence[Row]) -> str:
 
 
 def _cell(text: str) -> str:
-    verdict = verdict_in(text)
+    verdict = verdict_in(text).replace(" ", "-")
     return f'<td class="{verdict}">{escape(text)}</td>' if verdict else f"<td>{escape(text)}</td>"

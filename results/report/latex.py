@@ -1,10 +1,22 @@
 """A LaTeX document that compiles as it is. Each table needs only booktabs and graphicx, so it can be cut out."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
-from bench.results.report.document import Captioned, Document, Facts, Heading, Link, Paragraph, Prose, Row, Table, plain
+from bench.results.report.document import (
+    Bullets,
+    Captioned,
+    Document,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Prose,
+    Row,
+    Table,
+    plain,
+)
 
 ROWS_PER_PAGE = 48
 PREAMBLE = r"""\documentclass{article}
@@ -47,22 +59,25 @@ def render_latex(document: Document, plots: PurePath | None = None) -> str:
     return "\n".join([PREAMBLE, *_stand_ins(body), body]) + "\n"
 
 
-def render_fragment(captioned: Captioned) -> str:
-    """A float that spans a two-column page, and shrinks to fit it."""
-    table = captioned.table
-    body = "\n".join(
+def render_fragments(tables: Iterable[Captioned]) -> str:
+    body = "\n\n".join(map(_float, tables))
+    needs = [r"\usepackage{amssymb,booktabs,graphicx}", *_stand_ins(body)]
+    return "\n".join(["% Put this in the preamble:", *(f"% {line}" for line in needs), body]) + "\n"
+
+
+def _float(captioned: Captioned) -> str:
+    """It spans a two-column page, and shrinks to fit it."""
+    return "\n".join(
         [
             r"\begin{table*}[tp]",
             r"\centering\small\setlength{\tabcolsep}{4pt}",
             r"\resizebox*{!}{\ifdim\totalheight>0.8\textheight 0.8\textheight\else\totalheight\fi}{%",
-            _tabular(list(map(_stacked, table.headers)), _lines(table, captioned.bold)) + "}",
+            _tabular(list(map(_stacked, captioned.table.headers)), _lines(captioned.table, captioned.bold)) + "}",
             rf"\caption{{{escape(' '.join(captioned.caption))}}}",
             rf"\label{{{captioned.label}}}",
             r"\end{table*}",
         ]
     )
-    needs = [r"\usepackage{amssymb,booktabs,graphicx}", *_stand_ins(body)]
-    return "\n".join(["% Put this in the preamble:", *(f"% {line}" for line in needs), body]) + "\n"
 
 
 def _stacked(header: str) -> str:
@@ -89,6 +104,8 @@ def _block(block: Prose | Link) -> str:
             return "\n".join(map(escape, sentences))
         case Facts(items):
             return "\n\n".join(rf"\textbf{{{escape(label)}:}} {escape(text)}" for label, text in items)
+        case Bullets(lines):
+            return "\n".join([r"\begin{itemize}", *(rf"\item {escape(line)}" for line in lines), r"\end{itemize}"])
         case Table():
             return _table(block)
 
@@ -105,7 +122,7 @@ def _lines(table: Table, bold: Collection[tuple[str, str]] = ()) -> list[str]:
         return _row([rf"\textbf{{{cell}}}" if (row[0], header) in bold else cell for header, cell in cells])
 
     lines = list(map(line, table.rows))
-    for caption, rows in table.apart.items():
+    for caption, rows in {**table.apart, **table.folded}.items():
         lines.append(rf"\addlinespace \multicolumn{{{len(table.headers)}}}{{l}}{{\emph{{{escape(caption)}}}}} \\")
         lines += map(line, rows)
     return lines

@@ -14,7 +14,7 @@ def provenance(results: Results) -> list[tuple[str, str]]:
     lines = []
     if records:
         lines += [("Profile", describe_protocol(protocol)) for protocol in results.backbones.values()]
-        lines.append(("Selection", _selection(records)))
+        lines.append(("Selection", describe_selection(records)))
     for task, values in {record.task: record.task_recipe for record in records if record.task_recipe}.items():
         lines.append((f"Recipe of {task}", f"{describe_settings(values)}, as its task file sets."))
     if own_heads := sorted({record.method for record in records if _has_its_own_head(record)}):
@@ -103,7 +103,7 @@ def _scoring_rules(results: Results) -> Iterator[str]:
         yield f"On {task} {', '.join(splits)} no example has {labels}, so that answer counts as an error."
 
 
-def _selection(records: list[Record]) -> str:
+def describe_selection(records: list[Record]) -> str:
     groups: dict[str, set[str]] = defaultdict(set)
     for record in records:
         selection = record.selection

@@ -22,10 +22,12 @@ from bench.results.report.wording import (
     name,
     order_of_rows,
     signed,
+    with_interval,
 )
 from bench.results.sources import TaskSplit
-from bench.results.statistics import ALPHA
+from bench.results.statistics import ALPHA, CONFIDENCE
 
+COST = "Training cost (examples seen)"
 Flagged = dict[tuple[str, str], dict[str, list[str]]]
 """The seeds that have each flag, by method and task."""
 
@@ -69,8 +71,8 @@ def score_runs(report: Report) -> dict[TaskSplit, dict[str, str]]:
 
 
 def meaning_of_cells(report: Report, table: Table) -> Iterator[str]:
-    seeds, baseline = _usual_seeds(report), report.baseline
-    over = f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed, so there are no tests"
+    seeds, baseline = _usual_seeds(report), report.against
+    over = f"mean ± sample standard deviation over n={seeds} seeds" if seeds > 1 else "n=1 seed"
     yield f"{metric_name(report, capital=True)} in percent; {over}."
     others = (
         "every other split"
@@ -80,11 +82,10 @@ def meaning_of_cells(report: Report, table: Table) -> Iterator[str]:
     yield f"ID dev is the selection set; {others} is out of distribution (OOD)."
     if any(map(report.lacks_signal, report.ood_columns)):
         yield "No model tells apart the labels of a split marked no signal, so no difference is marked there."
-    also = ", and on an OOD split also above its placebo, where it has one" if report.has_placebos else ""
     marks = {
-        "▲": f"above {baseline} at Holm-adjusted p < {ALPHA}{also}",
-        "△": f"above {baseline}, but not shown to help",
-        "▼": f"below {baseline} at Holm-adjusted p < {ALPHA}",
+        "▲": f"above {baseline}: on an OOD split the method helps, and on an ID split its Holm p is under {ALPHA}",
+        "△": f"above {baseline} by its {CONFIDENCE} interval, but not shown to help",
+        "▼": f"below {baseline}, after the correction",
         "†": f"a seed gave one label to at least {ONE_LABEL_SHARE:.0%} of the split",
         "‡": "a seed did not work as the method intends; it is flagged, and still counted",
         "cut": "the share of the texts that were longer than max_length, where it is 1% or more",
@@ -135,41 +136,41 @@ def _cell(report: Report, row: Tidy, usual_seeds: int, flagged: Flagged) -> str:
 
 
 def _mark(report: Report, row: Tidy) -> str:
-    significant = row["p_holm"] is not None and row["p_holm"] < ALPHA
-    if not significant or report.lacks_signal(column_of(row)) or column_of(row) in report.largely_in_train:
+    column = column_of(row)
+    if verdict := report.verdicts.get(column, {}).get(row["method"]):
+        is_ahead = verdict.verdict in ("placebo", "unchecked") or (
+            verdict.verdict in ("too small", "unresolved") and verdict.gain_interval and verdict.gain_interval[0] > 0
+        )
+        return {"helps": " ▲", "hurts": " ▼"}.get(verdict.verdict, " △" if is_ahead else "")
+    if column in report.largely_in_train or row["p_holm"] is None or row["p_holm"] >= ALPHA:
         return ""
-    if row["diff"] < 0:
-        return " ▼"
-    doubted = row["verdict"] != "helps" and row["net_gain"] is not None
-    return " △" if doubted or (row["verdict"] and row["task"] in row["at_chance_on"]) else " ▲"
+    return " ▼" if row["diff"] < 0 else " ▲"
 
 
 def _overall_cells(report: Report) -> dict[str, dict[str, str]]:
     """Each method's cell, by header."""
-    columns: dict[str, dict[str, str]] = {header: {} for header in ("OOD gain", "ID change", "Rank", "Examples")}
+    columns: dict[str, dict[str, str]] = {header: {} for header in ("OOD gain", "ID change", "Rank", COST)}
     for method, row in report.overall.items():
         if method != report.baseline:
             doubt = interval(row.ood_gain_interval) or (row.ood_gain_note and f"no interval: {row.ood_gain_note}")
             columns["OOD gain"][method] = signed(row.ood_gain) + (f" ({doubt})" if doubt else "")
-            columns["ID change"][method] = signed(row.id_change)
+            columns["ID change"][method] = with_interval(row.id_change, row.id_change_interval)
         columns["Rank"][method] = str(row.rank or "")
-        columns["Examples"][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
+        columns[COST][method] = "" if row.train_examples is None else f"{row.train_examples:,.0f}"
     return columns
 
 
 def _meaning_of_columns(report: Report, table: Table) -> Iterator[str]:
     if "OOD gain" in table.headers:
-        yield f"OOD gain is in points over {report.baseline} on those splits, with an unadjusted 95% interval."
-    if "Examples" in table.headers:
-        yield "Examples is the compute: the training examples of one seed, in all its stages and tasks."
+        yield f"OOD gain is in points over {report.against} on those splits. In brackets are {CONFIDENCE} intervals."
+    if COST in table.headers:
+        yield "The training cost counts the examples that one seed trains on, in all its stages and tasks."
 
 
 def paper_table(report: Report) -> Captioned:
     by_column = score_runs(report)
     headers = {column: header(report, column) for column in by_column if report.scores[column]}
     cells = {header: by_column[column] for column, header in headers.items()}
-    if report.ranked_by_placebo:
-        cells["Rank score"] = {m: signed(row.rank_score) for m, row in report.overall.items() if m != report.baseline}
     table = grouped(report, report.methods, cells)
     caption = [
         *meaning_of_cells(report, table),
@@ -178,15 +179,14 @@ def paper_table(report: Report) -> Captioned:
     ]
     caption += mined_splits(report)
     if report.has_groups:
-        caption.append("Told says which annotated groups a method saw.")
+        caption += meaning_of_told_and_id_change(report)
     if report.ranked_by_placebo:
-        caption.append(
-            f"A method's placebo is {report.baseline} given that method's label preference and its loss on ID dev. "
-            "The rank score is the smaller of the gains over the two, averaged over the OOD splits with signal."
-        )
+        caption.append(f"A method's placebo is {report.against} given its label preference and its loss on ID dev.")
     bold = {(name(report, method), header) for column, header in headers.items() for method in _winners(report, column)}
     label = "tab:" + slug("-".join([*report.results.tasks, report.metric or "scores"])).replace("_", "-")
-    return Captioned(table, [f"Results on {joined(report.results.tasks)}.", *caption], label, bold)
+    return Captioned(
+        table, [f"Results on {joined(list(map(report.display, report.results.tasks)))}.", *caption], label, bold
+    )
 
 
 def _winners(report: Report, column: TaskSplit) -> list[str]:

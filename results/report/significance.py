@@ -2,37 +2,48 @@
 
 from collections.abc import Iterator
 
-from bench.results.metrics import ACCURACY
+from bench.core.console import joined
 from bench.results.published import CITATION
 from bench.results.report.content import Report
-from bench.results.report.details import UNDESCRIBED
-from bench.results.report.document import Block, Facts, Heading, Paragraph, Table
+from bench.results.report.document import Block, Heading, Paragraph, Table
 from bench.results.report.tables import Tidy, by_split, tidy
-from bench.results.report.wording import in_order, interval, mean_and_std, name, place, seeds_needed, signed
-from bench.results.sources import TaskSplit
-from bench.results.statistics import ALPHA, POWER, TOO_FEW_SEEDS
-
-HEADERS = ["Difference", "95% interval", "Test", "p", "Holm p", "Detectable", "With Holm", "Result"]
-OVER_SEEDS = [
-    "Two-sided t-tests over seeds, paired where the two share trained weights. Intervals are not adjusted.",
-    f"Detectable is the smallest true difference that is found with {POWER:.0%} power, alone and at Holm's first step.",
-]
-
-IGNORES_SEEDS = (
-    "Each interval is over the examples, which it takes as independent. It ignores seed noise, so it describes this "
-    "checkpoint and not the way it was trained."
+from bench.results.report.wording import (
+    in_order,
+    interval,
+    mean_and_std,
+    name,
+    p_value,
+    place,
+    signed,
+    what_it_needs,
+    with_interval,
 )
+from bench.results.sources import TaskSplit
+from bench.results.statistics import ALPHA, CONFIDENCE, POWER, TOO_FEW_SEEDS
+
+HEADERS = [
+    *("Difference", f"{CONFIDENCE} interval", "Seeds", "p", "Holm p"),
+    *("Smallest difference it could find", "The same, corrected", "Result"),
+]
+THE_TEST = [
+    "Two-sided tests over new seeds and new examples, or over seeds alone where a row has no per-example predictions.",
+    "Holm p is corrected for the whole family, with its hidden rows, and the intervals are not. A difference is "
+    f"resolved at a Holm p under {ALPHA}.",
+    f"A true difference of the smallest size given would be found {POWER:.0%} of the time.",
+]
 
 
 def against_placebos(report: Report) -> Iterator[Block]:
     rows = [
         [
             *place(report, row),
-            *(signed(row[gain], 2) for gain in ("gain", "placebo_gain", "net_gain")),
-            interval(row["net_gain_interval"], 2),
-            *map(_p_value, (row["p"], row["p_holm"])),
-            row["verdict"],
-            seeds_needed(row["seeds_needed"]),
+            row["verdict"] + (" (this model)" if row["scope"] == "model" else ""),
+            *(with_interval(row[gain], row[f"{gain}_interval"], 2) for gain in ("gain", "net_gain")),
+            *(signed(row[gain], 2) for gain in ("placebo_gain", "matched_gain")),
+            *map(p_value, (row["p"], row["p_corrected"])),
+            what_it_needs(row)
+            if row["needs"]
+            else row["unchecked_because"] or ("equivalent" if row["equivalent"] else ""),
         ]
         for row in in_order(report, tidy(report, "placebos"))
     ]
@@ -40,17 +51,23 @@ def against_placebos(report: Report) -> Iterator[Block]:
         yield Heading("Every verdict")
         yield Paragraph(
             [
-                "The net gain has a t-test over its seeds, and its interval is not adjusted. p is the larger of the "
-                "gain's and the net gain's, and Holm corrects it within each split.",
-                f"Seeds needed is the number at which the observed effect would be found {POWER:.0%} of the time.",
+                f"In brackets are {CONFIDENCE} intervals. p is the larger of the two gains'. It is corrected by "
+                "Benjamini and Hochberg for all the methods on the split that use the same group labels, shown or not.",
+                f"The gain at equal label counts is over {report.against} shifted to the method's counts on the split "
+                "itself. It enters no verdict.",
             ]
         )
-        gains = ["Gain", "Placebo gain", "Net gain", "95% interval"]
-        yield Table(["Split", "Method", *gains, "p", "Holm p", "Verdict", "Seeds needed"], rows)
+        gains = [
+            f"Gain over {report.against}",
+            "Gain over its placebo",
+            "Its placebo's gain",
+            "Gain at equal label counts",
+        ]
+        yield Table(["Split", "Method", "Verdict", *gains, "p", "Corrected p", "Note"], rows)
 
 
 def against_baseline(report: Report) -> Iterator[Block]:
-    return _section(report, f"Against {report.baseline}", "tests")
+    return _section(report, f"Against {report.against}", "tests")
 
 
 def against_parents(report: Report) -> Iterator[Block]:
@@ -59,25 +76,6 @@ def against_parents(report: Report) -> Iterator[Block]:
 
 def all_pairs(report: Report) -> Iterator[Block]:
     return _section(report, "All pairs", "pairs")
-
-
-def crossed(report: Report) -> Iterator[Block]:
-    columns = [column for column in _tested(report, "tests") if column in report.ood_columns]
-    if not (columns and report.results.records):
-        return
-    causes = {
-        column: UNDESCRIBED if report.metric_of(column) == ACCURACY else "this test is for accuracy only"
-        for column in columns
-    }
-    found = {column: report.crossed_tests.get(column, ({}, f"skipped, as {causes[column]}")) for column in columns}
-    yield Heading(f"Against {report.baseline}, on new examples as well")
-    yield Paragraph(["The crossed t-test also counts the choice of examples, in clusters that are not independent."])
-    facts = []
-    for column, (family, note) in found.items():
-        lacking = [method for method, base in report.tests[column] if family and (method, base) not in family]
-        facts.append((report.title(column), note + (f"; no predictions for {', '.join(lacking)}." if lacking else ".")))
-    yield Facts(facts)
-    yield from _tables(report, "crossed")
 
 
 def published(report: Report) -> Iterator[Block]:
@@ -101,26 +99,6 @@ def published(report: Report) -> Iterator[Block]:
         yield Table(["Method", "Ours", "Published", *headers], rows)
 
 
-def intervals(report: Report) -> Iterator[Block]:
-    rows = [
-        [
-            *place(report, row),
-            f"{row['accuracy']:.1f}",
-            "{:.1f} to {:.1f}".format(*row["interval"]),
-            row["against"] or "",
-            signed(row["diff"]),
-            interval(row["diff_interval"]),
-        ]
-        for row in tidy(report, "intervals")
-    ]
-    if rows:
-        yield Heading("Single checkpoints")
-        yield Paragraph(
-            [IGNORES_SEEDS, "A difference is paired by example, and is not adjusted for other comparisons."]
-        )
-        yield Table(["Split", "Model", "Accuracy", "95% interval", "Against", "Difference", "Its 95% interval"], rows)
-
-
 def _tested(report: Report, table: str) -> dict[TaskSplit, list[Tidy]]:
     families = by_split(in_order(report, tidy(report, table)))
     return {column: rows for column, rows in families.items() if any(row["note"] != TOO_FEW_SEEDS for row in rows)}
@@ -128,7 +106,7 @@ def _tested(report: Report, table: str) -> dict[TaskSplit, list[Tidy]]:
 
 def _section(report: Report, heading: str, table: str) -> Iterator[Block]:
     if _tested(report, table):
-        yield from (Heading(heading), Paragraph(OVER_SEEDS), *_tables(report, table))
+        yield from (Heading(heading), Paragraph(THE_TEST), *_tables(report, table))
 
 
 def _tables(report: Report, table: str) -> Iterator[Block]:
@@ -139,14 +117,9 @@ def _tables(report: Report, table: str) -> Iterator[Block]:
         for row in family
     ]
     if rows:
-        sizes = [
-            f"{report.title(column)}: Holm family of {row['family_size']}." for column, (row, *_) in families.items()
-        ]
+        counts = {column: sorted({str(row["family_size"]) for row in family}) for column, family in families.items()}
+        sizes = [f"{report.title(column)}: Holm family of {joined(of, 'or')}." for column, of in counts.items()]
         yield from (Table(["Split", "Method", *against, *HEADERS], rows), Paragraph(sizes))
-
-
-def _p_value(p: float | None) -> str:
-    return "" if p is None else f"{p:.3g}"
 
 
 def _doubt(report: Report, column: TaskSplit) -> str:
@@ -160,7 +133,13 @@ def _cells(row: Tidy, doubt: str = "") -> list[str]:
     result = ("higher" if row["diff"] > 0 else "lower") if significant else "not resolved"
     if row["note"]:
         result = row["note"] if row["p"] is None else f"{result}; {row['note']}"
-    p_values = map(_p_value, (row["p"], row["p_holm"]))
+    p_values = map(p_value, (row["p"], row["p_holm"]))
     limits = ["" if row[key] is None else f"{row[key]:.2f}" for key in ("detectable", "detectable_holm")]
-    cells = [signed(row["diff"], 2), interval(row["interval"], 2), row["test"], *p_values, *limits]
+    cells = [
+        signed(row["diff"], 2),
+        interval(row["interval"], 2),
+        "paired" if row["test"] == "paired" else "unpaired",
+        *p_values,
+        *limits,
+    ]
     return [*cells, result + doubt if significant else result]

@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.core.names import shareable_settings
 from bench.results.comparisons import Test, Tests
-from bench.results.metrics import ACCURACY, MEASURES
+from bench.results.metrics import ACCURACY, LOSSES, MEASURES
 from bench.results.report.content import Report
 from bench.results.sources import TaskSplit
 
@@ -22,7 +22,7 @@ def _scores(report: Report) -> list[Tidy]:
         {
             **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
             "n": score.record.scores[score.split].n if score.record else None,
-            **{name: score.measures.get(name) for name in MEASURES if name != ACCURACY},
+            **{name: score.measures.get(name) for name in MEASURES | LOSSES if name != ACCURACY},
             **{name: value for name, value in score.measures.items() if name not in MEASURES},
             "is_id_test": score.is_id_test,
             "truncated": score.record.scores[score.split].truncated if score.record else None,
@@ -41,12 +41,18 @@ def _verdicts(report: Report) -> list[Tidy]:
             **place_of(column),
             "metric": report.metric_of(column),
             **vars(verdict),
+            **_id_change(report, column[0], method),
             "supervision": report.overall[method].supervision,
             "mined": _mined(report, column),
         }
         for column, found in report.verdicts.items()
         for method, verdict in found.items()
     ]
+
+
+def _id_change(report: Report, task: str, method: str) -> Tidy:
+    change = report.id_change(task, method)
+    return {"id_change": change and change.diff, "id_change_interval": change and change.interval}
 
 
 def _splits(report: Report) -> list[Tidy]:
@@ -101,8 +107,20 @@ def _leaderboard(report: Report) -> Iterator[Tidy]:
 
 
 def _test(test: Test) -> Tidy:
-    limits = {"detectable": test.comparison.detectable(), "detectable_holm": test.detectable_holm}
-    return {**vars(test.comparison), "p_holm": test.p_holm, "family_size": test.family_size, **limits}
+    comparison, error = test.comparison, test.comparison.standard_error
+    df = next((part.df for part in (comparison.seeds, comparison.examples) if part.value and error), None)
+    return {
+        **{name: getattr(comparison, name) for name in ("test", "diff", "p")},
+        "t": comparison.diff / error if error else None,
+        "df": df,
+        **{name: getattr(comparison, name) for name in ("interval", "note", "standard_error")},
+        "p_holm": test.p_holm,
+        "family_size": test.family_size,
+        "detectable": comparison.detectable(),
+        "detectable_holm": test.detectable_holm,
+        "seed_variance": comparison.seeds.value,
+        "example_variance": comparison.examples.value,
+    }
 
 
 def _tests(families: Mapping[TaskSplit, Tests]) -> list[Tidy]:
@@ -131,7 +149,7 @@ def _published(report: Report) -> Iterator[Tidy]:
 def _leakage(report: Report) -> Iterator[Tidy]:
     for column, leaked in report.leakage.items():
         counts = {name: value for name, value in vars(leaked).items() if name != "clean"}
-        for method in report.evidence[column].right:
+        for method in report.by_example[column].right:
             clean = vars(leaked.clean[method]) if leaked.clean else dict.fromkeys(("mean", "std", "n_seeds"))
             yield {"method": method, **place_of(column), **counts, **clean}
 
@@ -153,9 +171,14 @@ def _groups(report: Report) -> Iterator[Tidy]:
                 yield {"method": method, **place_of(column), **group, **vars(sample), "by_seed": each.by_seed[method]}
 
 
-def _intervals(report: Report) -> Iterator[Tidy]:
-    for column, found in report.checkpoints.items():
-        yield from ({"method": method, **place_of(column), **vars(checkpoint)} for method, checkpoint in found.items())
+def _clusters(report: Report) -> Iterator[Tidy]:
+    for column in report.ood_columns:
+        evidence = report.evidence[column]
+        if not (evidence.blocks and evidence.blocks.of_example is not None and evidence.examples is not None):
+            continue
+        rows, blocks = len(evidence.examples), evidence.blocks.count
+        clusters = f" in {evidence.examples['cluster'].nunique():,} clusters" if "cluster" in evidence.examples else ""
+        yield {**place_of(column), "blocks": blocks, "note": f"{rows:,} examples{clusters}"}
 
 
 def _runs(report: Report) -> list[Tidy]:
@@ -189,14 +212,12 @@ def _flags(report: Report) -> Iterator[Tidy]:
 TABLES: dict[str, Callable[[Report], Iterable[Tidy]]] = {
     "verdicts": _verdicts,
     "leaderboard": _leaderboard,
-    "intervals": _intervals,
     "flags": _flags,
     "published": _published,
     "placebos": _verdicts,
     "tests": lambda report: _tests(report.tests),
     "parents": lambda report: _tests(report.parent_tests),
     "pairs": lambda report: _tests(report.pair_tests),
-    "crossed": lambda report: _tests({column: family for column, (family, _) in report.crossed_tests.items()}),
     "measures": _scores,
     "groups": _groups,
     "leakage": _leakage,
@@ -204,7 +225,12 @@ TABLES: dict[str, Callable[[Report], Iterable[Tidy]]] = {
     "seeds": _scores,
 }
 
-OF_THE_JSON: dict[str, Callable[[Report], Iterable[Tidy]]] = {"splits": _splits, "summary": _summary, "runs": _runs}
+OF_THE_JSON: dict[str, Callable[[Report], Iterable[Tidy]]] = {
+    "splits": _splits,
+    "summary": _summary,
+    "runs": _runs,
+    "clusters": _clusters,
+}
 
 
 def tidy(report: Report, name: str) -> list[Tidy]:

@@ -1,5 +1,6 @@
 """A document as text: Markdown with aligned tables, or for a terminal, with its verdicts in colour."""
 
+import html
 import io
 import re
 from pathlib import PurePath
@@ -11,12 +12,23 @@ from rich.console import Console, RenderableType
 from rich.text import Text
 from tabulate import tabulate
 
-from bench.results.report.document import Document, Facts, Heading, Link, Paragraph, Prose, Table, plain, verdict_in
+from bench.results.report.document import (
+    Bullets,
+    Document,
+    Facts,
+    Heading,
+    Link,
+    Paragraph,
+    Prose,
+    Table,
+    plain,
+    verdict_in,
+)
 
 # An underscore inside a word is plain text in Markdown, so `mos_argmin` needs no escape.
 MARKUP = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 
-COLOURS = {"helps": "bold green", "placebo": "yellow", "hurts": "red", "unchecked": "magenta", "unresolved": "dim"}
+COLOURS = {"helps": "bold green", "placebo": "yellow", "hurts": "red", "unchecked": "magenta", "too small": "dim"}
 
 
 def escape(text: str) -> str:
@@ -37,8 +49,15 @@ def render_block(block: Prose | Link) -> str:
             return "\n".join(map(escape, sentences))
         case Facts(items):
             return "\n".join(f"- **{escape(label)}:** {escape(text)}" for label, text in items)
+        case Bullets(lines):
+            return "\n".join(f"- {escape(line)}" for line in lines)
         case Table():
-            return _table(block)
+            folded = (
+                f'<details markdown="1"><summary>{html.escape(plain(caption))}</summary>\n\n'
+                f"{_table(Table(block.headers, rows))}\n\n</details>"
+                for caption, rows in block.folded.items()
+            )
+            return "\n\n".join([_table(block), *folded])
 
 
 def _table(table: Table) -> str:
@@ -62,7 +81,7 @@ def render_terminal(document: Document, width: int) -> str:
     return captured.get()
 
 
-def _in_colour(block: Heading | Paragraph | Facts | Table) -> RenderableType:
+def _in_colour(block: Heading | Paragraph | Facts | Bullets | Table) -> RenderableType:
     match block:
         case Heading(text):
             return Text(plain(text), "bold")
@@ -71,16 +90,24 @@ def _in_colour(block: Heading | Paragraph | Facts | Table) -> RenderableType:
         case Facts(items):
             lines = (Text.assemble((f"{plain(label)}: ", "bold"), plain(text)) for label, text in items)
             return Text("\n").join(lines)
+        case Bullets(lines):
+            bullets = rich.table.Table.grid(padding=(0, 1))
+            for line in lines:
+                bullets.add_row("-", Text(plain(line)))
+            return bullets
         case Table():
             return _aligned(block)
 
 
 def _aligned(table: Table) -> rich.table.Table:
     """A row that is ranked apart says so in its name, so groups need no caption. One that is not ranked has no rank."""
-    shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    shown = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), caption_justify="left"
+    )
     for header in table.headers:
         shown.add_column(Text(plain(header)), overflow="fold")
     for rows in (table.rows, *table.apart.values()):
         for row in rows:
             shown.add_row(*(Text(plain(cell), COLOURS.get(verdict_in(cell), "")) for cell in row))
+    shown.caption = Text(" ".join(f"Not shown: {plain(caption)}." for caption in table.folded)) or None
     return shown

@@ -11,17 +11,18 @@ from bench.results.report.document import Row, Table
 from bench.results.report.tables import Tidy
 from bench.results.sources import TaskSplit
 from bench.results.statistics import Sample
-from bench.results.verdicts import MOST_SEEDS
 
 TOLD_GROUPS = ("dev groups", "train groups")
 RANKED_APART = (*TOLD_GROUPS, "known shortcut", "reads test inputs", "external")
+GROUP_LABELS = "Group labels used"
 CONSTANT = "(constant answer)"
 """The name of the row that holds the score of each split's best constant answer."""
+USED = {"nothing": "none", "dev groups": "of dev", "train groups": "of train", None: "unknown"}
 CAPTIONS = {
     "incomplete": "Not ranked: a task, a split or a placebo is missing",
     "flagged": "Not ranked: a seed failed or is at chance on dev",
-    "dev groups": "Ranked apart: told the groups of dev",
-    "train groups": "Ranked apart: told the groups of train",
+    "dev groups": "Ranked apart: uses the group labels of dev",
+    "train groups": "Ranked apart: uses the group labels of train",
     "known shortcut": "Ranked apart: designed around the known shortcut",
     "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
     "external": "Ranked apart: predictions from outside this protocol",
@@ -38,7 +39,12 @@ def apart(report: Report, method: str) -> str | None:
 
 def name(report: Report, method: str) -> str:
     kind = apart(report, method)
-    return f"{method} ({kind})" if kind else method
+    return f"{report.display(method)} ({kind})" if kind else report.display(method)
+
+
+def name_beside_its_groups(report: Report, method: str) -> str:
+    """For a table with the column `GROUP_LABELS`."""
+    return report.display(method) if report.overall[method].group in TOLD_GROUPS else name(report, method)
 
 
 def in_order(report: Report, rows: Iterable[Tidy]) -> list[Tidy]:
@@ -76,14 +82,14 @@ def metric_name(report: Report, columns: Iterable[TaskSplit] | None = None, *, c
 
 def told(report: Report) -> dict[str, str]:
     """Each method's cell in the column that says which groups it was told. Empty where no task has groups."""
-    return {method: row.supervision or "unknown" for method, row in report.overall.items() if report.has_groups}
+    return {method: USED[row.supervision] for method, row in report.overall.items() if report.has_groups}
 
 
 def meaning_of_told_and_id_change(report: Report) -> Iterator[str]:
     if report.has_groups:
         yield (
-            "Told says which annotated groups a method saw: nothing, dev groups to choose its epoch and settings, or "
-            "train groups. Each kind is ranked apart."
+            "Group labels of dev choose a method's epoch and settings, and those of train enter its training. Methods "
+            "are ranked and corrected among those that use the same."
         )
     tasks = report.results.tasks
     if any(report.id_metric(task) != report.metric_of(report.id_column(task)) for task in tasks):
@@ -97,7 +103,11 @@ def order_of_rows(report: Report) -> str:
         return "No method is ranked, as no OOD split gets a verdict."
     if all(map(report.lacks_signal, report.ood_columns)) and report.rank_by != ACCURACY:
         return "No method is ranked, as no OOD split has signal."
-    by = "the rank score: the smaller of gain and net gain" if report.ranked_by_placebo else metric_name(report)
+    by = (
+        "the lower end of the smaller interval, of gain and net gain"
+        if report.ranked_by_placebo
+        else metric_name(report)
+    )
     splits = "all OOD splits" if report.rank_by == ACCURACY else "the OOD splits that have signal"
     return f"Rows follow {by}, averaged over {splits}, within and then across tasks. A rank is no test."
 
@@ -109,7 +119,7 @@ def grouped(
 
     `cells` is by header and then by method or `CONSTANT`. An empty column is left out, unless `always` names it.
     """
-    cells = {"Told": told(report), **cells}
+    cells = {GROUP_LABELS: told(report), **cells}
     columns = {header: column for header, column in cells.items() if any(column.values()) or header in always}
     none_ranked = all(row.rank_score is None for row in report.overall.values())
     one_label = ", or gives one label to a whole split" if report.rank_by == ACCURACY else ""
@@ -120,7 +130,7 @@ def grouped(
         on_top = method == report.baseline or (group == "incomplete" and none_ranked)
         on_top |= group in RANKED_APART and not apart(report, method)
         row = [
-            method if group in TOLD_GROUPS else name(report, method),
+            name_beside_its_groups(report, method),
             *(column.get(method, "") for column in columns.values()),
         ]
         groups[None if on_top else captions.get(group)].append(row)
@@ -129,8 +139,28 @@ def grouped(
     return Table(["Method", *columns], groups[None], {caption: rows for caption, rows in groups.items() if caption})
 
 
-def seeds_needed(seeds: int | None) -> str:
-    return "" if seeds is None else f"over {MOST_SEEDS}" if seeds > MOST_SEEDS else f"about {seeds}"
+def with_interval(value: float | None, ends: tuple[float, float] | None, digits: int = 1) -> str:
+    return signed(value, digits) + (f" ({interval(ends, digits)})" if ends else "")
+
+
+def counted(amount: object, thing: str) -> str:
+    return f"{amount} {thing}{'' if str(amount) == '1' else 's'}"
+
+
+def points(amount: float) -> str:
+    return counted(f"{amount:g}", "point")
+
+
+def what_it_needs(row: Tidy) -> str:
+    """For an unresolved verdict, as a clause."""
+    if row["detects"] is None:
+        return (
+            f"a verdict takes at least {row['seeds_needed']} seeds"
+            if row["seeds_needed"]
+            else "a test takes predictions on several clusters of examples"
+        )
+    amount = f"{row['seeds_needed']} seeds" if row["needs"] == "seeds" else f"{row['examples_needed']:,} examples"
+    return f"about {amount} would detect a gain of {points(row['detects'])}"
 
 
 def spread(sample: Sample | None, digits: int = 1) -> str:
@@ -151,3 +181,7 @@ def signed(value: float | None, digits: int = 1) -> str:
 
 def interval(ends: tuple[float, float] | None, digits: int = 1) -> str:
     return " to ".join(signed(end, digits) for end in ends or ())
+
+
+def p_value(p: float | None) -> str:
+    return "" if p is None else f"{p:.3g}"

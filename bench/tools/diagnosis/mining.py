@@ -70,6 +70,7 @@ def write_mined_task(folder: Path, task: Task, spec: TaskFile, mined: Mined) -> 
     content: dict[str, Any] = {"version": 1, "name": f"{spec.name}_{MINED}", "text": texts, "label": label}
     content |= {"labels": task.classes, "hypothesis": texts[task.hypothesis or 0], "phrases": task.phrases}
     content |= {"attribute": spec.attribute, "subgroups": spec.subgroups, "metric": spec.metric, "recipe": spec.recipe}
+    content["margin"] = spec.margin
     content |= {"train": "train.jsonl", "dev": "dev.jsonl"}
     content["ood"] = {MINED: {"path": f"{MINED}.jsonl", "mined": mined.description}}
     for name, split in (("train", rest), ("dev", task.dev), (MINED, part)):
