@@ -34,9 +34,17 @@ Contender = Callable[[Workload, bool, Callable[[], None]], Predictor]
 
 
 def ours(
-    work: Workload, bf16: bool, stepped: Callable[[], None], objective: Objective, *, cuda_graphs: bool = False
+    work: Workload,
+    bf16: bool,
+    stepped: Callable[[], None],
+    objective: Objective,
+    *,
+    cuda_graphs: bool = False,
+    recipe: Recipe | None = None,
 ) -> Predictor:
-    configure_torch(work.threads, "bf16" if bf16 else "strict", work.device)  # as the others use no TF32
+    # Strict, as the others use no TF32.
+    recipe = recipe or Recipe(epochs=1, lr=LR, batch_size=BATCH, precision="bf16" if bf16 else "strict")
+    configure_torch(work.threads, recipe.precision, work.device)
     examples = unshuffled(work.examples())
     labels = torch.tensor([example["labels"] for example in examples])
     encoder = build_encoder(work.model(AutoModel), cuda_graphs=cuda_graphs)
@@ -46,7 +54,7 @@ def ours(
     fit(
         model,
         Fit(objective, keep=()),
-        Recipe(epochs=1, lr=LR, batch_size=BATCH),
+        recipe,
         data,
         SEED,
         Hooks(lambda share: stepped()),

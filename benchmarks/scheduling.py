@@ -64,7 +64,7 @@ def planning_seconds(folder: Path) -> tuple[float, int]:
     began = time.perf_counter()
     loaded = LoadedSpec.of(spec, lambda: {task.name: task for task in tasks})
     inputs = [TaskInputs(task, loaded.backbone, spec, store) for task in tasks]
-    jobs = Planner(loaded, inputs, store).survey({}).jobs
+    jobs = Planner(loaded, inputs, store, {}).survey({}).jobs
     return time.perf_counter() - began, len(jobs)
 
 

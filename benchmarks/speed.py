@@ -12,6 +12,7 @@ from tabulate import tabulate
 
 from bench.engine.packed import linear
 from bench.runners.resources import cpu_has_bf16, machine_size
+from benchmarks import frozen
 from benchmarks.contenders import COMPILED, GRAPHS, GROUPED, MOS, OURS, PADDED, TRAINER
 from benchmarks.evaluation import on_mnli_lengths
 from benchmarks.turns import Measured, race
@@ -23,7 +24,7 @@ LOOPS = {"padded": PADDED, "trainer": TRAINER, "ours": OURS, "mos": MOS, "graphs
 GROUPED_LOOPS = {"grouped": GROUPED, "compiled": COMPILED}
 GROUPED_STEPS, GROUPED_TURNS = 50, 3
 """`Trainer` sorts 50 batches at a time, once it has 200. A shorter turn would hold only long texts, or only short."""
-EVALUATE = "evaluate"
+EVALUATE, FROZEN = "evaluate", "frozen"
 EMULATION_SLOWDOWN = 10
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 RATES = ["Backbone", "Precision", "Loop", "Training", "Prediction", "Peak GB", "Share of matmul"]
@@ -80,7 +81,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
     )
-    loops = [*LOOPS, *GROUPED_LOOPS, EVALUATE]
+    loops = [*LOOPS, *GROUPED_LOOPS, EVALUATE, FROZEN]
     parser.add_argument("--loops", nargs="+", choices=loops, default=loops, help="measure only these")
     return parser.parse_args()
 
@@ -116,6 +117,8 @@ def main() -> None:
     if EVALUATE in options.loops:
         print("\nbench evaluate against pipeline:\n")
         print(on_mnli_lengths(options.turns, options.threads, random_init=options.random_init))
+    if FROZEN in options.loops:
+        print("\nFrozen layers, on the CPU:\n", frozen.comparisons(), sep="\n")
 
 
 def compare_with_grouped(options: argparse.Namespace) -> None:

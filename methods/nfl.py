@@ -21,6 +21,7 @@ def weight_drift(ours: Mapping[str, Tensor], pretrained: Mapping[str, Tensor]) -
 @dataclass(frozen=True)
 class ConstrainOutputs(CrossEntropy):
     passes = 2
+    encodes = "every token"
 
     lambda_: float
 
@@ -51,6 +52,7 @@ class NFLOutputs(Method):
     """
 
     citation = "Chew et al. (2024)"
+    acts_on_the_encoder = True
 
     lambda_: float = setting(1.0, "Weight of the penalty; 0 is ERM", search=(0.1, 1.0, 10.0), ge=0)
 
@@ -67,6 +69,7 @@ class NFLParameters(Method):
     """
 
     citation = "Chew et al. (2024)"
+    acts_on_the_encoder = True
 
     lambda_: float = setting(
         15_000.0, "Weight of the penalty; 0 is ERM", search=(1.0, 100.0, 15_000.0), gentle=0.01, ge=0

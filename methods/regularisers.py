@@ -65,6 +65,8 @@ class ERMEnsemble(Method):
 
 @dataclass(frozen=True)
 class DropWords(CrossEntropy):
+    encodes = "new texts"
+
     rate: float
 
     def dropped(self, text: str) -> str:

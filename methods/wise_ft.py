@@ -14,6 +14,7 @@ class WiSEFT(Method):
     """
 
     citation = "Wortsman et al. (2022)"
+    acts_on_the_encoder = True
 
     alpha: float = setting(0.5, "Share of the fine-tuned weights; 1 is ERM", search=(0.5, 0.7, 0.9), ge=0, le=1)
 

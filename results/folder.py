@@ -23,7 +23,7 @@ S = TypeVar("S", bound=Stored)
 MANIFEST = "manifest.json"
 DAMAGED = "its record is damaged"
 
-NOT_FINISHED = "not finished"
+NOT_FINISHED, OUT_OF_TIME = "not finished", "the budget ran out"
 
 
 class DamagedFile(ResultsError):
@@ -169,6 +169,11 @@ class Ledger:
     def stages(self) -> set[str]:
         """The keys of all that the current records rest on."""
         return {key for place, entry in self._entries.items() if entry.record for key in self._stages[place]}
+
+    def run_out_of_time(self) -> None:
+        """Says so of the planned runs that have not ended."""
+        left = [entry for place, entry in self._planned.items() if place not in self._entries]
+        self.publish({}, [entry.failed(OUT_OF_TIME, None, own_fault=False) for entry in left])
 
     def publish(self, records: Mapping[str, Record], failures: Sequence[RunEntry] = ()) -> list[str]:
         """Make `records`, by name, current. Returns the conditions over which earlier ones were superseded."""

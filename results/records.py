@@ -245,6 +245,8 @@ class Record(Stored):
     """Whether a mark such as [SEP] in a text was read as a fine-tuned classifier's own tokenizer reads it."""
     from_row: str | None = None
     """For an outside model: the row whose checkpoint of the same seed it was made from."""
+    added_by_a_budget: bool = False
+    """Whether this seed was run because of a verdict."""
     citation: str = ""
     predictions_sha256: str | None = None
     backbone_folder: str | None = Field(default=None, exclude=True)

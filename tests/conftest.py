@@ -16,6 +16,7 @@ import torch
 from hypothesis import settings
 
 from bench.cli import main
+from bench.engine.devices import configure_kernels
 from bench.methods.core.objective import Batch, Examples
 from bench.results import sources
 from bench.results.predictions import predictions_path
@@ -209,5 +210,5 @@ def pretend(monkeypatch, tmp_path):
         monkeypatch.setattr("torch.cuda.get_device_capability", lambda: (major, minor))
 
     yield machine
-    torch.set_float32_matmul_precision("highest")
+    configure_kernels("fp32", "cpu")
     torch.backends.cuda.enable_cudnn_sdp(True)

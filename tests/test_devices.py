@@ -12,16 +12,23 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from conftest import call, records_in
+from conftest import call, records_in, stages_in
+from tiny_models import write_model
+from transformers import AutoModel
 
 from bench import api
 from bench.config.recipe import Machine
 from bench.core.store import Store
 from bench.engine import devices, worker
+from bench.engine.classifier import Classifier, inference_batch
 from bench.engine.devices import Resources
-from bench.engine.graphed import in_lasting_thread
+from bench.engine.encoder import Pooled, TwinEncoders
+from bench.engine.graphed import GraphedEncoder, in_lasting_thread
 from bench.methods.core.stages import SolveLastLayer
+from bench.runners import cluster
 from bench.runners.private_ray import QUIET_ENVIRONMENT
+from bench.runners.resources import Node
+from benchmarks.gpu_check.__main__ import keep_one_card
 
 
 def dry_run(small, *extra):
@@ -41,7 +48,7 @@ def test_gpu_that_torch_cannot_use_stops_the_run_and_names_the_torch(pretend, sm
     pretend(*card)
     outcome = dry_run(small)
     assert (outcome.status, [word for word in words if word not in outcome.err]) == (2, [])
-    assert "Profile: cpu" in dry_run(small, "--gpus-per-trial", 0).err
+    assert "Profile: laptop" in dry_run(small, "--gpus-per-trial", 0).err
 
 
 @pytest.mark.parametrize("capability", ["7.5", "8.9", "9.0", "10.3", "13.0"])
@@ -70,10 +77,26 @@ def test_run_that_asks_for_no_gpu_profile_only_warns(pretend, small, monkeypatch
         ("9.0", "fp32", "cpu", "highest"),
     ],
 )
-def test_tf32_is_used_where_the_card_has_it_and_cudnn_never_attends(pretend, capability, precision, device, products):
+def test_tf32_is_for_the_encoder_alone_and_cudnn_never_attends(pretend, capability, precision, device, products):
     pretend("card", capability, "580.1")
     devices.configure_kernels(precision, device)
-    assert torch.get_float32_matmul_precision() == products
+    seen = {}
+
+    class Noting(torch.nn.Linear):
+        def forward(self, values):
+            def note(way):
+                seen[self.out_features, way] = torch.get_float32_matmul_precision()
+
+            note("forward")
+            (output := super().forward(values)).register_hook(lambda _: note("backward"))
+            return output * 1
+
+    model = Classifier(Noting(4, 3), Noting(3, 2))
+    model.head(model.encode(torch.ones(1, 4))).sum().backward()
+    assert seen == {
+        (width, way): products if width == 3 else "highest" for width in (3, 2) for way in ("forward", "backward")
+    }
+    assert torch.get_float32_matmul_precision() == "highest"
     assert torch.backends.cuda.cudnn_sdp_enabled() == (device == "cpu")
 
 
@@ -108,6 +131,80 @@ def test_lasting_thread_passes_on_errors_and_stops_with_its_caller():
         in_lasting_thread(for_ever, sys.exit)
     with pytest.raises(ZeroDivisionError):
         in_lasting_thread(lambda progress: 1 / 0, print)
+
+
+def test_both_twins_are_checked_before_either_runs_in_a_graph(monkeypatch, tmp_path):
+    calls = []
+    monkeypatch.setattr("torch.compile", lambda *_, **__: None)
+    monkeypatch.setattr(
+        GraphedEncoder, "_check", lambda self, _: calls.append("check") or setattr(self, "_checked", True)
+    )
+    monkeypatch.setattr(GraphedEncoder, "_graphed", lambda *_: calls.append("graph") or torch.ones(1, 32))
+    model = AutoModel.from_pretrained(write_model(tmp_path, "bert"))
+    TwinEncoders(GraphedEncoder(model), Pooled(GraphedEncoder(model), None)).train()(None)
+    assert calls == ["check", "check", "graph", "graph"]
+
+
+def test_a_gpu_predicts_in_large_batches():
+    assert [inference_batch(torch.device(name)) for name in ("cpu", "cuda")] == [64, 512]
+
+
+def test_worker_that_has_lost_its_card_fails_and_trains_nothing(every_method, tmp_path):
+    job = next(iter(every_method.jobs.values()))
+    failure = worker.attempt(job, Store(tmp_path), Resources(1, 1, 1), print)
+    assert (failure.cause, "no longer use its GPU" in failure.message, stages_in(tmp_path)) == ("gpu", True, {})
+
+
+POISON = """
+import os, pathlib, sys
+from dataclasses import dataclass
+from bench.extend import Checkpoint, CrossEntropy, Method, Model, Train, register
+
+@dataclass(frozen=True)
+class Poisoning(CrossEntropy):
+    def loss(self, outputs, batch):
+        marker = pathlib.Path({marker!r})
+        if not marker.exists() or marker.read_text() == str(os.getpid()):
+            marker.write_text(str(os.getpid()))
+            raise RuntimeError("CUDA error: an illegal memory access was encountered")
+        return super().loss(outputs, batch)
+
+@register("poisoning")
+@dataclass(frozen=True, kw_only=True)
+class PoisoningMethod(Method):
+    "Breaks the first process that runs it, for good."
+    citation = "none"
+
+    def plan(self, setup):
+        return Model(Checkpoint(Train(Poisoning())))
+"""
+
+
+def test_cuda_error_ends_its_process_and_another_does_the_work(small, tmp_path):
+    (plugin := tmp_path / "poison.py").write_text(POISON.format(marker=str(tmp_path / "pid")))
+    options = ["--plugin", plugin, "--methods", "poisoning", "--seeds", 2, "--set", "epochs=1"]
+    assert "this process cannot use it again" in small.run(*options, status=1).err
+    (tmp_path / "pid").unlink()
+    command = [sys.executable, "-m", "bench", *map(str, small.arguments(*options, "--workers", 1))]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("illegal memory access"), len(records_in(small.out))) == (0, 1, 2)
+
+
+@pytest.mark.parametrize(("visible", "kept"), [("2,3", "2"), (None, "0"), ("", "")])
+def test_gpu_check_keeps_to_one_card(monkeypatch, visible, kept):
+    monkeypatch.setattr(os, "environ", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    keep_one_card()
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == kept
+
+
+def test_autoscaler_is_asked_to_keep_the_nodes_until_the_run_ends(monkeypatch):
+    for name, value in QUIET_ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    asked = []
+    monkeypatch.setattr("ray.autoscaler.sdk.request_resources", lambda bundles: asked.append(bundles))
+    with cluster._held([Node(0, 0, 1e9), Node(8, 2, 1e9)]):
+        assert asked == [[{"CPU": 8, "GPU": 2}]]
+    assert asked[1:] == [[]]
 
 
 def test_transformers_may_fetch_no_kernels():

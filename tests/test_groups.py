@@ -1,6 +1,7 @@
 """Worst-group accuracy from task file to verdict, and the methods that are told the groups."""
 
 import math
+import re
 
 import numpy as np
 import pandas as pd
@@ -225,7 +226,9 @@ def test_a_plugin_that_does_not_declare_the_groups_cannot_read_them(tmp_path):
 
 
 def test_a_task_without_usable_groups_skips_or_refuses_what_needs_them(small, tmp_path_factory):
-    assert "rwg cannot run on small: it trains on annotated groups" in small.run("--methods", "all", "--dry-run").err
+    assert re.search(
+        "rwg.* cannot run on small: each trains on annotated", small.run("--methods", "all", "--dry-run").err
+    )
     assert "names no `attribute`" in small.run("--methods", "rwg", status=2).err
     assert "needs groups, and small has none" in small.run("--select", "worst_group", status=2).err
     task = NoisyTask(tmp_path_factory.mktemp("empty"))

@@ -67,7 +67,7 @@ def test_cuda_graphs_do_not_choose_the_precision(small, pretend):
     [(128, True, "fp32", True), (32, True, "fp32", False), (128, False, "fp32", False), (128, True, "bf16", False)],
 )
 def test_dry_run_suggests_bf16_only_where_it_is_faster(small, monkeypatch, width, native, precision, suggested):
-    monkeypatch.setattr("bench.planning.costs.cpu_has_bf16", lambda: native)
+    monkeypatch.setattr("bench.planning.forecast.cpu_has_bf16", lambda: native)
     monkeypatch.setattr("bench.planning.costs.Size.of", lambda context: Size(100, width, 2))
     outcome = small.run("--dry-run", "--set", f"precision={precision}")
     assert ("precision=bf16 may be faster" in outcome.out) == suggested

@@ -116,6 +116,17 @@ def test_small_models_share_a_card(machine, size, worker_gigabytes, options, exp
     assert shares(placed(**options).divide(worker_gigabytes * 2**30)) == expected
 
 
+@pytest.mark.parametrize(("jobs", "share"), [(3, 1), (8, 1), (9, 0.5), (17, 0.25)])
+def test_cards_are_shared_only_when_the_trainings_outnumber_them(machine, jobs, share):
+    machine(cores=64, cards=8, card_gigabytes=80)
+    assert placed().divide(1e9, jobs).gpus == share
+
+
+def test_small_model_gets_one_thread_unless_more_are_asked_for(machine):
+    machine()
+    assert [placed(local=True, threads=threads).divide(1e9, is_small=True).threads for threads in (None, 4)] == [1, 4]
+
+
 def test_on_a_cluster_the_smallest_card_decides():
     nodes = [Node(8, 0, 64e9), Node(16, 1, 64e9, gpu_memory=80e9), Node(16, 1, 64e9, gpu_memory=16e9)]
     assert shares(placed(nodes).divide(3e9)) == Resources(4, 8, 0.5)

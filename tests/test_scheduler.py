@@ -21,7 +21,7 @@ class FakeRunner:
         self.stock, self.random, self.death_rate, self.failing = stock, random.Random(seed), death_rate, failing
         self.finished, self.deaths, self.most_at_once = Counter(), Counter(), 0
 
-    def __call__(self, scheduler, resources):
+    def __call__(self, scheduler, resources, deadline):
         store, running = scheduler.store, []
         while not scheduler.finished:
             while len(running) < self.random.randint(1, 5) and (job := scheduler.next_job()):

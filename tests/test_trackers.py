@@ -1,11 +1,14 @@
 """`--log`, against each tracker's own files."""
 
 import struct
+import threading
 from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 from conftest import records_in
 
+from bench.results.folder import RunFolder
 from bench.tools import trackers
 
 
@@ -68,7 +71,24 @@ def test_trials_are_sent_as_they_end_and_ood_scores_only_with_a_stored_record(sm
 
     monkeypatch.setitem(trackers.SENDERS, "tensorboard", send)
     small.run("--log", "tensorboard", "--methods", "focal", "--trials", 2, "--set", "epochs=1")
-    assert sent == [(False, 0)] * 4 + [(True, 1)]
+    assert ([has_ood for has_ood, _ in sent], sent[-1]) == ([False] * 4 + [True], (True, 1))
+
+
+def test_slow_tracker_holds_up_no_work(small, monkeypatch):
+    recorded, waits, save = threading.Event(), [], RunFolder.save_record
+    monkeypatch.setattr(RunFolder, "save_record", lambda *given: recorded.set() or save(*given))
+    monkeypatch.setitem(trackers.SENDERS, "tensorboard", lambda *_: waits.append(recorded.wait(60)))
+    small.run("--log", "tensorboard", "--set", "epochs=1")
+    assert waits == [True, True]
+
+
+def test_wandb_without_a_login_is_refused_at_the_start(small, monkeypatch):
+    settings = SimpleNamespace(mode="online", api_key=None, base_url="http://127.0.0.1:9")
+    monkeypatch.setattr("wandb.setup", lambda: SimpleNamespace(settings=settings))
+    monkeypatch.setenv("NETRC", str(logins := small.folder / "netrc"))
+    assert ("wandb login" in small.run("--log", "wandb", status=2).err, small.out.exists()) == (True, False)
+    logins.write_text("machine 127.0.0.1:9 login user password key\n")
+    small.run("--log", "wandb", "--dry-run")
 
 
 def test_tracker_that_fails_fails_no_run_and_gets_the_rest_later(small, monkeypatch):

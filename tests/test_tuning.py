@@ -197,10 +197,7 @@ def test_dry_run_shows_what_is_reused_and_its_disk_estimate_is_close(task):
     task.run()
     before = sum(path.stat().st_size for path in task.out.glob("stages/*/*"))
     forecast = task.run("--methods", "jtt", "--dry-run").out
-    rows = [line.split() for line in forecast.splitlines()]
-    assert ["small", "Train(CrossEntropy)", "0", "1", "0"] in rows
-    assert ["small", "Train(UpweightErrors)", "1", "0", "720"] in rows
-    assert "Time: very roughly" in forecast
+    assert "At most 4 stages (1 to train) remain" in forecast
     task.run("--methods", "jtt")
     used = sum(path.stat().st_size for path in task.out.glob("stages/*/*")) - before
     assert 0.5 < float(forecast.split("Disk: about ")[1].split("kB")[0]) * 1000 / used < 2

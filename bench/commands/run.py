@@ -1,9 +1,12 @@
 """`bench run`: reads its inputs, plans, runs what is missing, and writes the folder's report."""
 
+import math
 import shlex
 import sys
-from collections.abc import Sequence
-from contextlib import closing, nullcontext
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -26,7 +29,8 @@ from bench.core.keys import is_live
 from bench.core.store import Store, exclusive
 from bench.engine.devices import why_gpus_are_idle
 from bench.methods import ConfigError
-from bench.planning.costs import forecast
+from bench.planning.budget import Budget, Row, interrupted_look, next_look, order_of_work
+from bench.planning.forecast import forecast
 from bench.planning.inputs import TaskInputs
 from bench.planning.planner import Planner
 from bench.planning.progress import ProgressDisplay
@@ -83,6 +87,7 @@ def run_command(spec: RunSpec) -> int:
 
 
 def carry_out(spec: RunSpec) -> Outcome:
+    budget = Budget.from_now(spec.budget) if spec.budget else None
     require_trackers(spec.log)
     missing: dict[str, DataMissing] = {}
     with loading.loaded(spec.plugin) as code:
@@ -97,7 +102,7 @@ def carry_out(spec: RunSpec) -> Outcome:
             placement = Placement(spec, nodes)
             _check_gpus(spec, placement)
             try:
-                outcome = _run(loaded.resolved(has_gpu=bool(placement.gpus_each)), placement, code)
+                outcome = _run(loaded.resolved(has_gpu=bool(placement.gpus_each)), placement, code, budget)
             except ConfigError as error:
                 raise UsageError(str(error)) from error
     problems = [*filter(None, [outcome.problem]), *(f"{word} did not run: {error}" for word, error in missing.items())]
@@ -132,7 +137,7 @@ def _load_tasks(spec: RunSpec, missing: dict[str, DataMissing]) -> dict[str, Tas
     return tasks
 
 
-def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -> Outcome:
+def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode], budget: Budget | None) -> Outcome:
     spec, backbone = loaded.spec, loaded.backbone
     say(f"Profile: {describe_protocol(loaded.protocol)} Seeds: {spec.seeds}. Trials: {spec.trials}.")
     for warning in loaded.warnings():
@@ -142,46 +147,81 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode]) -
     if placement.cluster:
         backbone = backbone.copied_to(store.inputs(backbone.revision))
     tasks = [_as_held_out_before(task, store) for task in loaded.tasks.values()]
-    planner = Planner(loaded, [TaskInputs(task, backbone, spec, store) for task in tasks], store)
+    bound = [TaskInputs(task, backbone, spec, store) for task in tasks]
+    order = order_of_work(loaded, bound, store) if budget else lambda study: ()
+
+    def plan(seeds: Mapping[Row, int]) -> Planner:
+        (planner := Planner(loaded, bound, store, seeds)).put_in_order(order)
+        return planner
+
+    planner = plan(interrupted_look(RunFolder(store.root)) if budget else {})
     for inputs in planner.tasks:
         say_what_the_cap_keeps(inputs.task, inputs.context.recipe.max_eval)
         if inputs.task_recipe:
             say(f"The task {inputs.task.name} sets {describe_settings(inputs.task_recipe)}.")
     for reason in planner.left_out:
-        warn(f"{reason} It is left out.")
+        warn(f"{reason} Such runs are left out.")
     if spec.dry_run:
         return _dry_run(planner, placement)
-    with exclusive(store):
-        display = ProgressDisplay("cuda" if placement.gpus_each else "cpu")
-        tracking = Tracking(spec.log, store.root, display.warn)
-        bookkeeper = Bookkeeper(planner, loaded, display.warn, tracking.send_run)
+    with exclusive(store), closing(Tracking(spec.log, store.root, warn)) as tracking:
         # An earlier command's file is replaced only at the end, as this command may yet be refused.
         if not (store.root / FOLDER_CONFIG).exists():
             save_config(spec, store.root, loaded.here)
-        scheduler = Scheduler(planner, display, bookkeeper.record, tracking.stage_ended)
-        if not scheduler.finished:
-            with collector_paused():  # this loads transformers, which a finished run should not wait for
-                from bench.planning.launching import launch
-
-            with closing(display):
-                launch(planner, scheduler, placement)
-        elif not bookkeeper.failed:
-            say("Nothing to train: every run is already done.")
+        while True:
+            deadline = budget.deadline(len(planner.runs)) if budget else math.inf
+            failed, is_whole = _work(planner, loaded, placement, tracking, deadline)
+            for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
+                describe_examples(inputs.task, store.root)
+            leaderboard = save_leaderboard(store.root, margin=spec.margin, max_id_loss=spec.max_id_loss)
+            if not (budget and is_whole and leaderboard and (seeds := _with_more_seeds(planner, leaderboard))):
+                break
+            planner = plan(seeds)
         tuned = [type(study.tuning.start) for study in planner.studies]
         names = [name for method in tuned for name in (variant_of(method).base.name, *method.aliases)]
         if not save_config(spec, store.root, loaded.here, names):
             warn(f"{store.root / FOLDER_CONFIG} is your own file, so this command is not written to it.")
-        for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
-            describe_examples(inputs.task, store.root)
-        leaderboard = save_leaderboard(store.root, margin=spec.margin, max_id_loss=spec.max_id_loss)
         report = leaderboard.report if leaderboard else None
         if report and report.results.trained and not spec.configs:  # a run from a configs file must not replace it
             write_generated(store.root, TUNING_FILE, searches_file(report.results.trained), warn)
     for caution in collapses(report, {(run.task, run.method) for run in planner.runs}) if report else ():
         warn(caution)
-    status, failed = shlex.join(["bench", "status", str(store.root)]), len(bookkeeper.failed)
+    status = shlex.join(["bench", "status", str(store.root)])
     problem = f"{failed} of {len(planner.runs)} runs failed. See `{status}`, or repeat the command to retry."
     return Outcome(store.root, problem if failed else None, leaderboard=leaderboard)
+
+
+def _work(
+    planner: Planner, loaded: LoadedSpec, placement: Placement, tracking: Tracking, deadline: float
+) -> tuple[int, bool]:
+    """Runs what is missing. Returns the number of runs that failed, and whether all ended before the deadline."""
+    display = ProgressDisplay("cuda" if placement.gpus_each else "cpu")
+    bookkeeper = Bookkeeper(planner, loaded, display.warn, tracking.send_run)
+    scheduler = Scheduler(planner, display, bookkeeper.record, tracking.stage_ended)
+    if scheduler.finished:
+        if not (bookkeeper.failed or loaded.spec.budget):
+            say("Nothing to train: every run is already done.")
+        return len(bookkeeper.failed), True
+    with collector_paused():  # this loads transformers, which a finished run should not wait for
+        from bench.planning.launching import launch
+        from bench.runners.local import OutOfTime
+
+    with suppress(OutOfTime), closing(display):
+        if time.monotonic() < deadline:
+            launch(planner, scheduler, placement, deadline)
+    if not scheduler.finished:
+        bookkeeper.ledger.run_out_of_time()
+        left = sum(len(study.open_runs) for study in planner.studies)
+        say(f"The budget ran out with {left} of {len(planner.runs)} runs left. Repeat the command to go on.")
+    return len(bookkeeper.failed), scheduler.finished
+
+
+def _with_more_seeds(planner: Planner, leaderboard: Leaderboard) -> dict[Row, int] | None:
+    seeds = Counter((entry.task, entry.method) for entry in planner.runs)
+    if not (more := next_look(leaderboard.report, seeds)):
+        say("No row that more seeds could settle is left, so the rest of the budget is not spent.")
+        return None
+    say(f"Taking {len(more)} row(s) to {max(more.values())} seeds.")
+    return {**seeds, **more}
 
 
 def _as_held_out_before(task: Task, store: Store) -> Task:

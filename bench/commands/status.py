@@ -12,7 +12,7 @@ from bench.core.console import in_bytes, show
 from bench.core.failures import IN_YOUR_CODE, WHOLE_TRACE
 from bench.core.store import Store, exclusive, is_locked
 from bench.results import sources
-from bench.results.folder import NOT_FINISHED, RunFolder
+from bench.results.folder import NOT_FINISHED, OUT_OF_TIME, RunFolder
 from bench.results.records import RunEntry
 
 STATES = ("done", "failed", "not finished")
@@ -38,7 +38,7 @@ def clean_command(options: verbs.CleanOptions) -> int:
 
 
 def _state_of(run: RunEntry) -> str:
-    return "done" if run.record else "not finished" if run.problem == NOT_FINISHED else "failed"
+    return "done" if run.record else "not finished" if run.problem in (NOT_FINISHED, OUT_OF_TIME) else "failed"
 
 
 def _runs(root: Path) -> list[RunEntry]:

@@ -16,6 +16,7 @@ through the tokens: it decides which texts are read, and the texts have keys of 
 
 MAX_ID_LOSS = 3.0
 SCRATCH = "scratch"
+BERT_BASE, BERT_BASE_REVISION = "google-bert/bert-base-uncased", "86b5e0934494bd15c9632b12f734a8a67f723594"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 
@@ -45,6 +46,8 @@ class Recipe:
     lora: int = key(
         "the rank of LoRA adapters, which then train in place of the backbone", 0, varies=True, ge=0, le=4096
     )
+    train_layers: int | None = key("top layers that train, above frozen ones that run only once; or all", None, ge=0)
+    use_layers: int | None = key("the backbone's lowest layers that are kept, or all", None, ge=1)
 
     @property
     def always_keyed(self) -> list[object]:
@@ -109,7 +112,7 @@ PROFILES = {
         ),
         Profile(
             name="cpu",
-            description="A two-layer pretrained BERT, for a laptop",
+            description="A two-layer pretrained BERT, trained whole",
             backbone=BERT_TINY,
             revision="30b0a37ccaaa32f332884b96992754e246e48c5f",
             recipe=Recipe(epochs=3, lr=2e-4, batch_size=32, max_train=20_000),
@@ -117,10 +120,21 @@ PROFILES = {
             trials=0,
         ),
         Profile(
+            name="laptop",
+            description="Nine layers of BERT-base, of which the lower eight are frozen and run once",
+            backbone=BERT_BASE,
+            revision=BERT_BASE_REVISION,
+            recipe=Recipe(
+                epochs=3, lr=2e-4, batch_size=32, max_train=10_000, max_eval=2000, train_layers=1, use_layers=9
+            ),
+            seeds=3,
+            trials=0,
+        ),
+        Profile(
             name="paper",
             description="BERT-base with the recipe of Honda et al. (2024), for GPUs",
-            backbone="google-bert/bert-base-uncased",
-            revision="86b5e0934494bd15c9632b12f734a8a67f723594",
+            backbone=BERT_BASE,
+            revision=BERT_BASE_REVISION,
             recipe=Recipe(epochs=10, lr=2e-5, batch_size=64),
             seeds=5,
             trials=5,

@@ -29,6 +29,9 @@ from bench.core.errors import UsageError, unknown
 from bench.core.names import shareable_path, shareable_settings
 
 MAX_SEEDS = 1000
+FIRST_SEEDS_OF_A_BUDGET = 3
+OF_THE_MODEL = ("precision", "head", "lora", "train_layers", "use_layers")
+"""The recipe keys that no task file may set."""
 PRESETS = ("shared", "published")
 TRACKERS = ("tensorboard", "mlflow", "wandb")
 
@@ -53,7 +56,7 @@ class RunSpec(WithData, WithCase):
         ("toy",), values.as_names, "A,B,FILE.toml", "tasks, or variants such as cebab:skew=0.8; default: toy"
     )
     profile: str | None = choice(
-        None, "profile", list(PROFILES), "default: smoke for toy, else paper with a GPU and cpu without"
+        None, "profile", list(PROFILES), "default: smoke for toy, else paper with a GPU and laptop without"
     )
     preset: str = choice(
         "shared",
@@ -69,6 +72,13 @@ class RunSpec(WithData, WithCase):
     trust_labels: bool = switch(f"for head=pretrained: {TRUST_HELP}")
     out: MaybePath = option(None, values.as_path, "DIR", "the run folder; default: runs/PROFILE", "machine")
     seeds: int | None = option(None, values.whole_number(1, MAX_SEEDS), "N", "train seeds 0 to N-1")
+    budget: str | None = option(
+        None,
+        values.as_duration,
+        "2h|90m",
+        "stop after this long. Each method gets three seeds, and then more wherever they can change a verdict",
+        "command",
+    )
     trials: int | None = option(None, values.whole_number(0), "N", "configurations per method and task; 0: defaults")
     set: Assigned = option(
         (),
@@ -158,14 +168,15 @@ class RunSpec(WithData, WithCase):
     def resolved(self, *, has_gpu: bool) -> Self:
         """With the profile, seeds, trials and folder that were left to their defaults."""
         only_toy = all(name.casefold() == "toy" for name in self.tasks)
-        profile = PROFILES[self.profile or ("smoke" if only_toy else "paper" if has_gpu else "cpu")]
+        profile = PROFILES[self.profile or ("smoke" if only_toy else "paper" if has_gpu else "laptop")]
         trials = 0 if self.configs else profile.trials if self.trials is None else self.trials
         if self.search and trials < 2:
             raise UsageError(
                 f"--search needs trials to spend, and this run has {trials}. Add --trials N, with N of 2 or more."
             )
         out = self.out or Path("runs", f"{profile.name}-published" if self.preset == "published" else profile.name)
-        return replace(self, profile=profile.name, seeds=self.seeds or profile.seeds, trials=trials, out=out)
+        seeds = self.seeds or (FIRST_SEEDS_OF_A_BUDGET if self.budget else profile.seeds)
+        return replace(self, profile=profile.name, seeds=seeds, trials=trials, out=out)
 
     def given(self, *scopes: Scope) -> Iterator[Field[Any]]:
         """The fields of those scopes that are not at their default."""
@@ -194,7 +205,7 @@ class RunSpec(WithData, WithCase):
 
 
 def _recipe_value(place: str, name: str, value: object) -> Any:
-    keys = [key for key in RECIPE_KEYS if key not in ("precision", "head", "lora")]  # those belong to the model
+    keys = [key for key in RECIPE_KEYS if key not in OF_THE_MODEL]
     if name.casefold() not in keys:
         raise UsageError(f"{place}: {unknown('key', name, keys)}")
     return values.convert(f"{place}: {name}", str(value), Recipe, RECIPE_KEYS[name.casefold()])

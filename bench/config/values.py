@@ -4,6 +4,7 @@ Each reader takes the option's name for its messages, and raises UsageError.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from pathlib import Path
@@ -176,6 +177,19 @@ def as_points(*, may_be_zero: bool) -> Callable[[str, object], float]:
         return number
 
     return read
+
+
+def as_duration(name: str, value: object) -> str:
+    if not seconds_of(text := "".join(str(value).casefold().split())):
+        raise UsageError(f"{name} is {value!r}. Give a time with its unit, such as 90m, 2h, 1h30m or 2d.")
+    return text
+
+
+def seconds_of(duration: str) -> float:
+    """0 for what is no duration."""
+    part = r"(\d{1,9}(?:\.\d+)?)(d|h|min|m|s)"
+    parts = re.findall(part, duration) if re.fullmatch(f"(?:{part})+", duration) else []
+    return sum(float(amount) * {"d": 86_400, "h": 3600, "m": 60, "s": 1}[unit[0]] for amount, unit in parts)
 
 
 def whole_number(least: int, most: int | None = None) -> Callable[[str, object], int]:

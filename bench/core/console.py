@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 SPELLED_OUT = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
+TIME_UNITS = {"days": 86_400, "hours": 3600, "minutes": 60}
+
 
 def harmless(text: str) -> str:
     return text.translate(SPELLED_OUT)
@@ -33,6 +35,13 @@ def in_bytes(size: float) -> str:
     from tqdm import tqdm  # not at the top, which `bench --help` waits for
 
     return tqdm.format_sizeof(size, "B")
+
+
+def in_time(seconds: float) -> str:
+    """To two digits or so, in the unit that suits it."""
+    unit, size = next((each for each in TIME_UNITS.items() if seconds >= 2 * each[1]), ("seconds", 1))
+    amount = seconds / size
+    return f"{amount:,.0f} {unit}" if amount >= 10 else f"{amount:.1f} {unit}"
 
 
 def joined(items: Sequence[str], word: str = "and") -> str:

@@ -9,12 +9,13 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Literal, Self
 
-Cause = Literal["method", "fault", "machine", "died", "disk"]
+Cause = Literal["method", "fault", "machine", "died", "gpu", "disk"]
 """
 method: it would recur with the same settings, as a NaN loss does. A trial that meets it loses.
-machine: memory, a device or a file failed. That fails the runs that rest on the job, and says nothing of the method.
+machine: memory or a file failed. That fails the runs that rest on the job, and says nothing of the method.
 fault: any other exception, which fails the runs that rest on the job.
 died: the worker or its node went away, so the job is tried again.
+gpu: CUDA failed, and stays broken in that process. So the worker ends, and the job is tried again.
 disk: nothing more can be stored, so the run stops.
 """
 

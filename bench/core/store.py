@@ -41,6 +41,8 @@ class Receipt:
     version: int = STAGE_FORMAT
     digests: dict[str, str] = field(default_factory=dict)
     """The SHA-256 of each stored part. `checksum` is the hash of them all. Release 0.2 stored only that."""
+    took: float | None = None
+    """Seconds from start to end, which forecasts learn from."""
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -106,7 +108,7 @@ class Store:
     def bulk(self, key: str) -> list[Path]:
         """A stage's large files: weights, cached features and any savepoint."""
         receipt = self.receipt(key)
-        is_cache = receipt and receipt.summary["kind"] in ("Features", "Vectors")
+        is_cache = receipt and receipt.summary["kind"] in ("Features", "Vectors", "FrozenLayers")
         parts = [name for name in receipt.sizes if is_cache or name.startswith(WEIGHTS)] if receipt else []
         return [path for path in (*(self.part(key, name) for name in parts), self.savepoint(key)) if path.is_file()]
 

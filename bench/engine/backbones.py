@@ -75,16 +75,37 @@ def resolve_backbone(name: str, commit: str | None = None, case: str | None = No
 
 
 def recipe_for(spec: RunSpec, backbone: Backbone) -> Recipe:
-    """A profile's learning rate suits its own backbone only, so another gets the rate for its size and kind."""
-    if not spec.model or backbone.name == PROFILES[spec.profile or ""].backbone or spec.pins("lr"):
-        return spec.recipe
+    """A profile's rate and depth suit its own backbone only. Another is kept whole, at the rate for its size."""
+    recipe = spec.recipe
+    if not spec.model or backbone.name == PROFILES[spec.profile or ""].backbone:
+        return recipe
+    changes: dict[str, Any] = {"lr": RATES[0][1], "use_layers": None, "train_layers": None}
+    if backbone.pretrained:
+        width, layers = shape_of(backbone)
+        layers = (spec.pins("use_layers") and recipe.use_layers) or layers
+        layers = layers if recipe.train_layers is None else recipe.train_layers
+        rate = next(rate for most, rate in RATES if 12 * layers * width**2 <= most)
+        if recipe.lora:
+            rate = max(rate, round(min(LORA_FACTOR * rate, HIGHEST_LORA_RATE), 12))
+        changes = {"lr": rate, "use_layers": None}
+    return replace(recipe, **{name: value for name, value in changes.items() if not spec.pins(name)})
+
+
+def frozen_layers(recipe: Recipe, backbone: Backbone) -> int:
+    """How many lie beneath the trained ones. Raises UsageError if the backbone does not suit the recipe."""
+    if recipe.train_layers is None and recipe.use_layers is None:
+        return 0
+    whole = "Add --set train_layers=all --set use_layers=all."
     if not backbone.pretrained:
-        return replace(spec.recipe, lr=RATES[0][1])
-    width, layers = shape_of(backbone)
-    rate = next(rate for most, rate in RATES if 12 * layers * width**2 <= most)
-    if spec.recipe.lora:
-        rate = max(rate, round(min(LORA_FACTOR * rate, HIGHEST_LORA_RATE), 12))
-    return replace(spec.recipe, lr=rate)
+        raise UsageError(f"the model {SCRATCH} starts from random weights, so no layer is worth freezing. {whole}")
+    layers = shape_of(backbone)[1]
+    if (used := recipe.use_layers or layers) > layers:
+        raise UsageError(f"use_layers is {used}, and {backbone.name!r} has {layers}. Give fewer, or all.")
+    if used < layers and recipe.head == "pretrained":
+        raise UsageError("a pretrained head reads its model's top layer. Add --set use_layers=all.")
+    if (trained := used if recipe.train_layers is None else recipe.train_layers) > used:
+        raise UsageError(f"train_layers is {trained}, and only {used} layers are used. Give fewer, or all.")
+    return used - trained
 
 
 def shape_of(backbone: Backbone) -> tuple[int, int]:

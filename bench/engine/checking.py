@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from bench.core.errors import UsageError
 from bench.engine.backbones import Backbone, is_decoder, refuse_lfs_pointers
 from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder, inputs_of
+from bench.engine.frozen import NoLayers, drop_layers_above, with_frozen_layers
 from bench.engine.packed import plain_encoder
-from bench.engine.pretrained import is_cased, load_classifier, load_tokenizer, lowers_case, with_pad_token
+from bench.engine.pretrained import is_cased, load_classifier, load_model, load_tokenizer, lowers_case, with_pad_token
 from bench.engine.standard_head import whole_head
 from bench.engine.tokens import PackedBatch, Tokens, tokenise
 
@@ -55,6 +57,25 @@ def check_backbone(backbone: Backbone, max_length: int, head: str = "bench", *, 
                 f"{backbone.name!r} gives other answers in a padded batch than for one row at a time, so a repair "
                 "would not start from the classifier as it is. Score it with `bench evaluate`, or leave out --set head."
             )
+
+
+@torch.no_grad()
+def check_layers(backbone: Backbone, use_layers: int | None, train_layers: int | None) -> None:
+    """The stored path must give what the whole model gives."""
+    backbone = backbone.here
+    model, batch = load_model(backbone).eval(), tokenise(load_tokenizer(backbone), PROBES, 32).take(np.arange(2), CPU)
+    try:
+        drop_layers_above(model, used := use_layers or model.config.num_hidden_layers)
+        whole = plain_encoder(model)(batch)
+        if train_layers is not None and train_layers < used:
+            encoder = with_frozen_layers(model, train_layers).eval()
+            if not are_close(encoder(replace(batch, vectors=encoder.from_frozen_layers(batch))), whole):
+                raise NoLayers("its upper layers read more than the token vectors of the layer below")
+    except (TypeError, ValueError, RuntimeError, LookupError) as error:
+        raise UsageError(
+            f"{backbone.name!r} cannot be cut between layers: {str(error).splitlines()[0]}. Add --set train_layers=all "
+            "--set use_layers=all, or choose another model."
+        ) from error
 
 
 @contextmanager

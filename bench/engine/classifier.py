@@ -1,6 +1,7 @@
 """An encoder with its head, and its outputs on a whole split."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Protocol
@@ -9,11 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.engine.devices import ENCODER_PRODUCTS
 from bench.engine.encoder import Encoder
 from bench.engine.tokens import Rows
 from bench.methods.core.heads import Outputs
 
-INFERENCE_BATCH = 64
+INFERENCE_BATCH, GPU_INFERENCE_BATCH = 64, 512
 Progress = Callable[[float], None]
 """Receives the share of a job that is done."""
 
@@ -30,12 +32,24 @@ class Source(Protocol):
     def inference_order(self) -> Rows: ...
 
 
+@contextmanager
+def in_low_precision(device: torch.device, bf16: bool) -> Iterator[None]:
+    with ENCODER_PRODUCTS.forward(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+        yield
+
+
+def inference_batch(device: torch.device) -> int:
+    return GPU_INFERENCE_BATCH if device.type == "cuda" else INFERENCE_BATCH
+
+
 class Classifier(nn.Module):
     def __init__(self, encoder: nn.Module, head: nn.Module, *, bf16: bool = False) -> None:
         super().__init__()
         self.encoder, self.head, self.bf16 = encoder, head, bf16
         self.rule: nn.Module | None = None
         """Adds its scores to the head's outputs."""
+        self.most_rows: int | None = None
+        """In a batch of predictions, for a machine that is short of memory."""
 
     @property
     def device(self) -> torch.device:
@@ -43,16 +57,16 @@ class Classifier(nn.Module):
 
     def encode(self, inputs: Any) -> Tensor:
         """Only the encoder runs in low precision: heads and losses are always float32."""
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        with in_low_precision(self.device, self.bf16):
             hidden: Tensor = self.encoder(inputs)
-        return hidden.float()
+        return ENCODER_PRODUCTS.also_backward(hidden.float())
 
     def read(self, inputs: Any) -> tuple[Tensor, Tensor]:
         """The pooled vectors, and those of all tokens."""
         assert isinstance(self.encoder, Encoder)
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
+        with in_low_precision(self.device, self.bf16):
             pooled, tokens = self.encoder.read(inputs)
-        return pooled.float(), tokens.float()
+        return ENCODER_PRODUCTS.also_backward(pooled.float()), tokens.float()
 
     def forward(self, inputs: Any) -> Outputs:
         outputs: Outputs = self.head(self.encode(inputs))
@@ -68,11 +82,11 @@ def infer(
     progress: Progress = lambda share: None,
     forward: Callable[[Any], Outputs] | None = None,
     rows: Rows | None = None,
-    batch_size: int = INFERENCE_BATCH,
+    batch_size: int | None = None,
 ) -> Outputs:
     """Outputs in eval mode, on the CPU and in the split's order, for `rows` or for every example."""
     model.eval()
-    order = source.inference_order()
+    order, batch_size = source.inference_order(), batch_size or model.most_rows or inference_batch(model.device)
     if rows is not None:
         order = order[np.isin(order, rows)]
     places = torch.from_numpy(np.argsort(np.argsort(order))).to(model.device)

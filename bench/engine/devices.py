@@ -2,7 +2,10 @@
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 
@@ -26,6 +29,8 @@ class Resources:
     machine: Machine = field(default_factory=Machine)
     cpu_workers: int = 0
     """Beside the workers on GPUs: those for stages that use only the CPU. With none, such stages hold a GPU too."""
+    nodes_without_cuda: tuple[str, ...] = ()
+    """Those whose GPUs torch could not use from the start, as the user was told. They work on the CPU."""
 
     @property
     def device(self) -> str:
@@ -45,6 +50,40 @@ class Card:
         return "compute capability {}.{}".format(*self.capability)
 
 
+@dataclass
+class EncoderProducts:
+    """Torch has one switch for TF32, and heads and losses must not see it on: its ties can wipe out a penalty."""
+
+    in_tf32: bool = False
+
+    @contextmanager
+    def forward(self) -> Iterator[None]:
+        before = torch.get_float32_matmul_precision()
+        if self.in_tf32:
+            torch.set_float32_matmul_precision("high")
+        try:
+            yield
+        finally:
+            if self.in_tf32:
+                torch.set_float32_matmul_precision(before)
+
+    def also_backward(self, output: torch.Tensor) -> torch.Tensor:
+        """From when a backward pass reaches the encoder's `output` until that pass ends."""
+
+        def switch_on(_: torch.Tensor) -> None:
+            torch.set_float32_matmul_precision("high")
+            torch.autograd.Variable._execution_engine.queue_callback(
+                partial(torch.set_float32_matmul_precision, "highest")
+            )
+
+        if self.in_tf32 and output.requires_grad:
+            output.register_hook(switch_on)
+        return output
+
+
+ENCODER_PRODUCTS = EncoderProducts()
+
+
 def configure_torch(threads: int, precision: str, device: str = "cpu") -> None:
     torch.set_num_threads(threads)
     configure_kernels(precision, device)
@@ -56,7 +95,8 @@ def configure_torch(threads: int, precision: str, device: str = "cpu") -> None:
 
 
 def configure_kernels(precision: str, device: str) -> None:
-    torch.set_float32_matmul_precision("high" if uses_tf32(precision, device) else "highest")
+    torch.set_float32_matmul_precision("highest")
+    ENCODER_PRODUCTS.in_tf32 = uses_tf32(precision, device)
     if device == "cuda":
         # cuDNN's attention builds a plan for each new shape, and our shapes change with every step.
         torch.backends.cuda.enable_cudnn_sdp(False)

@@ -19,6 +19,9 @@ class Encoder(nn.Module):
     is_frozen = False
     """Whether the backbone's own weights stay as they were loaded."""
 
+    def prepare(self, batch: PackedBatch) -> None:
+        """Does whatever must not happen once another encoder has begun its forward pass on this batch."""
+
     def read(self, batch: PackedBatch) -> tuple[Tensor, Tensor]:
         """The pooled vectors, and [example, longest, width] those of all tokens."""
         raise TypeError("only a model with one encoder has a vector for each token")
@@ -104,6 +107,9 @@ class Pooled(Encoder):
         self.is_frozen = inner.is_frozen
         self.dense = pooler.dense if hasattr(pooler, "dense") else nn.Linear(self.width, self.width)
 
+    def prepare(self, batch: PackedBatch) -> None:
+        self.inner.prepare(batch)
+
     def forward(self, batch: PackedBatch) -> Tensor:
         return torch.tanh(self.dense(self.inner(batch)))
 
@@ -121,6 +127,7 @@ class TwinEncoders(Encoder):
         self.is_frozen = first.is_frozen
 
     def forward(self, batch: PackedBatch) -> Tensor:
+        self.second.prepare(batch)
         return torch.stack([self.first(batch), self.second(batch)], dim=1)
 
 

@@ -59,11 +59,15 @@ class GraphedEncoder(PackedEncoder):
         self._compiled = torch.compile(PackedEncoder.encode, mode="reduce-overhead", fullgraph=True)
         self._checked = False
 
+    def prepare(self, batch: PackedBatch) -> None:
+        """The check ends in a backward pass, after which the graphs reuse the memory of every earlier forward pass."""
+        if self.training and not self._checked:
+            self._check(batch)
+
     def forward(self, batch: PackedBatch) -> Tensor:
         if not self.training:
             return super().forward(batch)
-        if not self._checked:
-            self._check(batch)
+        self.prepare(batch)
         return self._graphed(batch)
 
     def _graphed(self, batch: PackedBatch) -> Tensor:

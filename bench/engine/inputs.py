@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,14 @@ from torch import Tensor
 
 from bench.core.store import Store
 from bench.engine.backbones import model_files
+from bench.engine.frozen import StoredVectors
 from bench.engine.jobs import GROUPS_FILE, TEXTS_FILE, Context, Job, Texts
 from bench.engine.pretrained import load_tokenizer, write_scratch_backbone
 from bench.engine.tiny import open_tiny, write_tiny
 from bench.engine.tokens import Tokens, write_tokens
 from bench.methods.core.heads import Outputs
 from bench.methods.core.objective import Examples, Objective
-from bench.methods.core.stages import Column, Derive, View, references
+from bench.methods.core.stages import ARRAYS, Column, Derive, View, references
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,13 @@ class InputReader:
         return torch.from_numpy(np.load(self.store.inputs(key) / GROUPS_FILE)) if key else None
 
     def tokens(self, texts: Texts, view: View | None) -> Tokens:
-        return Tokens.open(self.store.inputs(texts.key_under(view)))
+        """With the frozen layers' vectors, if they are among the job's inputs."""
+        tokens, job = Tokens.open(self.store.inputs(texts.key_under(view))), self.job
+        if not (view == job.work.view and (shards := job.stored_vectors.get(texts))):
+            return tokens
+        offsets = tokens.offsets if job.context.recipe.train_layers else np.arange(texts.rows + 1)
+        files = [self.store.part(shard.key, ARRAYS) for shard in shards]
+        return replace(tokens, vectors=StoredVectors(files, offsets))
 
     @cached_property
     def texts(self) -> list[list[str]]:

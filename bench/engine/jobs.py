@@ -1,15 +1,18 @@
 """A job is a stage bound to a task's data, a backbone, a recipe and a seed. The hash of all that is its key."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from bench.config.recipe import RECIPE_KEYS, Recipe
 from bench.core.keys import describe, key_of, without_defaults
 from bench.engine.backbones import Backbone
 from bench.engine.stages import Cost, OnSplit, Work, work_of
+from bench.engine.tokens import ROWS_IN_A_SHARD
 from bench.methods.core.stages import (
+    ARRAYS,
     Fit,
+    FrozenLayers,
     Stage,
     View,
 )
@@ -48,6 +51,8 @@ class Context:
     """Names train's groups in the store, if the method declares that it reads them."""
     output_of_class: tuple[int, ...] | None = None
     """Under `head=pretrained`: the classifier's output for each class."""
+    frozen_layers: int = 0
+    """How many lie beneath those that the recipe trains."""
 
     @cached_property
     def key(self) -> str:
@@ -83,6 +88,10 @@ class Job:
 
     @cached_property
     def key(self) -> str:
+        if isinstance(self.stage, FrozenLayers):  # no label, setting or seed changes what they give
+            return key_of(
+                describe(self.stage), self.context.backbone.revision, self.texts.key, self.context.recipe.precision
+            )
         # Stages that never meet the groups keep the key that they have in other methods, and so are shared.
         groups = without_defaults(self._rests_on_groups and self.context.train_groups)
         return key_of(describe(self.stage), self.context.key, self.seed, self.target and self.target.key, *groups)
@@ -94,7 +103,16 @@ class Job:
     @cached_property
     def inputs(self) -> list[tuple["Job", str]]:
         """The jobs that this one reads, each with the stored part that it needs."""
-        return [(self.upstream(reference.stage), reference.part) for reference in self.work.reads()]
+        vectors = [(shard, ARRAYS) for shards in self.stored_vectors.values() for shard in shards]
+        return [*((self.upstream(reference.stage), reference.part) for reference in self.work.reads()), *vectors]
+
+    @property
+    def stored_vectors(self) -> dict[Texts, list["Job"]]:
+        """For each split that this job encodes, the jobs that store what the frozen layers give for it."""
+        view = self.work.view
+        if not self.context.frozen_layers or (view and view.tiny):
+            return {}
+        return {texts: _shards(self.context, texts, view) for texts in self.work.encodes(self)}
 
     def upstream(self, stage: Stage) -> "Job":
         if isinstance(stage, OnSplit):
@@ -124,6 +142,12 @@ class Job:
         stated = vars(self.stage) | (vars(self.stage.conventions) if self.stage.conventions else {})
         changes = {name: value for name, value in stated.items() if name in RECIPE_KEYS and value is not None}
         return replace(self.context.recipe, **changes)
+
+
+@lru_cache(maxsize=256)
+def _shards(context: Context, texts: Texts, view: View | None) -> list[Job]:
+    pooled, starts = context.recipe.train_layers == 0, range(0, texts.rows, ROWS_IN_A_SHARD)
+    return [Job(FrozenLayers(context.frozen_layers, pooled, view, start), context, 0, texts) for start in starts]
 
 
 def count_stages(jobs: list[Job]) -> str:

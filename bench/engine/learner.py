@@ -92,6 +92,10 @@ class InTraining(Reader):
             raise TypeError("give the objective a method `build_helper(width, classes)` that returns a Helper")
         return self.own_helper
 
+    def matrices(self) -> dict[str, Tensor]:
+        """Those of frozen layers never move, and a penalty on them would be most of a step's work."""
+        return {name: matrix for name, matrix in super().matrices().items() if matrix.requires_grad}
+
     def texts(self, rows: Tensor) -> list[list[str]]:
         every = self.supplies.texts()
         return [list(every[row]) for row in rows.tolist()]

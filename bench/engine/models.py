@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from bench.config.recipe import Machine
 from bench.core.store import Store
 from bench.engine.backbones import Backbone
-from bench.engine.classifier import Classifier
+from bench.engine.classifier import INFERENCE_BATCH, Classifier
 from bench.engine.combined import MeanOfHeads, RuleWithFit
 from bench.engine.encoder import Encoder, Members, PaddedEncoder, Pooled, TwinEncoders, Unchanged
+from bench.engine.frozen import TopLayers, drop_layers_above, freeze_all_but_the_top, with_frozen_layers
 from bench.engine.graphed import GraphedEncoder
 from bench.engine.jobs import Job
 from bench.engine.loop import seed_of, stream
@@ -23,6 +24,7 @@ from bench.engine.pretrained import load_classifier, load_model
 from bench.engine.standard_head import adopt
 from bench.engine.tiny import open_tiny
 from bench.methods.core.heads import BareHead, FeatureHead, Head
+from bench.methods.core.objective import CrossEntropy
 from bench.methods.core.stages import (
     Checkpoint,
     Conventions,
@@ -52,13 +54,20 @@ class Blueprint:
     lora: int = 0
     bf16: bool = False
     machine: Machine = field(default_factory=Machine)
+    train_layers: int | None = None
+    use_layers: int | None = None
 
     def model(self, checkpoint: Checkpoint) -> Classifier:
         """Of the checkpoint's shape, without its trained weights."""
         encoder = self._final_encoder(checkpoint)
-        model = Classifier(encoder, self.final_head(checkpoint, encoder.width), bf16=self.bf16)
+        model = self.classifier(encoder, self.final_head(checkpoint, encoder.width))
         if isinstance(checkpoint.stage, Decide):
             model.rule = RuleWithFit(checkpoint.stage.rule)
+        return model
+
+    def classifier(self, encoder: Encoder, head: nn.Module) -> Classifier:
+        model = Classifier(encoder, head, bf16=self.bf16)
+        model.most_rows = INFERENCE_BATCH if self.machine.micro_batch or self.machine.gradient_checkpointing else None
         return model
 
     def encoder(self, stage: Train) -> Encoder:
@@ -90,6 +99,16 @@ class Blueprint:
                 head = MeanOfHeads(heads, stage.base.stage.objective)
         return head
 
+    def base_encoder(self) -> tuple[PaddedEncoder, Any]:
+        """With the backbone's pooler, if it has one."""
+        model = load_model(self.backbone)
+        pooler = getattr(model, "pooler", None)
+        if self.use_layers:
+            drop_layers_above(model, self.use_layers)
+        if self.train_layers is not None and self.train_layers < model.config.num_hidden_layers:
+            return with_frozen_layers(model, self.train_layers), pooler
+        return build_encoder(model, cuda_graphs=self.machine.cuda_graphs), pooler
+
     def _final_encoder(self, checkpoint: Checkpoint) -> Encoder:
         if ensembles := [link.stage for link in checkpoint.chain if isinstance(link.stage, Ensemble)]:
             return Members([self._final_encoder(part) for part in ensembles[-1].parts])
@@ -97,13 +116,14 @@ class Blueprint:
 
     def _one(self, stage: Train, purpose: str) -> Encoder:
         torch.manual_seed(stream(seed_of(stage, self.seed), purpose))
-        model = load_model(self.backbone)
-        pooler = getattr(model, "pooler", None)
-        encoder = build_encoder(model, cuda_graphs=self.machine.cuda_graphs)
+        encoder, pooler = self.base_encoder()
         if isinstance(stage, Untouched):
             encoder.requires_grad_(False).is_frozen = True
         elif self.lora:
-            add_adapters(model, self.lora)
+            add_adapters(encoder.model, self.lora)
+            encoder.is_frozen = True
+        if self.train_layers is not None:
+            freeze_all_but_the_top(encoder.model, self.train_layers)
             encoder.is_frozen = True
         if self.machine.gradient_checkpointing:
             encoder.recompute_layers()
@@ -127,7 +147,7 @@ class Models:
     def new(self, stage: Train) -> Classifier:
         blueprint = self._blueprint(stage)
         encoder = blueprint.encoder(stage)
-        return Classifier(encoder, blueprint.first_head(stage, encoder.width), bf16=blueprint.bf16)
+        return blueprint.classifier(encoder, blueprint.first_head(stage, encoder.width))
 
     def blank(self, checkpoint: Checkpoint) -> Classifier:
         """Of the checkpoint's shape, with the weights that its training began with."""
@@ -147,6 +167,11 @@ class Models:
         layer = _layer_to_refit(stage, trained, width, self.job.context.classes, self.job.seed)
         return BareHead(layer, (stage.conventions or Conventions()).dropout)
 
+    def frozen_layers(self) -> TopLayers:
+        encoder, _ = self._blueprint(Train(CrossEntropy())).base_encoder()
+        assert isinstance(encoder, TopLayers)
+        return encoder
+
     def backbone(self, view: View | None) -> Backbone:
         context = self.job.context
         return open_tiny(self.store.inputs(context.tiny_key(view.tiny))) if view and view.tiny else context.backbone
@@ -165,6 +190,8 @@ class Models:
             recipe.lora,
             bf16,
             self.machine,
+            recipe.train_layers,
+            recipe.use_layers,
         )
 
     def _loaded(self, model: Classifier, checkpoint: Checkpoint) -> Classifier:

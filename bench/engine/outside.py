@@ -23,7 +23,7 @@ from bench.engine.checking import (
     own_logits,
     taken_apart,
 )
-from bench.engine.classifier import INFERENCE_BATCH, Classifier, Progress, finite, infer
+from bench.engine.classifier import INFERENCE_BATCH, Classifier, Progress, finite, infer, inference_batch
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import load_config
 from bench.engine.tokens import count_truncated, tokenise
@@ -81,7 +81,8 @@ class OutsideClassifier:
         if self.packed is None:
             return self._unpadded(encode_rows(self.tokenizer, columns, self.max_length), progress).double().numpy()
         tokens = tokenise(self.tokenizer, columns, self.max_length, as_saved=True)
-        size = int(np.clip(TOKENS_PER_BATCH // np.diff(tokens.offsets).max(), 1, INFERENCE_BATCH))
+        most = inference_batch(self.packed.device)
+        size = int(np.clip(TOKENS_PER_BATCH * most // INFERENCE_BATCH // np.diff(tokens.offsets).max(), 1, most))
         return infer(self.packed, tokens, progress, batch_size=size)["logits"].double().numpy()
 
     def truncated(self, columns: Columns) -> float:

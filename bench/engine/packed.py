@@ -174,7 +174,7 @@ class PackedEncoder(PaddedEncoder):
 
     def _tokens(self, batch: PackedBatch) -> Tensor:
         indices, attention, places, _ = self._prepared(batch)
-        return self._through(self.model.encoder.layer, indices, attention)[places]
+        return self._through(self.model.encoder.layer, self._embedded(indices), attention)[places]
 
     def _prepared(self, batch: PackedBatch) -> tuple[Tensor, Attention, Tensor, Tensor]:
         places, real = batch.grid()
@@ -192,16 +192,20 @@ class PackedEncoder(PaddedEncoder):
     def encode(self, indices: Tensor, attention: Attention, places: Tensor, real: Tensor) -> Tensor:
         """`places` and `real` are the batch's grid, for the last layer, which computes the [CLS] rows alone."""
         *inner, last = self.model.encoder.layer
-        hidden = self._through(inner, indices, attention)
+        return self.first_tokens(last, self._through(inner, self._embedded(indices), attention), places, real)
+
+    def first_tokens(self, last: Any, hidden: Tensor, places: Tensor, real: Tensor) -> Tensor:
         grid, self_attention = hidden.index_select(0, places.flatten()).unflatten(0, places.shape), last.attention.self
         with in_float32_on_a_cpu() if grid.is_cpu else nullcontext():
             mixed = attend_from_first(self_attention, grid, real, _rate(self_attention.dropout))
         return _finish_layer(last, mixed, grid[:, 0])
 
-    def _through(self, layers: Iterable[Any], indices: Tensor, attention: Attention) -> Tensor:
+    def _embedded(self, indices: Tensor) -> Tensor:
         tables, (words, segments, positions) = self.model.embeddings, indices
         summed = tables.word_embeddings(words) + tables.token_type_embeddings(segments)
-        hidden = dropout(tables.LayerNorm(summed + tables.position_embeddings(positions)), _rate(tables.dropout))
+        return dropout(tables.LayerNorm(summed + tables.position_embeddings(positions)), _rate(tables.dropout))
+
+    def _through(self, layers: Iterable[Any], hidden: Tensor, attention: Attention) -> Tensor:
         for layer in layers:
             if self.recomputes and self.training:
                 hidden = checkpoint(_inner_layer, layer, attention, hidden, use_reentrant=False)

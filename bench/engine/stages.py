@@ -15,20 +15,28 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bench.engine.classifier import CachedFeatures, Classifier, finite, in_float64, infer
+from bench.engine.classifier import (
+    CachedFeatures,
+    Classifier,
+    finite,
+    in_float64,
+    in_low_precision,
+    infer,
+    inference_batch,
+)
 from bench.engine.combined import FITTED, RuleWithFit, blend_into, join_into
 from bench.engine.encoder import Unchanged
 from bench.engine.loop import TrainingData, evaluate, measure, seed_of, snapshot, stream
 from bench.engine.savepoint import Fitted
 from bench.engine.standard_head import is_the_backbones_own
-from bench.engine.tokens import Rows
+from bench.engine.tokens import ROWS_IN_A_SHARD, Rows
 from bench.methods.core import stages
 from bench.methods.core.heads import FeatureHead, Outputs
 from bench.methods.core.objective import Diagnostics, MethodFailed, Objective
 from bench.methods.core.stages import Checkpoint, Column, Stage, View, references
 
 if TYPE_CHECKING:
-    from bench.engine.jobs import Job
+    from bench.engine.jobs import Job, Texts
     from bench.engine.workbench import Workbench
 
 S = TypeVar("S", bound=Stage)
@@ -52,11 +60,15 @@ class Cost:
     steps: float = 0
     words: float = 0
     """Read by each encoder. A backward pass counts as two readings."""
+    frozen_words: float = 0
+    """Read by the frozen layers, if there are any."""
+    every_token: bool = False
+    """Whether the last layer works out more than the pooled vector."""
     solved_examples: int = 0
     stored_checkpoints: int = 0
     stored_vectors: int = 0
     stored_scores: int = 0
-    """Like the vectors, in rows."""
+    """Like the vectors, in rows of float32."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,7 @@ class Work(Generic[S]):
     trains = trains_the_encoder = reads_groups = False
     uses_gpu = False
     is_slow_on_the_cpu = False
+    serves_every_method = False
 
     @property
     def is_the_same_for_every_seed(self) -> bool:
@@ -95,6 +108,10 @@ class Work(Generic[S]):
 
     def reads(self) -> Reads:
         return list(dict.fromkeys(references(self.stage)))
+
+    def encodes(self, job: Job) -> list[Texts]:
+        """The splits that its encoder runs on."""
+        return []
 
     def cost(self, job: Job) -> Cost:
         return Cost(stored_scores=job.texts.rows)
@@ -137,13 +154,19 @@ class TrainWork(Work[stages.Train]):
     def encoders(self) -> int:
         return (2 if self.stage.objective.twins else 1) * self.stage.objective.passes
 
+    def encodes(self, job: Job) -> list[Texts]:
+        return [job.context.train, job.context.dev]
+
     def cost(self, job: Job) -> Cost:
         stage, train, epochs = self.stage, job.context.train, job.recipe.epochs
         cost, logged = _in_the_loop(job, stage, stage.subset or train.rows), int(stage.log_train)
         checked = (stage.checks or epochs) * (job.context.dev.words + logged * train.words)
+        words = cost.examples * train.words / train.rows
         return replace(
             cost,
-            words=3 * cost.examples * train.words / train.rows + checked,
+            words=3 * words + checked,
+            frozen_words=words if stage.objective.encodes == "new texts" else 0,
+            every_token=stage.objective.encodes == "every token",
             stored_checkpoints=len(stage.keep),
             stored_scores=logged * (epochs + 1) * train.rows,
         )
@@ -187,6 +210,39 @@ class UntouchedWork(Work[stages.Untouched]):
         return Product(fitted=Fitted({"last": snapshot(bench.models.new(self.stage), {})}))
 
 
+@does(stages.FrozenLayers)
+class FrozenLayersWork(Work[stages.FrozenLayers]):
+    uses_gpu = is_the_same_for_every_seed = serves_every_method = True
+
+    @property
+    def view(self) -> View | None:
+        return self.stage.view
+
+    def rows(self, job: Job) -> Rows:
+        return np.arange(self.stage.first_row, min(self.stage.first_row + ROWS_IN_A_SHARD, job.texts.rows))
+
+    def cost(self, job: Job) -> Cost:
+        rows = len(self.rows(job))
+        words = job.texts.words * rows / job.texts.rows
+        return Cost(frozen_words=words, stored_vectors=round((rows if self.stage.pooled else words) / 2))
+
+    def run(self, bench: Workbench) -> Product:
+        rows, tokens = self.rows(bench.job), bench.stored.tokens(bench.job.texts, self.view)
+        encoder, lengths = bench.models.frozen_layers().to(bench.device), np.diff(tokens.offsets)[rows]
+        sizes = np.ones_like(lengths) if self.stage.pooled else lengths
+        stored = torch.empty(int(sizes.sum()), encoder.width, dtype=torch.bfloat16)
+        places, order = stored.split(sizes.tolist()), np.argsort(lengths, kind="stable")
+        size, bf16 = inference_batch(bench.device), bench.job.context.recipe.precision == "bf16"
+        for start in range(0, len(order), size):
+            batch = order[start : start + size]
+            with in_low_precision(bench.device, bf16):
+                vectors = encoder.from_frozen_layers(tokens.take(rows[batch], bench.device))
+            for row, values in zip(batch, vectors.cpu().split(sizes[batch].tolist()), strict=True):
+                places[row].copy_(values)
+            bench.hooks.progress(start / len(order))
+        return Product(finite({VALUES: stored}))
+
+
 R = TypeVar("R", stages.Vectors, stages.Predict, stages.Features)
 
 
@@ -212,6 +268,9 @@ class Inference(Work[R]):
 
 @does(stages.Vectors)
 class VectorsWork(Inference[stages.Vectors]):
+    def encodes(self, job: Job) -> list[Texts]:
+        return [job.texts]
+
     def cost(self, job: Job) -> Cost:
         return Cost(words=job.texts.words, stored_vectors=job.texts.rows)
 
@@ -243,9 +302,11 @@ class PredictWork(Inference[stages.Predict]):
             *super().reads(),
         ]
 
+    def encodes(self, job: Job) -> list[Texts]:
+        return [] if self.decided_by or self.frozen_vectors(False) else [job.texts]
+
     def cost(self, job: Job) -> Cost:
-        runs_an_encoder = not (self.decided_by or self.frozen_vectors(False))
-        return Cost(words=job.texts.words if runs_an_encoder else 0, stored_scores=job.texts.rows)
+        return Cost(words=sum(texts.words for texts in self.encodes(job)), stored_scores=job.texts.rows)
 
     def run(self, bench: Workbench) -> Product:
         if self.decided_by:
@@ -265,10 +326,12 @@ class FeaturesWork(Inference[stages.Features]):
     def reads(self) -> Reads:
         return [*self.frozen_vectors(False, True), *super().reads()]
 
+    def encodes(self, job: Job) -> list[Texts]:
+        return [] if self.frozen_vectors(False) else [job.context.train, job.context.dev]
+
     def cost(self, job: Job) -> Cost:
-        train, dev = job.context.train, job.context.dev
-        words = 0 if self.frozen_vectors(False) else train.words + dev.words
-        return Cost(words=words, stored_vectors=train.rows + dev.rows)
+        words = sum(texts.words for texts in self.encodes(job))
+        return Cost(words=words, stored_vectors=job.context.train.rows + job.context.dev.rows)
 
     def run(self, bench: Workbench) -> Product:
         stage, splits = self.stage, [bench.job.context.train, bench.job.context.dev]
@@ -351,6 +414,9 @@ class CombineWork(Work[C]):
     def reads(self) -> Reads:
         return list(dict.fromkeys(link for part in self.stage.parts for link in part.chain))
 
+    def encodes(self, job: Job) -> list[Texts]:
+        return [job.context.dev]
+
     def cost(self, job: Job) -> Cost:
         return Cost(words=job.context.dev.words, stored_checkpoints=1)
 
@@ -401,6 +467,8 @@ class DecideWork(Work[stages.Decide]):
 
 @does(stages.Derive)
 class DeriveWork(Work[stages.Derive]):
+    is_slow_on_the_cpu = True
+
     def run(self, bench: Workbench) -> Product:
         torch.manual_seed(stream(bench.job.seed, self.stage.kind))
         values, diagnostics = self.stage.compute(bench.stored.examples(self.stage))

@@ -10,11 +10,10 @@ from bench.config.recipe import BERT_TINY
 from bench.core.errors import UsageError
 from bench.engine.backbones import Backbone, resolve_backbone
 from bench.engine.checking import check_backbone
+from bench.engine.frozen import shorten_config
 from bench.engine.pretrained import load_config, load_model, load_tokenizer
 
 BERT_TINY_PARAMETERS = 4_385_920
-BY_LAYER = ("layer_types", "mlp_layer_types", "attention_window", "attention_layers", "no_rope_layers")
-"""Settings that may hold a value for each layer."""
 
 
 def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_download: bool) -> None:
@@ -24,11 +23,7 @@ def write_tiny(folder: Path, backbone: Backbone, max_length: int, *, may_downloa
         backbone = _published(max_length)
         load_model(backbone).save_pretrained(folder)
     elif backbone.pretrained and config.num_hidden_layers > 1:
-        by_layer = {
-            name: value[:1] for name, value in vars(config).items() if name in BY_LAYER and isinstance(value, list)
-        }
-        for name, value in {"num_hidden_layers": 1, **by_layer}.items():
-            setattr(config, name, value)
+        shorten_config(config, 1)
         AutoModel.from_pretrained(backbone.folder, config=config).save_pretrained(folder)
     else:
         width = max(config.hidden_size // 4, 1)

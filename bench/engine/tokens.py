@@ -1,7 +1,7 @@
 """Text is tokenised once into flat, memory-mapped arrays, and batches are cut from them with no padding."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,10 @@ from torch import Tensor
 
 Rows = NDArray[np.int64]
 
+ARRAYS = ("ids", "segments", "offsets")
 TOKENISE_CHUNK = 10_000
+ROWS_IN_A_SHARD = 1000
+"""Of stored vectors. Each shard is a job, so workers share a split, a stop loses little, and memory stays flat."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,8 @@ class PackedBatch:
     positions: Rows  # from 0 in each example
     lengths: Rows  # [example]
     device: torch.device
+    vectors: Tensor | None = None
+    """What the frozen layers give, if that was stored: a row for each token, or under a probe for each example."""
 
     def grid(self, examples: Rows | slice = slice(None), width: int = 0) -> tuple[Rows, NDArray[np.bool_]]:
         """[example, longest], twice: each place's token, which for padding is the [CLS], and whether it is real."""
@@ -34,7 +39,11 @@ class PackedBatch:
         return starts[:, None] + steps * real, real
 
     def of_examples(self, examples: Rows) -> "PackedBatch":
-        return Tokens(self.ids, self.segments, np.append(0, np.cumsum(self.lengths))).take(examples, self.device)
+        batch = Tokens(self.ids, self.segments, np.append(0, np.cumsum(self.lengths))).take(examples, self.device)
+        if self.vectors is None:
+            return batch
+        places, real = self.grid(examples)
+        return replace(batch, vectors=self.vectors[places[real]])
 
     def filled_to(self, multiple: int) -> "PackedBatch":
         """With one more example, of no meaning, that rounds the token count up, so that few shapes occur."""
@@ -54,10 +63,11 @@ class Tokens:
     ids: NDArray[np.integer]
     segments: NDArray[np.integer]
     offsets: NDArray[np.int64]
+    vectors: Callable[[Rows], Tensor] | None = None
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        return cls(*(np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("ids", "segments", "offsets")))
+        return cls(**{name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in ARRAYS})
 
     def inference_order(self) -> Rows:
         """By length, so that attention within a batch has next to no padding."""
@@ -67,7 +77,8 @@ class Tokens:
         lengths = self.offsets[rows + 1] - self.offsets[rows]
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         source = np.repeat(self.offsets[rows], lengths) + positions
-        return PackedBatch(self.ids[source], self.segments[source], positions, lengths, device)
+        vectors = self.vectors(rows) if self.vectors else None
+        return PackedBatch(self.ids[source], self.segments[source], positions, lengths, device, vectors)
 
 
 def tokenise(tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, as_saved: bool = False) -> Tokens:
@@ -96,8 +107,9 @@ def tokenise(tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, a
 def write_tokens(
     folder: Path, tokenizer: Any, columns: Sequence[list[str]], max_length: int, *, as_saved: bool = False
 ) -> None:
-    for name, values in vars(tokenise(tokenizer, columns, max_length, as_saved=as_saved)).items():
-        np.save(folder / f"{name}.npy", values)
+    tokens = tokenise(tokenizer, columns, max_length, as_saved=as_saved)
+    for name in ARRAYS:
+        np.save(folder / f"{name}.npy", getattr(tokens, name))
 
 
 def count_truncated(tokenizer: Any, columns: Sequence[list[str]], max_length: int) -> int:

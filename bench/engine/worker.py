@@ -2,6 +2,7 @@
 
 import math
 import platform
+import re
 import time
 from dataclasses import asdict, replace
 from functools import partial
@@ -26,9 +27,14 @@ from bench.engine.packed import USES_ONEDNN
 from bench.engine.savepoint import Savepoint
 from bench.engine.workbench import Workbench
 from bench.methods.core.objective import MethodFailed
-from bench.methods.core.stages import ARRAYS
+from bench.methods.core.stages import ARRAYS, FrozenLayers
 
 PROGRESS_INTERVAL = 2.0
+CUDA_ERROR = re.compile("CUDA error|CUBLAS_STATUS|CUDNN_STATUS")
+
+
+class LostGpu(RuntimeError):
+    pass
 
 
 def attempt(job: Job, store: Store, resources: Resources, progress: Progress) -> Failure | None:
@@ -52,14 +58,20 @@ def _failure(error: BaseException) -> Failure:
     # The CPU's allocator raises a plain RuntimeError.
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
         return Failure("machine", f"out of memory; {LESS_MEMORY}")
-    if isinstance(error, OSError | torch.AcceleratorError) and not authors_place(error):
+    if isinstance(error, LostGpu | torch.AcceleratorError) or (
+        isinstance(error, RuntimeError) and CUDA_ERROR.search(message)
+    ):
+        return Failure("gpu", message)
+    if isinstance(error, OSError) and not authors_place(error):
         return Failure("machine", message)
     return Failure("method" if isinstance(error, Diverged | MethodFailed) else "fault", message + authors_place(error))
 
 
 def run_job(job: Job, store: Store, resources: Resources, progress: Progress) -> None:
-    has_gpu = resources.gpus and torch.cuda.is_available()  # the driver has warned of a node that lacks it
-    device, precision = "cuda" if has_gpu and job.work.uses_gpu else "cpu", job.context.recipe.precision
+    began, has_gpu = time.perf_counter(), bool(resources.gpus and job.work.uses_gpu)
+    if has_gpu and not torch.cuda.is_available():
+        raise LostGpu("this worker can no longer use its GPU. See `bench doctor` on its machine")
+    device, precision = "cuda" if has_gpu else "cpu", job.context.recipe.precision
     configure_torch(resources.threads, precision, device)
     inputs = [receipt for upstream, _ in job.inputs if (receipt := store.receipt(upstream.key))]
     checksums = {receipt.key: receipt.checksum for receipt in inputs}
@@ -80,7 +92,11 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         "diagnostics": as_numbers(product.diagnostics),
         "environment": _environment(device, precision, machine),
     }
-    lineage = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()} | {job.key: summary}
+    earlier = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()}
+    # Shards can number hundreds, and the recipe says all that there is to say about them.
+    lineage = {key: stage for key, stage in earlier.items() if stage["kind"] != FrozenLayers.__name__} | {
+        job.key: summary
+    }
     parts = {ARRAYS: product.arrays, **fitted.weights}
     with store.writing(store.stage(job.key)) as draft:
         paths = {name: part_path(draft, name) for name in sorted(parts) if parts[name]}
@@ -95,6 +111,7 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
             sizes={name: path.stat().st_size for name, path in paths.items()},
             inputs=checksums,
             lineage=lineage,
+            took=time.perf_counter() - began,
         )
         save_receipt(draft, receipt)
 

@@ -15,7 +15,7 @@ from bench.config.run import RunSpec
 from bench.core.console import warn
 from bench.core.keys import key_of, scoring_edits, training_edits, without_defaults
 from bench.core.store import Store
-from bench.engine.backbones import Backbone, recipe_for, scratch_key
+from bench.engine.backbones import Backbone, frozen_layers, recipe_for, scratch_key
 from bench.engine.jobs import Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
 from bench.methods.erm import ERM
@@ -60,6 +60,7 @@ class TaskInputs:
             backbone=self._backbone,
             recipe=self._recipe,
             output_of_class=self._output_of_class,
+            frozen_layers=frozen_layers(self._recipe, self._backbone),
         )
 
     def rule_of(self, method: type[Method]) -> SelectionRule | None:
@@ -81,6 +82,8 @@ class TaskInputs:
             context = replace(
                 context, dev_groups=key_of("dev groups", task.dev.groups_digest, task.dev.digest, *scoring_edits())
             )
+        if method.acts_on_the_encoder and self._recipe.train_layers == 0:
+            raise Unsuitable("it acts on the encoder, which does not train under train_layers=0")
         if method.reads_train_groups:
             if problem := why_groups_are_unusable(task.train):
                 raise Unsuitable(f"it trains on annotated groups, and {problem}")

@@ -10,13 +10,13 @@ import torch
 from bench.core.console import say, warn
 from bench.core.errors import UsageError
 from bench.core.importing import collector_paused
-from bench.engine.checking import check_backbone
+from bench.engine.checking import check_backbone, check_layers
 from bench.engine.jobs import Context, Job, count_stages
 from bench.engine.lora import require_peft
 from bench.engine.outside import OutsideClassifier
 from bench.engine.packed import is_packable
 from bench.engine.pretrained import load_config
-from bench.planning.costs import worker_bytes
+from bench.planning.costs import divided
 from bench.planning.inputs import TaskInputs
 from bench.planning.labels import better_order, order_advice
 from bench.planning.planner import Planner
@@ -30,11 +30,13 @@ from bench.runners.resources import Placement, cpu_has_bf16
 ROWS_TO_CHECK_LABELS = 200
 
 
-def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None:
+def launch(planner: Planner, scheduler: Scheduler, placement: Placement, deadline: float) -> None:
+    """Raises OutOfTime if work is left at the `deadline`, which is on the clock of `time.monotonic`."""
     jobs = scheduler.survey.jobs
-    resources = placement.divide(worker_bytes(jobs, placement.spec.machine.micro_batch))
-    every_node_works = not placement.cluster or check_nodes(placement.cluster, resources, planner.store)
-    resources = replace(resources, cpu_workers=int(bool(resources.gpus) and every_node_works))
+    resources = divided(placement, jobs)
+    resources = replace(resources, cpu_workers=int(bool(resources.gpus)))
+    if placement.cluster:
+        resources = check_nodes(placement.cluster, resources, planner.store)
     check_model(jobs, placement)
     for inputs in planner.tasks if not placement.spec.trust_labels else ():
         _check_labels_of_classifier(inputs)
@@ -49,7 +51,7 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
     where = "in this process" if placement.spec.local else f"with Ray Tune on {resources.workers} worker(s)"
     say(f"Running at most {count_stages(jobs)} {where}: {resources.device}, {resources.threads} thread(s) each.")
     if placement.spec.local:
-        run_locally(scheduler, resources)
+        run_locally(scheduler, resources, deadline)
         return
     with (
         nullcontext()
@@ -59,7 +61,7 @@ def launch(planner: Planner, scheduler: Scheduler, placement: Placement) -> None
         with collector_paused():
             from bench.runners.tune import run_on_tune
 
-        run_on_tune(scheduler, resources)
+        run_on_tune(scheduler, resources, deadline)
 
 
 def check_model(jobs: Sequence[Job], placement: Placement) -> None:
@@ -67,10 +69,12 @@ def check_model(jobs: Sequence[Job], placement: Placement) -> None:
     if has_lora:
         require_peft()
     machine = placement.spec.machine
-    if machine.cuda_graphs and (has_lora or machine.gradient_checkpointing):
-        raise UsageError("cuda_graphs does not go with lora or gradient_checkpointing. Leave one out.")
+    if machine.cuda_graphs and (has_lora or machine.gradient_checkpointing or context.recipe.train_layers is not None):
+        raise UsageError("cuda_graphs does not go with lora, train_layers or gradient_checkpointing. Leave one out.")
     max_length = max(job.context.recipe.max_length for job in jobs)
     check_backbone(context.backbone, max_length, context.recipe.head, recomputes=machine.gradient_checkpointing)
+    if context.recipe.use_layers or context.recipe.train_layers is not None:
+        check_layers(context.backbone, context.recipe.use_layers, context.recipe.train_layers)
     _check_precision_and_path(context, placement)
 
 

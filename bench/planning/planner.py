@@ -1,11 +1,14 @@
 """Compares what a command asks for with what its run folder holds. It only reads."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bench.config.configurations import (
     inherits_from,
 )
+from bench.core.console import joined
 from bench.core.errors import ResultsError, UsageError
 from bench.core.failures import Failure, Fault
 from bench.core.store import Store
@@ -32,6 +35,10 @@ class Survey:
     """Stand-ins for the jobs that follow once a search has moved on."""
     goals: list[Job] = field(default_factory=list)
     """The predictions that unfinished runs end in."""
+    reached: list[Job] = field(default_factory=list)
+    """Those that finished runs end in."""
+    by_study: dict[Study, dict[str, Job]] = field(default_factory=dict)
+    """The jobs that each still needs, whether or not another needs them too."""
     settled: list[Study] = field(default_factory=list)
     """The studies whose search has ended since the last survey."""
     recorded: dict[str, Record] = field(default_factory=dict)
@@ -47,15 +54,18 @@ class Survey:
 
 
 class Planner:
-    def __init__(self, loaded: LoadedSpec, tasks: Sequence[TaskInputs], store: Store) -> None:
+    def __init__(
+        self, loaded: LoadedSpec, tasks: Sequence[TaskInputs], store: Store, seeds: Mapping[tuple[str, str], int]
+    ) -> None:
+        """`seeds` is by task and method, for the rows that get more than the command's."""
+        self._seeds = seeds
         self.tasks, self.store, self.folder, self.graph = tasks, store, RunFolder(store.root), Graph(store)
         self._loaded = loaded
         self._studies: dict[tuple[TaskInputs, type[Method]], Study] = {}
         self._surveys: dict[Study, Survey] = {}
         self._faults: list[tuple[RunEntry, Fault]] = []
         self.runs: list[RunEntry] = []
-        self.left_out: list[str] = []
-        """Why a group's members do not run on a task."""
+        self._unsuitable: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for inputs in tasks:
             for method, named_singly in loaded.methods.items():
                 self._add(inputs, method, named_singly)
@@ -66,6 +76,20 @@ class Planner:
     @property
     def studies(self) -> list[Study]:
         return list(self._studies.values())
+
+    @property
+    def left_out(self) -> list[str]:
+        """Why members of a group do not run, in one sentence for each reason."""
+        found = []
+        for reason, places in self._unsuitable.items():
+            methods, tasks = (joined(list(dict.fromkeys(names))) for names in zip(*places, strict=True))
+            why = reason if len(dict(places)) == 1 else re.sub("^it ", "each ", reason)
+            found.append(f"{methods} cannot run on {tasks}: {why}.")
+        return found
+
+    def put_in_order(self, place: Callable[[Study], tuple[float, ...]]) -> None:
+        """Jobs are handed out in the order of their studies."""
+        self._studies = dict(sorted(self._studies.items(), key=lambda item: place(item[1])))
 
     def forget(self, job: Job) -> None:
         """Call when a job has ended or lost its weights. Only studies that wait for it are surveyed afresh."""
@@ -86,22 +110,27 @@ class Planner:
                 whole.scorable += survey.scorable
                 whole.failed += survey.failed
                 whole.faults += survey.faults
+                whole.reached += survey.reached
             if study.open_runs:
                 whole.wanted |= self._surveys[study].wanted
                 whole.foreseen |= self._surveys[study].foreseen
                 whole.goals += self._surveys[study].goals
+                whole.by_study[study] = self._surveys[study].by_study[study]
         whole.settled = [study for study in self._searching if study.settled]
         self._searching = [study for study in self._searching if not study.settled]
         return whole
 
     def _add(self, inputs: TaskInputs, method: type[Method], named_singly: bool) -> None:
-        entries = [RunEntry(method=method.name, task=inputs.task.name, seed=seed) for seed in self._loaded.seeds]
+        seeds = max(len(self._loaded.seeds), self._seeds.get((inputs.task.name, method.name), 0))
+        entries = [RunEntry(method=method.name, task=inputs.task.name, seed=seed) for seed in range(seeds)]
         try:
             self._study(inputs, method.parent or method).open_runs += [(method, entry) for entry in entries]
         except Unsuitable as error:
-            self.left_out.append(f"{method.name} cannot run on {inputs.task.name}: {error}.")
             if named_singly:
-                raise UsageError(f"{self.left_out[-1]} Leave it out of --methods.") from error
+                raise UsageError(
+                    f"{method.name} cannot run on {inputs.task.name}: {error}. Leave it out of --methods."
+                ) from error
+            self._unsuitable[str(error)].append((method.name, inputs.task.name))
             return
         except NOT_ITS_FAULT:
             raise
@@ -143,6 +172,7 @@ class Planner:
             missing = for_search if outlook.wanted else for_run
             if record:
                 survey.recorded[run.record_name] = record
+                survey.reached += run.goals
             elif failure := next((failures[key] for key in missing if key in failures), None):
                 survey.failed.append(entry.failed(failure.message, failure.log, own_fault=failure.is_the_methods))
             elif not missing:
@@ -152,5 +182,5 @@ class Planner:
                 survey.foreseen |= after_search | for_run
                 survey.goals += run.goals
                 waiting.append((method, entry))
-        study.open_runs = waiting
+        study.open_runs, survey.by_study[study] = waiting, survey.wanted | survey.foreseen
         return survey

@@ -14,7 +14,7 @@ from bench.core.errors import UsageError
 from bench.core.names import shareable_name
 from bench.engine.backbones import Backbone, recipe_for, resolve_backbone
 from bench.methods import Method
-from bench.methods.erm import UntouchedModel
+from bench.methods.erm import ERM, UntouchedModel
 from bench.results.records import Protocol
 from bench.results.report.provenance import describe_protocol
 from bench.tasks import Task
@@ -44,6 +44,8 @@ class LoadedSpec:
             raise UsageError(
                 "--labels names the outputs of a pretrained head. Add --set head=pretrained, or leave it out."
             )
+        if spec.budget and UntouchedModel not in methods:  # the verdicts that spend it need a baseline
+            methods = {ERM: True, **methods}
         if spec.case and not spec.model:
             raise UsageError("--case is for a backbone of your own. Name it with --model, or leave --case out.")
         if spec.head != "bench" and spec.preset == "published":

@@ -36,9 +36,10 @@ class Attempts:
             return True
         if failure.cause == "disk":
             raise OSError(errno.ENOSPC, failure.message)
-        self._deaths[job.key] += failure.cause == "died"
-        if failure.cause == "died" and self._deaths[job.key] < MAX_DEATHS:
-            self._warn(f"the worker of {job.label} died. Another goes on from its last finished epoch.")
+        self._deaths[job.key] += (has_died := failure.cause in ("died", "gpu"))
+        if has_died and self._deaths[job.key] < MAX_DEATHS:
+            why = f" ({failure.message})" if failure.cause == "gpu" else ""
+            self._warn(f"the worker of {job.label} died{why}. Another goes on from its last finished epoch.")
             return False
         self.failures[job.key] = replace(failure, message=f"{job.stage.kind} failed: {failure.message}")
         see = f" (see {self._store.root / failure.log})" if failure.log else ""

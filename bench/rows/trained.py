@@ -60,7 +60,10 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
         weights={key: receipt.inputs[key] for key in chain},
         lineage=[stage_summary(stage) for key, stage in receipt.lineage.items() if key != receipt.key],
         environment=environment,
-        command=spec.command(run.method.name, task_word, environment),
+        command=replace(spec, seeds=max(spec.seeds or 0, run.seed + 1)).command(
+            run.method.name, task_word, environment
+        ),
+        added_by_a_budget=run.seed >= (spec.seeds or 0),
         supervision=_supervision(run.context),
         select=variant_of(type(run.method)).rule,
         reading=list(run.context.backbone.reading),
@@ -101,7 +104,7 @@ class Bookkeeper:
         self._on_record = on_record
         self._folder, self._store, self._spec, self._warn = planner.folder, planner.store, loaded.spec, warn
         self._typed_as = {task.name: word for word, task in loaded.tasks.items()}
-        self._ledger = Ledger(planner.folder, planner.runs)
+        self.ledger = Ledger(planner.folder, planner.runs)
         self._said: set[str] = set()
         self.failed: list[RunEntry] = []
 
@@ -121,14 +124,14 @@ class Bookkeeper:
             records[run.record_name] = self._folder.save_record(record, predictions)
         failed = [*survey.failed, *(self._logged(entry, fault) for entry, fault in faults)]
         self.failed += failed
-        for reason in self._ledger.publish(records, failed)[:1]:
+        for reason in self.ledger.publish(records, failed)[:1]:
             self._warn_once(
                 f"earlier records in this folder differ in {reason}. They are kept, but leave the leaderboard until "
                 "their command is repeated."
             )
         for record in records.values():
             self._on_record(record)
-        return self._ledger.stages
+        return self.ledger.stages
 
     def _logged(self, entry: RunEntry, fault: Fault) -> RunEntry:
         log = self._store.write_log(key_of(entry.task, entry.method), fault.trace)

@@ -6,7 +6,7 @@ import socket
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -51,9 +51,23 @@ def joined(address: str) -> Iterator[list[Node]]:
                 f"cannot join the Ray cluster at {address} ({reason}). Run this on one of its nodes, with its "
                 "token and the same versions of Python and Ray."
             ) from error
-        yield _with_gpus(live_nodes())
+        with _held(nodes := live_nodes()):
+            yield _with_gpus(nodes)
     finally:
         ray.shutdown()
+
+
+@contextmanager
+def _held(nodes: Sequence[Node]) -> Iterator[None]:
+    """An autoscaler would drop the nodes while they wait for the driver to tokenise."""
+    from ray.autoscaler.sdk import request_resources
+
+    request_resources(bundles=[{"CPU": node.cpus, "GPU": node.gpus} for node in nodes if node.cpus])
+    try:
+        yield
+    finally:
+        with suppress(Exception):  # the cluster may be gone
+            request_resources(bundles=[])
 
 
 def live_nodes() -> list[Node]:
@@ -84,10 +98,10 @@ def _with_gpus(nodes: Sequence[Node]) -> list[Node]:
     return [replace(node, **answer) if isinstance(answer := answers.get(node), dict) else node for node in nodes]
 
 
-def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> bool:
+def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> Resources:
     """Every node that could get a job must see the run folder and run the same code.
 
-    Returns whether that also holds for the nodes that could get only a stage that needs no GPU.
+    Stages that need no GPU keep a worker of their own only if that holds for the other nodes too.
     """
 
     def probe(marker: str) -> dict[str, Any]:
@@ -109,7 +123,9 @@ def check_nodes(nodes: Sequence[Node], resources: Resources, store: Store) -> bo
         if resources.gpus and not answers[node]["cuda"]:
             why = f": {answers[node]['why']}" if answers[node]["why"] else "."
             say(f"warning: torch cannot use the GPUs of node {node.address}, so its stages run on the CPU{why}")
-    return not any(problems.values())
+    lacking = tuple(node.id for node, found in answers.items() if not (problems[node] or found["cuda"]))
+    cpu_workers = 0 if any(problems.values()) else resources.cpu_workers
+    return replace(resources, cpu_workers=cpu_workers, nodes_without_cuda=lacking)
 
 
 def _asked(nodes: Sequence[Node], probe: Callable[..., dict[str, Any]], *arguments: str) -> dict[Node, Any]:

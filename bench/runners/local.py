@@ -1,5 +1,7 @@
 """What a runner needs from whoever decides the work, and the runner that needs no Ray."""
 
+import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Protocol
@@ -30,6 +32,24 @@ class JobSource(Protocol):
     def warn(self, message: str) -> None: ...
 
 
-def run_locally(scheduler: JobSource, resources: Resources) -> None:
+class OutOfTime(BaseException):
+    """The deadline has passed. It is no failure of the stage that it ends."""
+
+
+def run_locally(scheduler: JobSource, resources: Resources, deadline: float = math.inf) -> None:
+    """`deadline` is on the clock of `time.monotonic`."""
+
+    def advance(job: Job, share: float) -> None:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+        scheduler.advance(job, share)
+
     while job := scheduler.next_job():
-        scheduler.finish(job, attempt(job, scheduler.store, resources, partial(scheduler.advance, job)))
+        advance(job, 0)
+        failure = attempt(job, scheduler.store, resources, partial(advance, job))
+        if failure and failure.cause == "gpu":
+            raise OSError(
+                f"the GPU failed in {job.label} ({failure.message}), and this process cannot use it again. Finished "
+                "epochs are kept; repeat the command."
+            )
+        scheduler.finish(job, failure)

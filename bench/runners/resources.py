@@ -1,5 +1,6 @@
 """Divides a machine, or a cluster's nodes, among workers."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -89,21 +90,22 @@ class Placement:
     def gpu_problem(self) -> str | None:
         return next((node.gpu_problem for node in self._nodes if node.gpu_problem), None)
 
-    def divide(self, worker_bytes: float) -> Resources:
-        if share := self._share_of_a_card(worker_bytes):
-            return replace(self, spec=replace(self.spec, gpus_per_trial=share)).divide(worker_bytes)
+    def divide(self, worker_bytes: float, jobs: float = math.inf, *, is_small: bool = False) -> Resources:
+        """`jobs` is the number of trainings. A model that `is_small` gets one thread."""
+        if share := self._share_of_a_card(worker_bytes, jobs):
+            return replace(self, spec=replace(self.spec, gpus_per_trial=share)).divide(worker_bytes, is_small=is_small)
         workers = (
             1
             if self.spec.local
             else self.spec.workers or max(sum(self._room(node, worker_bytes) for node in self._nodes), 1)
         )
         # The most threads at which all the workers still fit. This machine alone may be oversubscribed.
-        most = max(node.cpus for node in self._nodes)
+        most = 1 if is_small else max(node.cpus for node in self._nodes)
         fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
         return Resources(workers, self.spec.machine.threads or next(fitting, 1), self.gpus_each, self.spec.machine)
 
-    def _share_of_a_card(self, worker_bytes: float) -> float | None:
-        """A small model leaves a card mostly idle, so by default several share one."""
+    def _share_of_a_card(self, worker_bytes: float, jobs: float) -> float | None:
+        """A small model leaves a card mostly idle. But Ray fills one card first, so few jobs must not share."""
         spec = self.spec
         if spec.gpus_per_trial is not None or spec.workers or spec.local or not self.gpus_each:
             return None
@@ -113,13 +115,18 @@ class Placement:
             on_host = count * node.gpus <= min(node.cpus // (spec.machine.threads or 1), node.memory / worker_bytes)
             return not node.gpus or (on_card and on_host)
 
-        return next((1 / count for count in WORKERS_ON_A_CARD if all(fits(count, node) for node in self._nodes)), None)
+        cards = sum(node.gpus for node in self._nodes)
+        needed = (count for count in WORKERS_ON_A_CARD if jobs > cards * count // 2)
+        return next((1 / count for count in needed if all(fits(count, node) for node in self._nodes)), None)
 
     @cached_property
     def _nodes(self) -> Sequence[Node]:
         if self.cluster is not None:
             return self.cluster
-        cores, memory = machine_size()
+        (cores, memory), spec = machine_size(), self.spec
+        if spec.dry_run and spec.gpus_per_trial and not usable_cards():  # a forecast for another machine
+            workers = spec.workers or 1
+            return [Node(max(cores, workers), math.ceil(workers / int(1 / min(abs(spec.gpus_per_trial), 1))), memory)]
         return [Node(cores, len(usable_cards()), USABLE_MEMORY_SHARE * memory, **about_gpus())]
 
     def _places(self, threads: int) -> int:

@@ -8,6 +8,7 @@ Import this only once Ray has started, as Ray reads its settings on import.
 import gc
 import io
 import logging
+import math
 import os
 import tempfile
 import time
@@ -16,7 +17,7 @@ from dataclasses import asdict, replace
 from importlib import import_module
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray import cloudpickle, get_runtime_context, tune
 from ray.exceptions import OutOfMemoryError
 from ray.tune.search import Searcher
 
@@ -25,7 +26,7 @@ from bench.engine.devices import Resources
 from bench.engine.jobs import Job
 from bench.plugins.loading import LOADED
 from bench.runners.cluster import NO_NODE_SECONDS, code_digest, live_nodes
-from bench.runners.local import JobSource
+from bench.runners.local import JobSource, OutOfTime
 
 DIED = Failure("died", f"its workers keep dying, perhaps for lack of memory; {LESS_MEMORY}")
 EDITED = Failure("machine", "shortcut-bench was edited or upgraded after this command began; repeat the command")
@@ -41,12 +42,12 @@ def leaves_the_gpu(job: Job) -> bool:
 class ReadyStages(Searcher):
     """Suggests the scheduler's ready jobs: search trials on ID dev, final seeds and predictions alike."""
 
-    def __init__(self, scheduler: JobSource, resources: Resources) -> None:
+    def __init__(self, scheduler: JobSource, resources: Resources, deadline: float = math.inf) -> None:
         super().__init__(metric="share", mode="max")
-        self._scheduler, self._resources = scheduler, resources
+        self._scheduler, self._resources, self.deadline = scheduler, resources, deadline
         self.in_flight: dict[str, Job] = {}
         self._outcomes: dict[str, Failure | None] = {}
-        self.fault: Exception | None = None
+        self.fault: BaseException | None = None
 
     def suggest(self, trial_id: str) -> Any:
         if self._scheduler.finished or self.fault:
@@ -81,9 +82,13 @@ class ReadyStages(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """The run folder is the only state."""
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its searcher for a restore that never comes, and the scheduler holds threads."""
+        return {}
+
 
 class Watchdog(tune.Stopper):
-    """Ends a run that has met a fault, or that would wait for ever because its nodes are gone."""
+    """Ends a run that has met a fault or its deadline, or that would wait for ever because its nodes are gone."""
 
     def __init__(self, searcher: ReadyStages, resources: Resources) -> None:
         self._searcher, self._resources = searcher, resources
@@ -94,7 +99,9 @@ class Watchdog(tune.Stopper):
 
     def stop_all(self) -> bool:
         now, resources = time.monotonic(), self._resources
-        if now - self._looked > WATCH_SECONDS:
+        if now > self._searcher.deadline:
+            self._searcher.fault = self._searcher.fault or OutOfTime()
+        elif now - self._looked > WATCH_SECONDS:
             self._looked = now
             if any(node.places(resources.threads, resources.gpus) for node in live_nodes()):
                 self._had_room = now
@@ -124,12 +131,19 @@ def run_trial(config: dict[str, Any]) -> None:
         except SystemExit as end:
             raise Stopped from end
 
+    resources = config["resources"]
+    if resources.nodes_without_cuda and get_runtime_context().get_node_id() in resources.nodes_without_cuda:
+        resources = replace(resources, gpus=0)
     try:
         is_edited = config["code"] != code_digest()
-        failure = EDITED if is_edited else attempt(config["job"], config["store"], config["resources"], report)
+        failure = EDITED if is_edited else attempt(config["job"], config["store"], resources, report)
     except Stopped:
         raise SystemExit from None
-    tune.report({"share": 1.0, **(asdict(failure) if failure else {"cause": None})})
+    try:
+        tune.report({"share": 1.0, **(asdict(failure) if failure else {"cause": None})})
+    finally:
+        if failure and failure.cause == "gpu":  # or Tune would give this process one job after another
+            os._exit(1)
 
 
 def request_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -138,14 +152,14 @@ def request_of(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": resources.threads, "GPU": gpus}])
 
 
-def run_on_tune(scheduler: JobSource, resources: Resources) -> None:
+def run_on_tune(scheduler: JobSource, resources: Resources, deadline: float) -> None:
     # Left alone, Tune turns the first Ctrl-C into a normal return, and rewrites a list of all its trials as it goes.
     os.environ.update(TUNE_DISABLE_SIGINT_HANDLER="1", TUNE_GLOBAL_CHECKPOINT_S="1e9")
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # the scheduler reports a dead worker in one line
     for module in LOADED.values():
         cloudpickle.register_pickle_by_value(module)
     while not scheduler.finished:
-        searcher = ReadyStages(scheduler, resources)
+        searcher = ReadyStages(scheduler, resources, deadline)
         try:
             _fit(searcher, resources)
         except RuntimeError as error:

@@ -1,13 +1,18 @@
 """Sends each stage's curves and each run's scores to TensorBoard, MLflow or Weights & Biases, for `--log`."""
 
+import netrc
 import os
 import re
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from bench.core.errors import UsageError
 from bench.core.failures import in_one_line
@@ -104,11 +109,33 @@ def require_trackers(names: Sequence[str]) -> None:
     for name in names:
         if find_spec(library := {"tensorboard": "tensorboardX"}.get(name, name)) is None:
             raise UsageError(f"--log {name} needs the library {library}. Run `pip install {library}`, or leave it out.")
+    if "wandb" in names and not _can_reach_wandb():
+        raise UsageError("--log wandb has no login. Run `wandb login`, or set WANDB_API_KEY or WANDB_MODE=offline.")
+
+
+def _can_reach_wandb() -> bool:
+    """Without a key, it would wait for ever for one to be typed."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+    import wandb
+
+    if (settings := wandb.setup().settings).mode in ("offline", "disabled", "dryrun") or settings.api_key:
+        return True
+    with suppress(OSError, netrc.NetrcParseError):
+        logins = netrc.netrc(os.environ.get("NETRC"))
+        return bool(logins.authenticators(urlsplit(settings.base_url).netloc))
+    return bool(os.environ.get("WANDB_IDENTITY_TOKEN_FILE"))
 
 
 class Tracking:
+    """It sends from a thread of its own, as the workers wait for whatever the driver waits for."""
+
     def __init__(self, names: Sequence[str], root: Path, warn: Callable[[str], None]) -> None:
         self._names, self._root, self._warn = list(names), root, warn
+        self._sender = ThreadPoolExecutor(1, thread_name_prefix="bench-trackers")
+
+    def close(self) -> None:
+        """Waits until all is sent, unless the command is being stopped. Its repeat would send the rest."""
+        self._sender.shutdown(cancel_futures=sys.exception() is not None)
 
     def stage_ended(self, job: Job) -> None:
         if self._names and (receipt := Store(self._root).receipt(job.key)):
@@ -140,6 +167,9 @@ class Tracking:
         )
 
     def _send(self, key: str, entry: TrackedRun) -> None:
+        self._sender.submit(self._send_now, key, entry)
+
+    def _send_now(self, key: str, entry: TrackedRun) -> None:
         for name in list(self._names):
             folder, marker = self._root / FOLDER / name, self._root / FOLDER / SENT / destination(name) / key
             try:

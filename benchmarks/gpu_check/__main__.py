@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 import time
 import traceback
@@ -33,6 +34,7 @@ def main() -> int:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--rehearse", action="store_true", help="on the CPU, with a two-layer model")
     options = parser.parse_args()
+    keep_one_card()
     absent = None if torch.cuda.is_available() else "there is no GPU. Add --rehearse to run on the CPU."
     if not options.rehearse and (problem := why_gpus_are_idle() or why_gpus_would_fail() or absent):
         parser.error(problem)
@@ -51,6 +53,11 @@ def main() -> int:
         options.output.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")  # in case time runs out
     print(f"Wrote {options.output}.")
     return 0 if report["passed"] else 1
+
+
+def keep_one_card() -> None:
+    """With several, `Trainer` would spread each step over them, and take other batches than the loops that it races."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
 
 
 def _run(name: str, shape: Shape, device: str) -> dict[str, Any]:

@@ -1,11 +1,16 @@
 """The speed benchmark in short, with the two targets for bf16."""
 
+import time
+from dataclasses import replace
+from itertools import pairwise
 from statistics import median
 from typing import Any
 
 import torch
 
-from benchmarks.contenders import GRAPHS, OURS, PADDED, TRAINER
+from bench.config.recipe import PROFILES
+from bench.methods.core.objective import CrossEntropy
+from benchmarks.contenders import GRAPHS, OURS, PADDED, TRAINER, ours
 from benchmarks.turns import race
 from benchmarks.workload import Shape, Workload
 
@@ -35,4 +40,24 @@ def measure(shape: Shape, device: str) -> list[dict[str, Any]]:
             if loop in (OURS, GRAPHS) and precision == "bf16"
         ]
         rows.append({"loop": loop, "precision": precision, **rates, "against": against, "passed": True})
-    return [*rows, *failed]
+    return [*rows, at_the_defaults(work), *failed]
+
+
+def at_the_defaults(work: Workload) -> dict[str, Any]:
+    """The precision and the batch of the `paper` profile, which none of the races has."""
+    recipe, ends = replace(PROFILES["paper"].recipe, epochs=2), []
+
+    def stepped() -> None:
+        if work.device == "cuda":
+            torch.cuda.synchronize()
+        ends.append(time.perf_counter())
+
+    ours(work, False, stepped, CrossEntropy(), recipe=recipe)
+    rate = recipe.batch_size / median(later - earlier for earlier, later in pairwise(ends))
+    return {
+        "loop": "defaults",
+        "precision": recipe.precision,
+        "batch": recipe.batch_size,
+        "training": rate,
+        "passed": True,
+    }

@@ -79,6 +79,8 @@ class Method:
     """The method whose chosen configuration this one takes, in place of a search of its own."""
     citation: ClassVar[str] = ""
     family: ClassVar[Family] = "no_bias_model"
+    acts_on_the_encoder: ClassVar[bool] = False
+    """Whether it would be plain training where the head alone trains."""
     in_paper: ClassVar[bool] = False
     """Whether Table 2 of Honda et al. (2024) has a row for it."""
     published: ClassVar[PublishedRecipe | None] = None

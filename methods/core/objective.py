@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -68,6 +68,8 @@ class Objective:
     """Whether two encoders train side by side, on the same batches."""
     passes: ClassVar[int] = 1
     """How many examples a step encodes for each example of the batch. It multiplies the stage's cost."""
+    encodes: ClassVar[Literal["stored texts", "every token", "new texts"]] = "stored texts"
+    """For forecasts: whether it calls `read`, or gives texts of its own, for which frozen layers must run."""
 
     def head(self, width: int, classes: int) -> nn.Module:
         return Head(width, classes, self.last_layer)

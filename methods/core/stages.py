@@ -177,6 +177,16 @@ class Vectors(Stage):
 
 
 @dataclass(frozen=True)
+class FrozenLayers(Stage):
+    """What the backbone's lowest layers give for some rows of one split. The harness adds it under `train_layers`."""
+
+    layers: int
+    pooled: bool
+    view: View | None
+    first_row: int
+
+
+@dataclass(frozen=True)
 class Predict(Stage):
     """A model's outputs. Methods get them on the training set; only the harness can aim this at a test set."""
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 
 from bench.core.console import joined
 from bench.core.names import ID_SPLIT, SMALL_GROUP
+from bench.results.folder import OUT_OF_TIME
 from bench.results.metrics import METRICS
 from bench.results.records import Record
 from bench.results.report.content import Report
@@ -17,6 +18,7 @@ MANY_TRUNCATED = 5.0
 
 def cautions(report: Report) -> list[str]:
     kinds = (
+        out_of_time,
         several_backbones,
         repeats_of_train,
         mined_splits,
@@ -30,6 +32,17 @@ def cautions(report: Report) -> list[str]:
         fine_tuned_elsewhere,
     )
     return [caution for kind in kinds for caution in kind(report)]
+
+
+def out_of_time(report: Report) -> Iterator[str]:
+    if not (left := [entry for entry in report.results.unfinished if entry.problem == OUT_OF_TIME]):
+        return
+    with_scores, tasks = {(score.task, score.method) for score in report.results.scores}, defaultdict(list)
+    for task in dict.fromkeys(entry.task for entry in left):
+        absent = {entry.method for entry in left if entry.task == task and entry.place[:2] not in with_scores}
+        tasks[joined(sorted(absent))].append(task)
+    not_run = [f"Not run on {joined(where)}: {methods}." for methods, where in tasks.items() if methods]
+    yield " ".join([f"The budget ran out with {len(left)} run(s) left. Repeat the command to go on.", *not_run])
 
 
 def several_backbones(report: Report) -> Iterator[str]:

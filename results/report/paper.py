@@ -8,7 +8,7 @@ from bench.core.console import joined
 from bench.results.metrics import METRICS
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Bullets, Heading, Paragraph
-from bench.results.report.provenance import describe_data, describe_selection, describe_settings
+from bench.results.report.provenance import chosen_seeds, describe_data, describe_selection, describe_settings
 from bench.results.report.tables import Tidy, column_of, tidy
 from bench.results.report.wording import (
     counted,
@@ -124,6 +124,7 @@ def _training(report: Report) -> Iterator[str]:
         if split == "train":
             yield f"The training set of {report.display(task)} has {describe_data(data)}."
     yield f"Selection used ID dev alone: {describe_selection(trained)}"
+    yield from chosen_seeds(report.results)
 
 
 def _sentence(report: Report, row: Tidy) -> str:

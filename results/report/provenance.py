@@ -145,3 +145,8 @@ def _measure(rule: str) -> str:
 def _skips_selection(record: Record) -> bool:
     """A solver's one result also counts as its last epoch, but there was none to choose from."""
     return record.checkpoint == "last" and any("train_loss" in epoch for epoch in record.lineage[-1].epochs)
+
+
+def chosen_seeds(results: Results) -> Iterator[str]:
+    if any(record.added_by_a_budget for record in results.records):
+        yield "Rows that were unresolved got more seeds, so OOD scores chose the number of seeds, and nothing else."

@@ -9,7 +9,7 @@ from bench.results.flags import ONE_LABEL_SHARE
 from bench.results.report.cautions import mined_splits
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Captioned, Facts, Heading, Paragraph, Table
-from bench.results.report.provenance import provenance
+from bench.results.report.provenance import chosen_seeds, provenance
 from bench.results.report.tables import Tidy, column_of, tidy
 from bench.results.report.wording import (
     CONSTANT,
@@ -35,7 +35,7 @@ Flagged = dict[tuple[str, str], dict[str, list[str]]]
 def protocol(report: Report) -> Facts:
     seeds = sorted({score.seed for score in report.results.scores})
     listed = f"{seeds[0]} to {seeds[-1]}" if len(seeds) == seeds[-1] - seeds[0] + 1 > 2 else ", ".join(map(str, seeds))
-    return Facts([*provenance(report.results), ("Seeds", f"{listed}.")])
+    return Facts([*provenance(report.results), ("Seeds", " ".join([f"{listed}.", *chosen_seeds(report.results)]))])
 
 
 def leaderboard(report: Report) -> Iterator[Block]:

@@ -58,9 +58,10 @@ def extract(store: Store, record: Record, model: str | None, plugins: Sequence[P
             f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported."
         )
     weights = _weights(store, record, checkpoint)
-    lora = int((record.protocol.recipe | record.recipe_changes).get("lora") or 0)
+    recipe: dict[str, Any] = record.protocol.recipe | record.recipe_changes
+    shape = {key: recipe[key] for key in ("lora", "train_layers", "use_layers") if key in recipe}
     with explaining(backbone := _backbone(store, record, about["train_texts"], model)):
-        classifier, tokenizer = description.blank_model(backbone, lora), description.load_tokenizer(backbone)
+        classifier, tokenizer = description.blank_model(backbone, **shape), description.load_tokenizer(backbone)
     load_learned(classifier, weights)
     for encoder in [module for module in classifier.modules() if isinstance(module, PaddedEncoder)]:
         merge_adapters(encoder.model)

@@ -72,9 +72,9 @@ class Description(Stored):
             backbone = replace(backbone, case="keep")
         return load_tokenizer(backbone, as_saved=as_saved, marks_are_text=not self.keeps_special_tokens)
 
-    def blank_model(self, backbone: Backbone, lora: int = 0) -> Classifier:
-        """Of the right shape, with the backbone's weights."""
-        blueprint = Blueprint(backbone, len(self.setup.classes), self.seed, self.head, lora=lora)
+    def blank_model(self, backbone: Backbone, **shape: Any) -> Classifier:
+        """With the backbone's weights. `shape` holds the recipe keys that decide which of them were trained."""
+        blueprint = Blueprint(backbone, len(self.setup.classes), self.seed, self.head, **shape)
         model = blueprint.model(self.plan().checkpoint)
         for module in model.modules():
             if isinstance(module, PaddedEncoder) and self.read_as_bert:
