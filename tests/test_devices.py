@@ -180,11 +180,18 @@ class PoisoningMethod(Method):
 """
 
 
-def test_cuda_error_ends_its_process_and_another_does_the_work(small, tmp_path):
-    (plugin := tmp_path / "poison.py").write_text(POISON.format(marker=str(tmp_path / "pid")))
-    options = ["--plugin", plugin, "--methods", "poisoning", "--seeds", 2, "--set", "epochs=1"]
-    assert "this process cannot use it again" in small.run(*options, status=1).err
-    (tmp_path / "pid").unlink()
+def poisoned(folder):
+    (plugin := folder / "poison.py").write_text(POISON.format(marker=str(folder / "pid")))
+    return ["--plugin", plugin, "--methods", "poisoning", "--seeds", 2, "--set", "epochs=1"]
+
+
+def test_cuda_error_stops_a_local_run(small):
+    assert "this process cannot use it again" in small.run(*poisoned(small.folder), status=1).err
+
+
+@pytest.mark.cluster
+def test_cuda_error_ends_its_process_and_another_does_the_work(small):
+    options = poisoned(small.folder)
     command = [sys.executable, "-m", "bench", *map(str, small.arguments(*options, "--workers", 1))]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("illegal memory access"), len(records_in(small.out))) == (0, 1, 2)

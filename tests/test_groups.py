@@ -201,7 +201,10 @@ def test_outside_predictions_get_groups_and_placebos(grouped, tmp_path):
             api.score(tmp_path / "o", tmp_path / "p.parquet", method=name, seed=seed, **options)
     (ours,) = report_json(tmp_path / "o", "--baseline", "plain")["verdicts"]
     (theirs,) = (row for row in grouped.report["verdicts"] if row["method"] == "rwg")
-    assert [ours[key] for key in ("gain", "net_gain")] == pytest.approx([theirs[key] for key in ("gain", "net_gain")])
+    # The blur's temperature is found to five digits.
+    assert [ours[key] for key in ("gain", "net_gain")] == pytest.approx(
+        [theirs[key] for key in ("gain", "net_gain")], abs=1e-4
+    )
 
 
 def test_other_attributes_retrain_only_what_was_told_them(tmp_path):

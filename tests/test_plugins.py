@@ -50,6 +50,7 @@ def test_an_edit_retrains_it_and_a_move_does_not(small, plugin, tmp_path_factory
     assert "(1 to train)" in small.run("--plugin", moved / plugin.name, *options).err
 
 
+@pytest.mark.cluster
 def test_ray_workers_get_its_code(small, plugin, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     for path in small.folder.glob("*.py"):

@@ -43,6 +43,7 @@ def on_ray(task, *extra):
     return subprocess.run(command, capture_output=True, text=True, cwd=task.folder, timeout=600)
 
 
+@pytest.mark.cluster
 def test_ray_gives_the_predictions_of_a_local_run_and_does_not_start_twice(full_run, small):
     options = [*full_run.options, "--methods", "erm,mos_argmin,reweight_crt"]
     first = on_ray(small, *options)
