@@ -91,7 +91,7 @@ class Placement:
         return next((node.gpu_problem for node in self._nodes if node.gpu_problem), None)
 
     def divide(self, worker_bytes: float, jobs: float = math.inf, *, is_small: bool = False) -> Resources:
-        """`jobs` is the number of trainings. A model that `is_small` gets one thread."""
+        """`jobs` is the number of trainings. On a CPU, a model that `is_small` gets one thread."""
         if share := self._share_of_a_card(worker_bytes, jobs):
             return replace(self, spec=replace(self.spec, gpus_per_trial=share)).divide(worker_bytes, is_small=is_small)
         workers = (
@@ -100,7 +100,7 @@ class Placement:
             else self.spec.workers or max(sum(self._room(node, worker_bytes) for node in self._nodes), 1)
         )
         # The most threads at which all the workers still fit. This machine alone may be oversubscribed.
-        most = 1 if is_small else max(node.cpus for node in self._nodes)
+        most = 1 if is_small and not self.gpus_each else max(node.cpus for node in self._nodes)
         fitting = (threads for threads in range(most, 0, -1) if self._places(threads) >= workers)
         return Resources(workers, self.spec.machine.threads or next(fitting, 1), self.gpus_each, self.spec.machine)
 
