@@ -51,7 +51,8 @@ def follow(installed, tmp_path):
     for split in ("train", "dev"):
         rows.to_csv(mnli / f"{split}.csv", index=False)
     merged = rows["label"].where(rows["label"] == "entailment", "non-entailment")
-    rows.assign(label=merged, pairID=rows.index, heuristic="overlap", subcase=merged).to_csv(mnli / "hans.csv")
+    # As many subcases as HANS has, since a verdict counts them.
+    rows.assign(label=merged, pairID=rows.index, heuristic="overlap", subcase=rows.index % 30).to_csv(mnli / "hans.csv")
     env = os.environ | {"PATH": f"{installed}{os.pathsep}{os.defpath}", "BENCH_DATA": str(tmp_path / "data")}
 
     def follow(heading):
