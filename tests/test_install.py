@@ -48,8 +48,8 @@ def follow(installed, tmp_path):
     premises = [f"The doctor saw {number} lawyers." for number in range(ROWS)]
     hypotheses = ["The doctor saw lawyers.", "The doctor was tired.", "The doctor saw nobody."] * (ROWS // 3)
     rows = pd.DataFrame({"premise": premises, "hypothesis": hypotheses, "label": CLASSES * (ROWS // 3)})
-    for split in ("train", "dev"):
-        rows.to_csv(mnli / f"{split}.csv", index=False)
+    for split in ("train", "dev"):  # a split that repeats train gets no verdict
+        rows.assign(premise=rows["premise"] + f" That was in {split}.").to_csv(mnli / f"{split}.csv", index=False)
     merged = rows["label"].where(rows["label"] == "entailment", "non-entailment")
     # As many subcases as HANS has, since a verdict counts them.
     rows.assign(label=merged, pairID=rows.index, heuristic="overlap", subcase=rows.index % 30).to_csv(mnli / "hans.csv")
