@@ -5,7 +5,7 @@ import shlex
 import sys
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -167,15 +167,7 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode], b
         # An earlier command's file is replaced only at the end, as this command may yet be refused.
         if not (store.root / FOLDER_CONFIG).exists():
             save_config(spec, store.root, loaded.here)
-        while True:
-            deadline = budget.deadline(len(planner.runs)) if budget else math.inf
-            failed, is_whole = _work(planner, loaded, placement, tracking, deadline)
-            for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
-                describe_examples(inputs.task, store.root)
-            leaderboard = save_leaderboard(store.root, margin=spec.margin, max_id_loss=spec.max_id_loss)
-            if not (budget and is_whole and leaderboard and (seeds := _with_more_seeds(planner, leaderboard))):
-                break
-            planner = plan(seeds)
+        planner, failed, leaderboard = _rounds(planner, plan, loaded, placement, tracking, budget)
         tuned = [type(study.tuning.start) for study in planner.studies]
         names = [name for method in tuned for name in (variant_of(method).base.name, *method.aliases)]
         if not save_config(spec, store.root, loaded.here, names):
@@ -188,6 +180,27 @@ def _run(loaded: LoadedSpec, placement: Placement, code: Sequence[PluginCode], b
     status = shlex.join(["bench", "status", str(store.root)])
     problem = f"{failed} of {len(planner.runs)} runs failed. See `{status}`, or repeat the command to retry."
     return Outcome(store.root, problem if failed else None, leaderboard=leaderboard)
+
+
+def _rounds(
+    planner: Planner,
+    plan: Callable[[Mapping[Row, int]], Planner],
+    loaded: LoadedSpec,
+    placement: Placement,
+    tracking: Tracking,
+    budget: Budget | None,
+) -> tuple[Planner, int, Leaderboard | None]:
+    """Runs and judges; under a budget, again with more seeds. Returns the last plan, its failures and its report."""
+    spec, root = loaded.spec, planner.store.root
+    while True:
+        deadline = budget.deadline(len(planner.runs)) if budget else math.inf
+        failed, is_whole = _work(planner, loaded, placement, tracking, deadline)
+        for inputs in planner.tasks:  # only now, as these tables hold the OOD labels
+            describe_examples(inputs.task, root)
+        leaderboard = save_leaderboard(root, margin=spec.margin, max_id_loss=spec.max_id_loss)
+        if not (budget and is_whole and leaderboard and (seeds := _with_more_seeds(planner, leaderboard))):
+            return planner, failed, leaderboard
+        planner = plan(seeds)
 
 
 def _work(

@@ -7,8 +7,9 @@ from typing import Any
 from bench.config.recipe import RECIPE_KEYS, Recipe
 from bench.core.keys import describe, key_of, without_defaults
 from bench.engine.backbones import Backbone
-from bench.engine.stages import Cost, OnSplit, Work, work_of
+from bench.engine.stages import work_of
 from bench.engine.tokens import ROWS_IN_A_SHARD
+from bench.engine.work import Cost, OnSplit, Work
 from bench.methods.core.stages import (
     ARRAYS,
     Fit,
@@ -88,10 +89,8 @@ class Job:
 
     @cached_property
     def key(self) -> str:
-        if isinstance(self.stage, FrozenLayers):  # no label, setting or seed changes what they give
-            return key_of(
-                describe(self.stage), self.context.backbone.revision, self.texts.key, self.context.recipe.precision
-            )
+        if own := self.work.key_of_its_own(self):
+            return own
         # Stages that never meet the groups keep the key that they have in other methods, and so are shared.
         groups = without_defaults(self._rests_on_groups and self.context.train_groups)
         return key_of(describe(self.stage), self.context.key, self.seed, self.target and self.target.key, *groups)

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from bench.core.keys import describe, key_of
 from bench.engine.classifier import (
     CachedFeatures,
     Classifier,
@@ -30,94 +31,18 @@ from bench.engine.loop import TrainingData, evaluate, measure, seed_of, snapshot
 from bench.engine.savepoint import Fitted
 from bench.engine.standard_head import is_the_backbones_own
 from bench.engine.tokens import ROWS_IN_A_SHARD, Rows
+from bench.engine.work import Cost, OnSplit, Product, Reads, Work
 from bench.methods.core import stages
 from bench.methods.core.heads import FeatureHead, Outputs
-from bench.methods.core.objective import Diagnostics, MethodFailed, Objective
+from bench.methods.core.objective import MethodFailed, Objective
 from bench.methods.core.stages import Checkpoint, Column, Stage, View, references
 
 if TYPE_CHECKING:
     from bench.engine.jobs import Job, Texts
     from bench.engine.workbench import Workbench
 
-S = TypeVar("S", bound=Stage)
 W = TypeVar("W", bound="type[Work[Any]]")
-Reads = list[Column | Checkpoint]
 VALUES = "values"
-
-
-@dataclass(frozen=True, eq=False)
-class Product:
-    arrays: dict[str, Tensor] = field(default_factory=dict)
-    fitted: Fitted = field(default_factory=Fitted)
-    diagnostics: Diagnostics = field(default_factory=dict)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Cost:
-    """What a job does, whatever the machine. `examples` is an upper bound, as earlier stages may choose them."""
-
-    examples: int = 0
-    steps: float = 0
-    words: float = 0
-    """Read by each encoder. A backward pass counts as two readings."""
-    frozen_words: float = 0
-    """Read by the frozen layers, if there are any."""
-    every_token: bool = False
-    """Whether the last layer works out more than the pooled vector."""
-    solved_examples: int = 0
-    stored_checkpoints: int = 0
-    stored_vectors: int = 0
-    stored_scores: int = 0
-    """Like the vectors, in rows of float32."""
-
-
-@dataclass(frozen=True)
-class OnSplit(Stage):
-    """Stands for `stage` on dev, or else on the split of the job that reads it."""
-
-    stage: Stage
-    on_dev: bool = False
-
-
-@dataclass(frozen=True)
-class Work(Generic[S]):
-    stage: S
-
-    trains = trains_the_encoder = reads_groups = False
-    uses_gpu = False
-    is_slow_on_the_cpu = False
-    serves_every_method = False
-
-    @property
-    def is_the_same_for_every_seed(self) -> bool:
-        return False
-
-    @property
-    def may_read_texts(self) -> bool:
-        return False
-
-    @property
-    def view(self) -> View | None:
-        """How the model that it trains or runs is handicapped, if it is."""
-        return None
-
-    @property
-    def encoders(self) -> int:
-        """How many times an encoder runs for each example."""
-        return 1
-
-    def reads(self) -> Reads:
-        return list(dict.fromkeys(references(self.stage)))
-
-    def encodes(self, job: Job) -> list[Texts]:
-        """The splits that its encoder runs on."""
-        return []
-
-    def cost(self, job: Job) -> Cost:
-        return Cost(stored_scores=job.texts.rows)
-
-    def run(self, bench: Workbench) -> Product:
-        raise NotImplementedError
 
 
 WORK: dict[type, type[Work[Any]]] = {}
@@ -217,6 +142,10 @@ class FrozenLayersWork(Work[stages.FrozenLayers]):
     @property
     def view(self) -> View | None:
         return self.stage.view
+
+    def key_of_its_own(self, job: Job) -> str:
+        """No label, setting or seed changes what frozen layers give."""
+        return key_of(describe(self.stage), job.context.backbone.revision, job.texts.key, job.context.recipe.precision)
 
     def rows(self, job: Job) -> Rows:
         return np.arange(self.stage.first_row, min(self.stage.first_row + ROWS_IN_A_SHARD, job.texts.rows))

@@ -18,9 +18,9 @@ from bench.engine.loop import Hooks, TrainingData, fit, seed_of
 from bench.engine.models import Models
 from bench.engine.pretrained import load_tokenizer
 from bench.engine.savepoint import Fitted
-from bench.engine.stages import Product
 from bench.engine.standard_head import is_the_backbones_own
 from bench.engine.tokens import Rows, Tokens, tokenise
+from bench.engine.work import Product
 from bench.methods.core.objective import CrossEntropy, Diagnostics, Examples
 from bench.methods.core.stages import Checkpoint, Column, Features, Fit, Train, View, references
 

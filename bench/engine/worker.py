@@ -27,7 +27,7 @@ from bench.engine.packed import USES_ONEDNN
 from bench.engine.savepoint import Savepoint
 from bench.engine.workbench import Workbench
 from bench.methods.core.objective import MethodFailed
-from bench.methods.core.stages import ARRAYS, FrozenLayers
+from bench.methods.core.stages import ARRAYS
 
 PROGRESS_INTERVAL = 2.0
 CUDA_ERROR = re.compile("CUDA error|CUBLAS_STATUS|CUDNN_STATUS")
@@ -92,11 +92,10 @@ def run_job(job: Job, store: Store, resources: Resources, progress: Progress) ->
         "diagnostics": as_numbers(product.diagnostics),
         "environment": _environment(device, precision, machine),
     }
-    earlier = {key: stage for receipt in inputs for key, stage in receipt.lineage.items()}
-    # Shards can number hundreds, and the recipe says all that there is to say about them.
-    lineage = {key: stage for key, stage in earlier.items() if stage["kind"] != FrozenLayers.__name__} | {
-        job.key: summary
-    }
+    # Shards of stored vectors can number hundreds, and the recipe says all that there is to say about them.
+    shared = {upstream.key for upstream, _ in job.inputs if upstream.work.serves_every_method}
+    earlier = {key: stage for receipt in inputs for key, stage in receipt.lineage.items() if key not in shared}
+    lineage = earlier | {job.key: summary}
     parts = {ARRAYS: product.arrays, **fitted.weights}
     with store.writing(store.stage(job.key)) as draft:
         paths = {name: part_path(draft, name) for name in sorted(parts) if parts[name]}
