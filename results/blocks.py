@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bench.results.metrics import Counts, GroupCounts, Metric
+from bench.results.records import NO_ANSWER
 from bench.results.scoring import Floats, Groups, Labels
 from bench.results.statistics import MOST_BLOCKS
 
@@ -52,7 +53,7 @@ class Blocks:
         return int(self.groups.sizes.min()) if self.groups and metric.needs_groups else len(self.gold)
 
     def tally(self, predicted: Labels, scores: Floats | None = None) -> Counts:
-        given = self._sum(self._first_cell + predicted, None, self.labels)
+        given = self._sum((self._first_cell + predicted)[predicted != NO_ANSWER], None, self.labels)
         return self._counts(given, predicted == self.gold, scores)
 
     def expected(self, chances: Floats, *, with_scores: bool = False) -> Counts:

@@ -19,7 +19,7 @@ from bench.results.statistics import ALPHA, TAIL, TOO_FEW_SEEDS, Comparison
 Pair = tuple[str, str]
 """(method, what it is compared with)"""
 Origins = Mapping[tuple[str, str], str]
-"""By task and method. Rows with one origin share, seed by seed, their first weights or a checkpoint."""
+"""By task and method. Rows with one origin share, seed by seed, their first weights, a checkpoint or a wording."""
 CLOSER = 3.0
 """In standard errors."""
 
@@ -51,7 +51,10 @@ def family(comparisons: Mapping[Pair, Comparison]) -> Tests:
 
 
 def origins_of(scores: Iterable[Score]) -> Origins:
-    """Trained rows have that of their backbone. An outside row is its own, unless it says where it is from."""
+    """Trained rows have that of their backbone, and prompted rows that of their wordings.
+
+    Any other row is its own, unless it says where it is from.
+    """
     trained, rows = {}, set()
     links: dict[tuple[str, str], str] = {}
     for score in scores:
@@ -59,6 +62,8 @@ def origins_of(scores: Iterable[Score]) -> Origins:
             rows.add(row := (score.task, score.method))
             if not record.external:
                 trained[row] = f"trained on {record.protocol.backbone_revision}"
+            elif record.prompts:
+                trained[row] = f"prompted with {record.prompts}"
             elif record.from_row:
                 links[row] = min(record.from_row, links.get(row, record.from_row))
 

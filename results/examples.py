@@ -33,7 +33,7 @@ class ExampleFiles:
 
     @classmethod
     def of(cls, root: Path, task: str, data: Mapping[str, SplitData], split: str) -> Self:
-        identity = " ".join([task, split, *(data[name].digest for name in (*SEEN_IN, split))])
+        identity = " ".join([task, split, *(data[name].digest for name in (*SEEN_IN, split) if name in data)])
         name = f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.parquet"
         return cls(root / "examples" / name, root / "texts" / name, root / "examples" / f"left-out-{name}")
 

@@ -71,7 +71,9 @@ class ScoredSplit(BaselineSplit):
     """[class, example], so that the scores of one class lie side by side."""
 
     def shift_for(self, wanted: Sequence[int]) -> Floats:
-        return offsets_for(self.log_scores, wanted)
+        """Scores always give an answer, so the counts of a method that left some out are scaled up."""
+        ends = np.round(np.cumsum(wanted) * self.log_scores.shape[1] / sum(wanted)).astype(int)
+        return offsets_for(self.log_scores, np.diff(ends, prepend=0).tolist())
 
     def shifted(self, shift: Floats, *, with_scores: bool = False) -> Counts:
         predicted = np.take(self.label_of_class, _argmax(self.log_scores + shift[:, None]))
@@ -113,19 +115,26 @@ class ScoredSplit(BaselineSplit):
 
 @dataclass(frozen=True, eq=False)
 class LabelledSplit(BaselineSplit):
-    """A baseline that gave no scores. Its shift counts the dev rows that go from each class to each."""
+    """A baseline that gave no scores. Its shift counts the dev rows that go from each class to each.
+
+    Giving no answer counts as one more class, the last, which is where an index of -1 leads.
+    """
 
     given: Labels
 
     def shift_for(self, wanted: Sequence[int]) -> Floats:
-        counts = np.bincount(self.given, minlength=len(wanted))
-        spare, lacking = np.maximum(counts - wanted, 0), np.maximum(wanted - counts, 0)
+        goal = np.append(wanted, len(self.given) - sum(wanted))
+        counts = np.bincount(self.given % len(goal), minlength=len(goal))
+        spare, lacking = np.maximum(counts - goal, 0), np.maximum(goal - counts, 0)
         return np.asarray(np.diag(counts - spare) + np.outer(spare, lacking) / max(lacking.sum(), 1), np.float64)
 
     def shifted(self, shift: Floats, *, with_scores: bool = False) -> Counts:
-        moves = self.merged(self.merged(shift).T)  # [to, from]
+        def by_label(by_class: Floats) -> Floats:
+            return np.vstack([self.merged(by_class[:-1]), by_class[-1:]])
+
+        moves = by_label(by_label(shift).T)  # [to, from]
         moves = moves + np.diag(moves.sum(0) == 0)  # a label that dev never got stays
-        return self.blocks.expected((moves / moves.sum(0)).take(self.given, axis=1))
+        return self.blocks.expected((moves / moves.sum(0))[:-1].take(self.given, axis=1))
 
     @property
     def by_label(self) -> "LabelledSplit":

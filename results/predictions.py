@@ -46,7 +46,7 @@ def read_answers(root: Path, record: Record) -> dict[str, Answers]:
         return {}
     gold, predicted = _labels(table["gold"], record), _labels(table["predicted"], record)
     for split, score in record.scores.items():
-        unknown_label = min(gold[split].min(), predicted[split].min()) < 0
+        unknown_label = gold[split].min() < 0 or (predicted[split] < 0).sum() != score.unanswered
         if unknown_label or abs(scoring.accuracy(predicted[split], gold[split]) - score.accuracy) > ROUNDING:
             return {}
     columns = [

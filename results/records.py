@@ -15,6 +15,8 @@ from bench.results.flags import id_flags, stage_flags
 
 BY_SELECTION_RULE = ("accuracy", "worst_class_accuracy", "worst_group_accuracy")
 """Measured in training by the decision rule that selects, which is not always the method's own."""
+NO_ANSWER = -1
+"""In the place of a predicted label."""
 FROM_FILE = "a configs file"
 """The rule of a selection that was handed in."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
@@ -118,6 +120,8 @@ class SplitScore(Stored):
     groups: list[GroupScore] | None = None
     truncated: float | None = None
     """The share of the examples that were too long for the model to read whole, in percent."""
+    unanswered: int = 0
+    """The examples whose answer is missing, or is no class. They count as wrong, and are not in `predicted`."""
     labels: str | None = None
     """The label that each example was given, as `pack_labels` writes it. None where an old record's were lost."""
 
@@ -127,7 +131,8 @@ class SplitScore(Stored):
             return None
         planes = np.frombuffer(zlib.decompress(base64.b64decode(self.labels)), np.uint8).reshape(-1, -(-self.n // 8))
         bits = np.unpackbits(planes, axis=1, count=self.n).astype(np.int32)
-        return np.asarray((bits << np.arange(len(bits), dtype=np.int32)[:, None]).sum(0, dtype=np.int32))
+        places = (bits << np.arange(len(bits), dtype=np.int32)[:, None]).sum(0, dtype=np.int32)
+        return np.where(places == len(self.predicted), np.int32(NO_ANSWER), places)
 
 
 def pack_labels(labels: NDArray[np.integer]) -> str:
@@ -282,6 +287,11 @@ class Record(Stored):
         measured = [self.diagnostics, *(stage.diagnostics for stage in self.lineage)]
         flags = {flag for values in measured for flag in stage_flags(values)}
         return [*(id_flags(self.scores[ID_SPLIT]) if ID_SPLIT in self.scores else ()), *sorted(flags)]
+
+    @property
+    def prompts(self) -> str | None:
+        """For a prompted model: names the set of wordings, of which its seed is one."""
+        return self.environment.get("prompts")
 
     @property
     def final_stage(self) -> StageSummary:

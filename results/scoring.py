@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from bench.core.names import ATTRIBUTE, SUBGROUP
 from bench.results import metrics
 from bench.results.metrics import BUILT_IN, METRICS, Counts, GroupCounts
-from bench.results.records import GroupScore, SplitScore, pack_labels
+from bench.results.records import NO_ANSWER, GroupScore, SplitScore, pack_labels
 
 Floats = NDArray[np.float64]
 Labels = NDArray[np.integer]
@@ -89,7 +89,7 @@ def log_scores(scores: NDArray[np.floating]) -> Floats:
 
 def count(predicted: Labels, gold: Labels, labels: int, groups: Groups | None = None) -> Counts:
     right = predicted == gold
-    sizes, given = np.bincount(gold, minlength=labels), np.bincount(predicted, minlength=labels)
+    sizes, given = np.bincount(gold, minlength=labels), np.bincount(predicted[predicted != NO_ANSWER], minlength=labels)
     return Counts(
         sizes, given, np.bincount(gold, right, labels).astype(np.int64), groups.counts(right) if groups else None
     )
@@ -162,7 +162,8 @@ def split_score(
         label_of_class=list(label_of_class) if label_of_class else None,
         stage=stage,
         control=control,
-        labels=pack_labels(answers.predicted),
+        unanswered=int((answers.predicted == NO_ANSWER).sum()),
+        labels=pack_labels(answers.predicted % (len(labels) + 1)),
     )
 
 
@@ -216,7 +217,7 @@ def _count(ordered: Floats, columns: Labels, values: Floats, test: Callable[...,
 def two_label_counts(score: SplitScore, sizes: list[int]) -> Counts | None:
     """A two-by-two table of counts is fixed by its margins and the sum of its diagonal."""
     gold, predicted = np.array(sizes), np.array(list(score.predicted.values()))
-    if len(used := np.flatnonzero(gold + predicted)) != 2:
+    if len(used := np.flatnonzero(gold + predicted)) != 2 or score.unanswered:
         return None
     right, correct = score.accuracy * score.n / 100, np.zeros_like(gold)
     for label, other in (used, used[::-1]):

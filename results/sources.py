@@ -241,7 +241,13 @@ def _copied_seeds(scores: list[Score]) -> set[tuple[str, str, int]]:
     rows: dict[tuple[str, str], list[Located]] = defaultdict(list)
     copies = set()
     for score in sorted(scores, key=lambda score: score.seed):
-        if score.record and score.record.external and score.folder and score.stands_for_record:
+        if (
+            score.record
+            and score.record.external
+            and not score.record.prompts
+            and score.folder
+            and score.stands_for_record
+        ):
             row, stored = rows[score.task, score.method], (score.folder, score.record)
             if any(earlier[1].seed != score.seed and is_copy(earlier, stored) for earlier in row):
                 copies.add((score.task, score.method, score.seed))

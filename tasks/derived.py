@@ -130,7 +130,7 @@ def hold_out(train: Split, name: str, share: float, seed: int, family: NDArray[n
         )
     rest, part = (train.take(np.flatnonzero(chosen)) for chosen in (~held, held))
     origin = replace(train.origin, rows=len(part), unlabelled=0, notes=(HELD_OUT,))
-    part = replace(part, name=name, origin=origin, left_out=(), may_repeat_train=False)
+    part = replace(part, name=name, origin=origin, left_out=(), file_order=(), may_repeat_train=False)
     return replace(rest, origin=replace(train.origin, rows=len(rest))), part
 
 

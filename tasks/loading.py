@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bench.core.errors import TaskError
+from bench.core.errors import DataMissing, TaskError
 from bench.core.names import ATTRIBUTE, SUBGROUP
 from bench.tasks.cells import (
     check_double_meanings,
@@ -33,32 +33,33 @@ from bench.tasks.groups import (
 )
 from bench.tasks.labels import fold_label, label_space
 from bench.tasks.limits import MAX_CLASSES
-from bench.tasks.locating import Frames, Locator
+from bench.tasks.locating import Locator
 from bench.tasks.splits import Origin, Split, Standing, Task
 from bench.tasks.tables import OTHER, DataTable
-from bench.tasks.taskfile import Cue, GeneratedTask, Official, OodFile, TaskFile, read_task_file
+from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile, read_task_file
+from bench.tasks.without_file import Frames, TaskSource
 
 
-def load_task(path: Path | GeneratedTask, data_dir: Path | None = None, skew: float | None = None) -> Task:
-    """Read every split of the task file at `path`. A split with no path of its own is looked for in `data_dir`.
+def load_task(
+    source: TaskSource, data_dir: Path | None = None, skew: float | None = None, *, needs_train: bool = True
+) -> Task:
+    """Read every split of a task. A split with no path of its own is looked for in `data_dir`.
 
-    A `skew` replaces the file's, and makes a task of another name.
+    A `skew` replaces the file's, and makes a task of another name. Without `needs_train`, train and dev may be empty.
     """
-    return _named_by_skew(_Loader(*_described(path, skew), data_dir).load(), skew)
+    return _named_by_skew(_Loader(*_described(source, skew), data_dir, needs_train=needs_train).load(), skew)
 
 
-def load_train_and_dev(path: Path | GeneratedTask, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
+def load_train_and_dev(source: TaskSource, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
     """With every column of those two files. No test set is opened."""
-    place, spec, frames = _described(path, skew)
+    place, spec, frames = _described(source, skew)
     task = _Loader(place, spec.model_copy(update={"ood": {}, "test": None}), frames, data_dir, with_others=True).load()
     return _named_by_skew(replace(task, ood={}), skew), spec
 
 
-def _described(source: Path | GeneratedTask, skew: float | None) -> tuple[Path, TaskFile, Frames]:
+def _described(source: TaskSource, skew: float | None) -> tuple[Path, TaskFile, Frames]:
     changes = {} if skew is None else {"skew": skew}
-    if isinstance(source, GeneratedTask):
-        return Path(source.name), *source.made(changes)
-    return source, read_task_file(source, changes), {}
+    return (source, read_task_file(source, changes), {}) if isinstance(source, Path) else source.made(changes)
 
 
 def name_under_skew(name: str, skew: float | None) -> str:
@@ -75,9 +76,16 @@ def _named_by_skew(task: Task, skew: float | None) -> Task:
 
 class _Loader:
     def __init__(
-        self, path: Path, spec: TaskFile, frames: Frames, data_dir: Path | None, *, with_others: bool = False
+        self,
+        path: Path,
+        spec: TaskFile,
+        frames: Frames,
+        data_dir: Path | None,
+        *,
+        with_others: bool = False,
+        needs_train: bool = True,
     ) -> None:
-        self.path, self.spec, self.with_others = path, spec, with_others
+        self.path, self.spec, self.with_others, self.needs_train = path, spec, with_others, needs_train
         self.warnings: list[str] = []
         self.locator = Locator(path, spec, frames, data_dir, self.warnings.append, with_others=with_others)
         self.attribute_values: dict[str, str] = {}
@@ -85,17 +93,19 @@ class _Loader:
     def load(self) -> Task:
         spec = self.spec
         tables = {name: table for name in spec.splits if (table := self._table(name)) is not None}
+        if not tables:
+            raise TaskError(f"{self.path}: no split has a file. Name one, as in [ood.test] with its `path`.")
         for name, table in tables.items():
             if (table.cells[spec.label_of(name)].fillna("") == "").all():
                 raise TaskError(
                     f"{table.path}: the label column {spec.label_of(name)!r} is empty in every row. "
                     "Use a file that has labels, or name the right column with `label`."
                 )
-        train, label = tables["train"], spec.label_of("train")
-        classes = tuple(spec.labels or inferred_classes(train, label, self.path, self.warnings.append))
+        name, first = next(iter(tables.items()))
+        classes = tuple(spec.labels or inferred_classes(first, spec.label_of(name), self.path, self.warnings.append))
         if len(classes) > MAX_CLASSES:
             raise TaskError(
-                f"{tables['train'].path}: {spec.label_of('train')!r} has {len(classes):,} different labels, and the "
+                f"{first.path}: {spec.label_of(name)!r} has {len(classes):,} different labels, and the "
                 f"limit is {MAX_CLASSES:,}. Check that it is the label column."
             )
         self.attribute_values = attribute_spellings(
@@ -104,8 +114,13 @@ class _Loader:
             if (column := spec.attribute_of(name)) and column in table.cells
         )
         splits = {name: self._build(name, table, classes) for name, table in tables.items()}
+        if "train" not in splits:
+            if len(classes) < 2:
+                raise TaskError(f"{first.path}: every row has the same label. List the classes under `labels`.")
+            absent = {name: splits[next(iter(splits))].emptied(name, classes) for name in ("train", "dev")}
+            return self._task(classes, absent | splits, families)
         if len(np.unique(splits["train"].labels)) < 2:
-            raise TaskError(f"{tables['train'].path}: every row has the same label. Training needs at least two.")
+            raise TaskError(f"{first.path}: every row has the same label. Training needs at least two.")
         task = self._task(classes, splits, families)
         if "dev" in splits and not spec.cue:
             return task
@@ -125,7 +140,7 @@ class _Loader:
             train = splits["train"]
             splits["train"], splits[name] = hold_out(train, name, spec.holdout, spec.holdout_seed, families_of(train))
         in_distribution = ["train", "dev", *(["test"] if spec.test else [])]
-        if spec.attribute:
+        if ATTRIBUTE in splits["train"].details:
             warnings += doubts_about_groups(splits["train"], spec.train.official)
         if spec.skew is not None:
             agreeing = agreeing_values(splits["train"])
@@ -133,7 +148,8 @@ class _Loader:
         if spec.cue:
             self._check_cue(spec.cue, len(classes))
             splits |= {name: with_cue(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
-        warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
+        if len(splits["train"]):
+            warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
         return Task(
             spec.name,
             classes,
@@ -151,16 +167,34 @@ class _Loader:
             margin=spec.margin,
             skew=spec.skew,
             recipe=spec.recipe,
+            prompts=spec.prompts,
         )
 
     def _table(self, name: str) -> DataTable | None:
-        if (table := self.locator.table(name)) is None:
+        if (table := self._train() if name == "train" else self.locator.table(name)) is None:
             return None
         # Rows are dropped first where they can be, as a fault in a dropped row does not matter.
         keep, computed = self.spec.keep_of(name), self.spec.computed
         table = kept_rows(table, {column: values for column, values in keep.items() if column not in computed})
         table = with_computed(table, computed)
         return kept_rows(table, {column: values for column, values in keep.items() if column in computed})
+
+    def _train(self) -> DataTable | None:
+        spec, is_named = self.spec, "train" in self.spec.model_fields_set
+        try:
+            return self.locator.table("train")
+        except DataMissing as problem:
+            if self.needs_train and not is_named and not self.locator.searches:
+                raise DataMissing(
+                    f"{spec.name} names no training file, so it is a test suite, for `bench score` and `bench "
+                    "evaluate`. To train on it, give its task file a `train`, or give --data."
+                ) from problem
+            # Dev, a skew and a cue may all be made from train.
+            if self.needs_train or spec.skew or spec.cue or (is_named and "dev" not in spec.model_fields_set):
+                raise
+            if is_named:
+                self.warnings.append(f"{problem} Without train, no test row is checked for being in it.")
+            return None
 
     def _check_cue(self, cue: Cue, classes: int) -> None:
         if cue.strength <= 1 / classes:
@@ -210,6 +244,7 @@ class _Loader:
         suffixes = None if clustered_by and clustered_by not in table.cells else tuple(split.cluster_suffixes)
         details = self._details(name, whole)
         left_out, file_ids = tuple(details["id"][~labelled]), _file_ids(whole, details["id"])
+        file_order = tuple(details["id"])
         details = details[labelled].assign(**self._groups(name, table))
         by = self.spec.holdout_by if name == "train" else None
         return Split(
@@ -223,6 +258,7 @@ class _Loader:
             left_out,
             others=self._others(name, table) if self.with_others else None,
             file_ids=file_ids,
+            file_order=file_order,
             holdout_by=table.cells[by].fillna("").map(fold_label) if by else None,
             may_repeat_train=split.may_repeat_train,
         )

@@ -1,6 +1,6 @@
 """Finds each split's table: at its own path, in a hub dataset, under --data, or by download."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,9 @@ from bench.tasks import download, toy
 from bench.tasks.delimited import uses_quoting
 from bench.tasks.tables import FORMATS, OTHER_FORMATS, DataTable, pick_columns, read_table
 from bench.tasks.taskfile import Layout, OodFile, SplitFile, TaskFile, builtin_tasks, read_task_file
+from bench.tasks.without_file import Frames, load_dataset
 
 PARTNERS = {"train": "dev", "dev": "train"}
-Frames = Mapping[str, pd.DataFrame]
-"""The splits that a plugin has generated."""
-
 MOST_BROKEN, MOST_SHOWN = 100, 30
 
 
@@ -35,6 +33,11 @@ class Locator:
         self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
         if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
             raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
+
+    @property
+    def searches(self) -> bool:
+        """Whether there is a folder in which a split with no path could lie."""
+        return self._data_dir is not None
 
     def table(self, name: str) -> DataTable | None:
         """None for a split that the task can do without."""
@@ -125,7 +128,7 @@ class Locator:
             raise DataMissing(problem + (f" Source: {official.source}" if official else ""))
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
         if name in PARTNERS and (found := self._under_data(PARTNERS[name])):
-            raise TaskError(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
+            raise DataMissing(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
         split = spec.splits[name]
         read = partial(self._read, name)
         try:
@@ -170,17 +173,10 @@ def read_hub_split(
 
     source = split if split.dataset else spec
     name = source.dataset or ""
-    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     local = folder / Path(name).expanduser()
-    try:
-        rows = datasets.load_dataset(
-            str(local) if local.is_dir() else name, source.config, split=split.split, revision=source.revision
-        )
-    except Exception as error:  # it raises many kinds, its own and those of its HTTP client
-        reason = " ".join(str(error).split())[:300]
-        raise TaskError(
-            f"cannot load split {split.split!r} of the dataset {name!r}: {reason} Check the names and the network."
-        ) from error
+    rows = load_dataset(
+        str(local) if local.is_dir() else name, source.config, split=split.split, revision=source.revision
+    )
     frame = rows.to_pandas().set_axis(range(1, len(rows) + 1))
     for column, feature in rows.features.items():
         if isinstance(feature, datasets.ClassLabel) and column.casefold() in map(str.casefold, label_names):

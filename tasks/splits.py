@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
@@ -14,7 +14,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bench.core.names import ATTRIBUTE, SMALL_GROUP, SUBGROUP
-from bench.tasks.labels import LabelSpace
+from bench.tasks.labels import LabelSpace, label_space
+from bench.tasks.taskfile import Wording
 
 HELD_OUT = "held out of train"
 Standing = Literal["official", "unverified", "unofficial", "generated", "own"]
@@ -62,6 +63,8 @@ class Split:
     """The file's columns beside the texts and the label. Only a diagnosis reads them."""
     file_ids: Mapping[str, str] | None = None
     """Where `id` is only the row's number, and the file has a column of ids too: those, by the number."""
+    file_order: tuple[str, ...] = ()
+    """The id of every row of its file, in order. Empty for a split that has no file of its own."""
     holdout_by: "pd.Series[str] | None" = None
     """Rows with one value here are held out together."""
     agreeing: Mapping[int, str] | None = None
@@ -106,6 +109,11 @@ class Split:
         return replace(
             self, texts=texts, labels=self.labels[rows], details=details, others=others, holdout_by=holdout_by
         )
+
+    def emptied(self, name: str, classes: Sequence[str]) -> "Split":
+        """Stands for a train or a dev that a test suite lacks."""
+        none, space = self.take(np.arange(0)), label_space(classes, {}, numbered=False)
+        return Split(name, none.texts, none.labels, space, none.details[["id"]], Origin("", 0, "own"))
 
     @property
     def is_held_out(self) -> bool:
@@ -185,6 +193,7 @@ class Task:
     classes: tuple[str, ...]
     train: Split
     dev: Split
+    """Like train, it has no rows in a test suite."""
     ood: Mapping[str, Split]
     absent: tuple[str, ...]
     """Optional OOD splits whose file was not found."""
@@ -204,6 +213,7 @@ class Task:
     skew: float | None = None
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """As the task file states it."""
+    prompts: Mapping[str, Wording] = field(default_factory=dict)
     held_out_by_row: "Task | None" = None
     """Where it differs: the task as it is if rows are held out one by one, as in the run folders of release 0.3."""
 
@@ -213,13 +223,17 @@ class Task:
 
     def with_splits(self, splits: Iterable[Split]) -> Self:
         """`splits` replace those of the same names."""
-        new = {split.name: split for split in splits}
+        new = {split.name: split for split in (self.train, self.dev, *splits)}
         test = None if self.test is None else new[self.test.name]
         return replace(self, train=new["train"], dev=new["dev"], test=test, ood={name: new[name] for name in self.ood})
 
     @property
     def scored(self) -> list[Split]:
-        return [self.dev, *([] if self.test is None else [self.test]), *self.ood.values()]
+        return [split for split in (self.dev, self.test, *self.ood.values()) if split]
+
+    @property
+    def splits(self) -> list[Split]:
+        return [self.train, *self.scored] if self.train else self.scored
 
     @cached_property
     def copies_of_train(self) -> dict[str, int]:

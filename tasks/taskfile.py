@@ -2,12 +2,10 @@
 
 import difflib
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-import pandas as pd
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bench.core.errors import TaskError
@@ -22,6 +20,8 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Spellings = dict[str, list[str]]
 Keep = dict[str, Annotated[list[str], BeforeValidator(lambda value: _as_texts(value)), Field(min_length=1)]]
 RecipeValues = dict[str, int | float | str]
+
+M = TypeVar("M", bound=BaseModel)
 
 LEAST_SKEW = 0.5
 
@@ -144,6 +144,14 @@ class OodFile(SplitFile):
     """The shortcut that its rows were chosen to contradict."""
 
 
+class Wording(_Section):
+    """One prompt, as a file states it."""
+
+    template: str
+    answers: dict[str, str]
+    """What the model should say for each class."""
+
+
 class TaskFile(_FromHub):
     version: Literal[1] = 1
     name: Annotated[str, Field(min_length=1)]
@@ -176,6 +184,7 @@ class TaskFile(_FromHub):
     holdout_by: str | None = None
     """A column of train. Rows with one value in it are held out together."""
     cue: Cue | None = None
+    prompts: dict[str, Wording] = {}
     encoding: Encoding | None = None
     extends: str | None = None
     """The `name` of the built-in task that this one is made from."""
@@ -190,10 +199,10 @@ class TaskFile(_FromHub):
             raise ValueError(f"an OOD split cannot be called {reserved[0]!r}; rename it")
         if self.test and "test" in map(str.casefold, self.ood):
             raise ValueError("`test` is the ID test split; give the OOD split of that name another")
-        for key in ("skew", "subgroups"):
-            if getattr(self, key) and not self.attribute:
-                raise ValueError(f"`{key}` needs an `attribute`; name its column")
-        if self.metric == "worst_group" and not self.attribute:
+        has_groups = any(map(self.attribute_of, self.splits))
+        if (self.skew and not self.attribute) or (self.subgroups and not has_groups):
+            raise ValueError(f"`{'skew' if self.skew else 'subgroups'}` needs an `attribute`; name its column")
+        if self.metric == "worst_group" and not has_groups:
             raise ValueError("the metric `worst_group` needs an `attribute`; name its column")
         if self.cue and "flipped" in map(str.casefold, self.ood):
             raise ValueError("`cue` makes the split `flipped`; give your own split another name")
@@ -211,8 +220,6 @@ class TaskFile(_FromHub):
                 raise ValueError(f"split {name!r} must name {len(self.text)} `text` column(s), as the task does")
             if (split.label or self.label).casefold() in map(str.casefold, text):
                 raise ValueError(f"split {name!r} reads its label column as text; remove it from `text`")
-            if split.attribute and not self.attribute:
-                raise ValueError(f"split {name!r} names an `attribute`, so the task must name one too")
             if fold_column(self.attribute_of(name) or "") == fold_column(self.label_of(name)):
                 raise ValueError(f"the `attribute` of split {name!r} is its label column; name another")
         return self
@@ -245,7 +252,8 @@ class TaskFile(_FromHub):
         if name == "train" and self.holdout_by:
             required.append(self.holdout_by)
         # Someone else's test set may lack the attribute.
-        (optional if name in self.ood else required).extend(filter(None, [self.attribute_of(name), *self.subgroups]))
+        if attribute := self.attribute_of(name):
+            (optional if name in self.ood else required).extend([attribute, *self.subgroups])
         undeclared_id = {} if self.splits[name].id else {FILE_ID: self.id_columns}
         return self._in_the_file([*required, *self.keep_of(name)]), self._in_the_file(optional) | undeclared_id
 
@@ -267,19 +275,23 @@ def builtin_tasks() -> dict[str, Path]:
 
 
 def read_task_file(path: Path, changes: Mapping[str, Any] | None = None) -> TaskFile:
+    return checked(TaskFile, path, _content(path) | dict(changes or {}))
+
+
+def read_toml(path: Path, what: str) -> dict[str, Any]:
     try:
-        return checked_task_file(path, _content(path) | dict(changes or {}))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise TaskError(f"{path}: cannot read this task file ({error.strerror}). Check the path.") from error
+        raise TaskError(f"{path}: cannot read this {what} ({error.strerror}). Check the path.") from error
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise TaskError(f"{path}: not valid TOML in UTF-8: {error}. Correct the file.") from error
     except RecursionError as error:
         raise limits.too_deep(path) from error
 
 
-def checked_task_file(path: Path, content: Mapping[str, Any]) -> TaskFile:
+def checked(kind: type[M], path: Path, content: Mapping[str, Any]) -> M:
     try:
-        return TaskFile.model_validate(content)
+        return kind.model_validate(content)
     except ValidationError as error:
         problems = "; ".join(_explain(problem["type"], problem["loc"], problem["msg"]) for problem in error.errors())
         raise TaskError(f"{path}: {problems}.") from error
@@ -287,18 +299,26 @@ def checked_task_file(path: Path, content: Mapping[str, Any]) -> TaskFile:
 
 def _content(path: Path) -> dict[str, Any]:
     """With `extends`, a built-in task's keys fill in for the file's own, and its test sets come first."""
-    content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    content = read_toml(path, "task file")
     if "dataset" in content:
         content.setdefault("train", {"split": "train"})
+    if isinstance(lender := content.get("prompts"), str):
+        content["prompts"] = _built_in(path, "prompts", lender).get("prompts", {})
     if (name := content.pop("extends", None)) is None:
         return content
-    if str(name).casefold() not in builtin_tasks():
-        raise TaskError(f"{path}: `extends` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
-    base, ood = _content(builtin_tasks()[name.casefold()]), content.get("ood", {})
+    base, ood = _built_in(path, "extends", name), content.get("ood", {})
+    if any(content.get(key, base.get(key)) != base.get(key) for key in ("text", "label", "labels")):
+        base.pop("prompts", None)  # they ask about other texts, or another label
     if isinstance(ood, dict):
         ood = {split: file for split, file in (base.get("ood", {}) | ood).items() if file is not False}
     tables = {key: base[key] | content[key] for key in MERGED if isinstance(content.get(key), dict) and key in base}
     return base | content | tables | {"extends": base["name"], "ood": ood}
+
+
+def _built_in(path: Path, key: str, name: object) -> dict[str, Any]:
+    if (file := builtin_tasks().get(str(name).casefold())) is None:
+        raise TaskError(f"{path}: `{key}` names {name!r}. Choose from: {', '.join(builtin_tasks())}.")
+    return _content(file)
 
 
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
@@ -313,27 +333,3 @@ def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
         return f"the key `{key}` is missing (add it)"
     message = message.removeprefix("Value error, ")
     return f"`{key}`: {message}" if key else message
-
-
-@dataclass(frozen=True, eq=False)
-class GeneratedTask:
-    name: str
-    keys: Mapping[str, Any]
-    """Those of a task file."""
-    of: Callable[[], Mapping[str, pd.DataFrame]]
-
-    def made(self, changes: Mapping[str, Any]) -> tuple[TaskFile, dict[str, pd.DataFrame]]:
-        try:
-            frames = self.of()
-        except (Exception, SystemExit) as error:
-            raise TaskError(f"the function of the task {self.name} failed: {error!r}. Correct it.") from error
-        is_whole = isinstance(frames, Mapping) and all(isinstance(frame, pd.DataFrame) for frame in frames.values())
-        if not (is_whole and "train" in frames):
-            raise TaskError(f'the function of the task {self.name} must return DataFrames by split, with a "train".')
-        splits: dict[str, Any] = {name: {} for name in frames if name in IN_DISTRIBUTION}
-        ood = {name: {} for name in frames if name not in IN_DISTRIBUTION} | self.keys.get("ood", {})
-        spec = checked_task_file(Path(self.name), {**splits, **self.keys, "name": self.name, "ood": ood, **changes})
-        return spec, {name: frame.reset_index(drop=True) for name, frame in frames.items()}
-
-
-GENERATED: dict[str, GeneratedTask] = {}

@@ -39,7 +39,7 @@ def describe_tasks(
     with plugins_for(options.plugin, tasks=options.tasks):
         for name in find_tasks(options.tasks):
             try:
-                warn_about(task := name.load(options.data))
+                warn_about(task := name.load(options.data, needs_train=name.names_train))
             except TaskError as error:
                 if errors is None:
                     raise
@@ -78,7 +78,7 @@ def _aligned(table: pd.DataFrame, headers: dict[str, str]) -> str:
 
 
 def _rows(task: Task, count: TokenCounter | None, max_length: int) -> Iterator[dict[str, Any]]:
-    for split in (task.train, *task.scored):
+    for split in task.splits:
         contents = _contents(split, task.train, np.array(count(split)), max_length) if count else {}
         yield {"task": task.name, "split": split.name, **_file(split), **contents}
     yield from ({"task": task.name, "split": name, "standing": "not found"} for name in task.absent)
@@ -103,8 +103,8 @@ def _contents(split: Split, train: Split, lengths: np.ndarray, max_length: int) 
         "truncated": round(100 * float((lengths > max_length).mean()), 2),
         "duplicates": int(repeated.sum()),
         "conflicting": int((repeated & ~rows.duplicated()).sum()),
-        "in_train": None if split is train else in_train,
-        "swapped_in_train": None if split is train else int(split.occurs_in(train).sum()) - in_train,
+        "in_train": in_train if train and split is not train else None,
+        "swapped_in_train": int(split.occurs_in(train).sum()) - in_train if train and split is not train else None,
     }
 
 

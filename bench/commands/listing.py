@@ -16,7 +16,7 @@ from bench.core.console import show
 from bench.core.failures import ENTRY_POINTS
 from bench.results.report.provenance import describe_settings
 from bench.tasks import builtin_tasks, read_task_file
-from bench.tasks.taskfile import GENERATED
+from bench.tasks.without_file import GENERATED
 
 Listed = tuple[dict[str, Any], list[str]]
 """An object for JSON, and the lines that stand under its description in the table."""

@@ -11,35 +11,41 @@ from bench.core.errors import UsageError, unknown
 from bench.results.metrics import METRICS
 from bench.tasks import Task, builtin_tasks, load_task, read_task_file
 from bench.tasks.loading import name_under_skew
-from bench.tasks.taskfile import GENERATED, LEAST_SKEW, GeneratedTask
+from bench.tasks.taskfile import LEAST_SKEW
+from bench.tasks.without_file import GENERATED, HubTask, TaskSource
 
 
 @dataclass(frozen=True)
 class TaskName:
     """What one word of `--tasks` stands for."""
 
-    path: Path | GeneratedTask
+    path: TaskSource
     skew: float | None = None
 
     @property
     def name(self) -> str:
-        plain = self.path.name if isinstance(self.path, GeneratedTask) else read_task_file(self.path).name
+        plain = read_task_file(self.path).name if isinstance(self.path, Path) else self.path.name
         return name_under_skew(plain, self.skew)
 
-    def load(self, data: Path | None) -> Task:
-        return load_task(self.path, data, self.skew)
+    @property
+    def names_train(self) -> bool:
+        return isinstance(self.path, Path) and "train" in read_task_file(self.path).model_fields_set
+
+    def load(self, data: Path | None, *, needs_train: bool = True) -> Task:
+        return load_task(self.path, data, self.skew, needs_train=needs_train)
 
 
 def find_tasks(words: Sequence[str]) -> dict[TaskName, str]:
     """Each task, with the word that it was asked for by."""
-    builtin: dict[str, Path | GeneratedTask] = {**builtin_tasks(), **GENERATED}
+    builtin: dict[str, TaskSource] = {**builtin_tasks(), **GENERATED}
     found = {}
     for word in words:
         name, setting = split_task_word(word)
-        if name.casefold() not in builtin and not name.casefold().endswith(".toml"):
-            remedy = "A task of your own is named by its .toml file, or comes from a --plugin."
+        source = HubTask(name) if HubTask.could_be(name) else builtin.get(name.casefold())
+        if source is None and not name.casefold().endswith(".toml"):
+            remedy = "A task of your own is named by its .toml file or as org/name, or comes from a --plugin."
             raise UsageError(f"{unknown('task', name, builtin)} {remedy}")
-        found[TaskName(builtin.get(name.casefold(), Path(name).expanduser()), _skew(word, setting))] = word
+        found[TaskName(source or Path(name).expanduser(), _skew(word, setting))] = word
     return found
 
 
@@ -74,7 +80,7 @@ def plugins_for(
 ) -> Iterator[None]:
     """Plugins import torch. So with no file named, the installed ones load only if a name is none of ours."""
     names = {split_task_word(word)[0].casefold() for word in tasks or ()}
-    others = [name for name in names - builtin_tasks().keys() if not name.endswith(".toml")]
+    others = [name for name in names - builtin_tasks().keys() if not (name.endswith(".toml") or "/" in name)]
     if not (files or others or (metric and metric.casefold() not in METRICS)):
         yield
         return

@@ -27,7 +27,7 @@ from bench.plugins.code import PluginCode, imported_files, source_of
 from bench.plugins.live import Fingerprint
 from bench.plugins.registering import noting_data_files
 from bench.results.metrics import METRICS
-from bench.tasks.taskfile import GENERATED
+from bench.tasks.without_file import GENERATED
 
 FILE_MODULE = "bench_plugin_"
 BASES = (Method, Objective, Stage, FittedRule)

@@ -28,7 +28,8 @@ def register_task(name: str, **keys: Any) -> Callable[[G], G]:
 
     `train` is required, `dev` and `test` are in distribution, and any other split is OOD.
     """
-    from bench.tasks.taskfile import GENERATED, GeneratedTask, builtin_tasks
+    from bench.tasks.taskfile import builtin_tasks
+    from bench.tasks.without_file import GENERATED, GeneratedTask
 
     def add(generate: G) -> G:
         _check_name("task", name, is_taken=name in builtin_tasks() or _is_anothers(GENERATED, name, generate))

@@ -34,7 +34,7 @@ from bench.planning.inputs import TaskInputs
 from bench.plugins.loading import loaded
 from bench.results.metrics import METRICS, Counts, GroupCounts
 from bench.tasks import Task, load_task
-from bench.tasks.taskfile import GENERATED, GeneratedTask
+from bench.tasks.without_file import GENERATED, GeneratedTask
 
 ROWS = {"train": 193, "dev": 64, "ood": 80}
 """The last batch of an epoch has one example."""

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from bench.core.console import joined
+from bench.core.names import ID_SPLIT
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Bullets, Facts, Heading, Judged, Paragraph, Row, Table
 from bench.results.report.tables import Tidy, column_of, tidy
@@ -195,6 +196,13 @@ def _causes(report: Report, column: TaskSplit) -> Iterator[str]:
             "Repeat the `bench run` command, in a new folder if this one has no stages, or give the predictions to "
             "`bench score`."
         )
+    if (
+        (column[0], ID_SPLIT) not in report.results.data
+        and (column[0], ID_SPLIT) not in report.scores
+        and evidence.blocks
+    ):
+        yield "there is no placebo, as the task has no dev set to fit one on. No row can be shown to help without one."
+        return
     if lacking := [str(seed) for seed, score in base.items() if not placebos.can_be_made_from(score)]:
         record, seeds = (
             next(iter(base.values())).record,

@@ -28,6 +28,8 @@ def cautions(report: Report) -> list[str]:
         failures,
         copied_seeds,
         truncation,
+        unanswered,
+        prompted,
         damaged_predictions,
         fine_tuned_elsewhere,
     )
@@ -90,6 +92,21 @@ def truncation(report: Report) -> Iterator[str]:
                 f"On {task}, texts were cut at max_length, so their ends were never read: {most[0]:.0f}% of {most[2]} "
                 f"for {most[1]}. The table of scores gives each share."
             )
+
+
+def unanswered(report: Report) -> Iterator[str]:
+    for method in report.results.methods:
+        shares = {column: rows[method].unanswered for column, rows in report.summary.items() if method in rows}
+        if places := [f"{share:.3g}% on {report.title(column)}" for column, share in shares.items() if share]:
+            yield f"Answers of {method} that are missing or are no class count as wrong: {joined(places)}."
+
+
+def prompted(report: Report) -> Iterator[str]:
+    if models := sorted({record.external or "" for record in report.results.records if record.prompts}):
+        yield (
+            f"{joined(models)} answered prompts, and may have seen the test sets in pretraining or tuning. The seeds "
+            "of a prompted row are wordings of the prompt, and rows with the same wordings are paired."
+        )
 
 
 def damaged_predictions(report: Report) -> Iterator[str]:

@@ -33,6 +33,8 @@ class Summary(Sample):
     """Whether any seed predicted a single label for nearly every example."""
     truncated: float | None
     """The share of the examples that were too long to be read whole, in percent, where that is known."""
+    unanswered: float
+    """The share of the answers that are missing or are no class, in percent."""
 
 
 class Report:
@@ -104,7 +106,7 @@ class Report:
 
     @cached_property
     def has_groups(self) -> bool:
-        return any(data.groups for data in self.results.data.values())
+        return bool(self._tasks_with_groups)
 
     @cached_property
     def has_placebos(self) -> bool:
@@ -233,7 +235,7 @@ class Report:
         return {
             column: breakdowns.leakage(evidence, is_dev=column[1] == ID_SPLIT)
             for column, evidence in self.by_example.items()
-            if evidence.described
+            if evidence.described and (column[0], "train") in self.results.data
         }
 
     @cached_property
@@ -282,7 +284,10 @@ class Report:
         return column[1] != ID_SPLIT and column not in self._id_tests
 
     def metric_of(self, column: TaskSplit) -> str:
+        """Where only some splits of a task have groups, the others are scored by accuracy."""
         data = self.results.data.get(column)
+        if self._metric and METRICS[self._metric].needs_groups and data and not data.groups:
+            return ACCURACY if column[0] in self._tasks_with_groups else self._metric
         return self._metric or (data and data.metric) or ACCURACY
 
     def id_column(self, task: str) -> TaskSplit:
@@ -298,6 +303,10 @@ class Report:
         data = self.results.data.get(column)
         kind = " (mined)" if data and data.mined else "" if self.is_ood(column) else " (ID)"
         return " ".join(map(self.display, column)) + kind
+
+    @cached_property
+    def _tasks_with_groups(self) -> set[str]:
+        return {task for (task, _), data in self.results.data.items() if data.groups}
 
     @cached_property
     def _every_row(self) -> Cells:
@@ -389,4 +398,8 @@ def _summarise(seeds: Seeds, planned: int) -> Summary:
     shares = [score.record.scores[score.split].truncated for score in seeds.values() if score.record]
     truncated = max((share for share in shares if share is not None), default=None)
     sample = Sample.of([score.value for score in seeds.values()])
-    return Summary(**vars(sample), planned_seeds=planned, one_label=one_label, truncated=truncated)
+    stored = [score.record.scores[score.split] for score in seeds.values() if score.record]
+    unanswered = sum(100 * each.unanswered / each.n for each in stored) / len(seeds)
+    return Summary(
+        **vars(sample), planned_seeds=planned, one_label=one_label, truncated=truncated, unanswered=unanswered
+    )

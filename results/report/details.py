@@ -83,12 +83,15 @@ def leakage(report: Report) -> Iterator[Block]:
     if not report.results.records:
         return
     by_column = by_split(rows := tidy(report, "leakage"))
+    with_records = sorted({record.task for record in report.results.records})
+    suites = [task for task in with_records if (task, "train") not in report.results.data]
     yield Heading("Leakage")
     yield Paragraph(
         [
             "An example has leaked if its texts, in either order and apart from case, spacing and punctuation, are "
             "those of a row that was trained on, or of a dev row that chose the epochs and settings.",
-            *_unknown(report, by_column),
+            *_unknown(report, [*by_column, *(column for column in report.columns if column[0] in suites)]),
+            *([f"Not known for {', '.join(suites)}, as no training set was read."] if suites else []),
         ]
     )
     keys = {"n": "Rows", "in_train": "In train", "in_dev": "In dev", "n_clean": "In neither"}

@@ -94,7 +94,7 @@ def references(report: Report) -> list[str]:
     known, cited = json.loads(CITATIONS.read_bytes()), {}
     for record in report.results.records:
         task = record.extends or record.task.partition(":")[0]
-        cited[record.task] = known["tasks"].get(task) if record.data["train"].standing != "own" else None
+        cited[record.task] = known["tasks"].get(task) if next(iter(record.data.values())).standing != "own" else None
         if not record.external:
             built_in = known["methods"].get(record.method.partition("@")[0].partition(":")[0])
             cited[record.method] = record.citation or built_in

@@ -128,6 +128,8 @@ def _cell(report: Report, row: Tidy, usual_seeds: int, flagged: Flagged) -> str:
         text += " ‡"
     if (row["truncated"] or 0) >= 1:
         text += f" ({row['truncated']:.0f}% cut)"
+    if row["unanswered"]:
+        text += f" ({row['unanswered']:.2g}% unanswered)"
     if seeds < row["planned_seeds"]:
         text += f" (n={seeds} of {row['planned_seeds']})"
     elif seeds != usual_seeds:
