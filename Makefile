@@ -34,7 +34,7 @@ test-lowest:
 	$(PYTHON) -m venv $(LOWEST)
 	$(LOWEST)/bin/pip install --quiet uv
 	$(LOWEST)/bin/uv pip compile --quiet pyproject.toml --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
-		$(addprefix --extra ,lora mlflow tensorboard wandb xlsx) > $(LOWEST)/versions.txt
+		$(addprefix --extra ,endpoint lora mlflow tensorboard wandb xlsx) > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --requirement $(LOWEST)/versions.txt --editable . \
 		hypothesis pytest pytest-xdist
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(QUICK_TESTS) --ignore tests/test_committed_leaderboard.py $(ARGS)

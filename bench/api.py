@@ -122,7 +122,7 @@ def diagnose(options: verbs.DiagnoseOptions) -> dict[str, pd.DataFrame]:
 
 @_public(verbs.ScoreOptions)
 def score(options: verbs.ScoreOptions) -> pd.DataFrame:
-    """Stores an outside model's predictions, and returns its accuracy on each split of the file."""
+    """Stores predictions, and returns their accuracy. `file` may also be an array, a DataFrame, or a dict by split."""
     from bench.commands.score import score
 
     return score(options)
@@ -130,7 +130,7 @@ def score(options: verbs.ScoreOptions) -> pd.DataFrame:
 
 @_public_with_several(verbs.EvaluateOptions)
 def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
-    """Scores fine-tuned classifiers. A row for each model and split, with an interval over the examples."""
+    """Scores classifiers or prompted models. A row for each seed and split, with an interval over the examples."""
     from bench.commands.evaluate import evaluate
 
     return evaluate(options)

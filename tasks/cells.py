@@ -96,7 +96,9 @@ def read_texts(table: DataTable, column: str, warn: Callable[[str], None]) -> "p
     return texts.map(_unwrap_bytes_literal)
 
 
-def label_indices(table: DataTable, column: str, space: LabelSpace) -> NDArray[np.int64]:
+def label_indices(
+    table: DataTable, column: str, space: LabelSpace, remedy: str = "remove the row"
+) -> NDArray[np.int64]:
     """Into `space.names`, with -1 for a row that is marked as unlabelled."""
     labels, known = table.cells[column].fillna(""), {**dict.fromkeys(UNLABELLED, -1), **space.spellings}
     indices = labels.map({label: known.get(fold_label(label), -2) for label in labels.unique()})
@@ -108,7 +110,7 @@ def label_indices(table: DataTable, column: str, space: LabelSpace) -> NDArray[n
         by_number = f" (or {numbers[0]} to {numbers[-1]})" if numbers and str(numbers[0]) not in space.names else ""
         raise TaskError(
             f"{table.place(line)}: {problem} in column {column!r}; {len(unknown)} row(s) have no valid label. "
-            f"Use one of {', '.join(space.names)}{by_number}, or remove the row."
+            f"Use one of {', '.join(space.names)}{by_number}, or {remedy}."
         )
     _check_numbering(table, column, space)
     return indices.to_numpy(dtype=np.int64)

@@ -40,6 +40,10 @@ def absent_columns(header: Iterable[object], required: Wanted) -> list[str]:
     return [name for name, spellings in required.items() if present.isdisjoint(map(fold_column, spellings))]
 
 
+class MissingColumn(TaskError):
+    pass
+
+
 def missing_column(place: object, name: str, found: Iterable[object]) -> TaskError:
     listed = ", ".join(repr(str(column)[:40]) for column in found)
-    return TaskError(f"{place}: no column {name!r}; found {listed}. Add or rename the column.")
+    return MissingColumn(f"{place}: no column {name!r}; found {listed}. Add or rename the column.")

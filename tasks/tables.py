@@ -65,25 +65,45 @@ def read_table(
     `member` names the file inside a zip archive. `with_others` also reads the columns that were not asked for.
     With `every_row`, a file of one column keeps its empty rows, which are then empty texts.
     """
+    frame, sha256, unit = read_frame(
+        path, required, optional, positions, encoding, member=member, mend=mend, every_row=every_row
+    )
+    return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others, join=join)
+
+
+def read_frame(
+    path: Path,
+    required: Wanted,
+    optional: Wanted | None = None,
+    positions: Mapping[str, int] | None = None,
+    encoding: str | None = None,
+    *,
+    member: str | None = None,
+    mend: Callable[[str], str] = str,
+    every_row: bool = False,
+) -> tuple[pd.DataFrame, str, Unit]:
+    """All the columns, under the header that names the required ones; the file's hash; and what the index counts."""
     is_archive = path.suffix.lower() == ".zip" and member is not None
-    kind = (member if is_archive and member else path.name).lower().removesuffix(".gz").rpartition(".")[2]
+    kind = kind_of(member if is_archive and member else path.name)
     if kind not in (*FORMATS, *OTHER_FORMATS, "txt"):
         kinds = ", .".join([*FORMATS, *OTHER_FORMATS])
         in_zip = " Or name the `member` of the archive in the task file." if kind == "zip" else ""
         raise TaskError(f"{path}: unknown kind of file. Save it as one of .{kinds}, gzipped or not.{in_zip}")
-    content = _read_bytes(path)
+    content = read_bytes(path)
     sha256 = hashlib.sha256(content).hexdigest()
     if is_archive and member:
         content = _unzipped(path, content, member)
-    unit: Unit = "row"
     if kind == "parquet":
-        frame = parse_parquet(path, content)
-    elif kind == "xlsx":
-        frame = parse_workbook(path, content, required, optional or {}, every_row=every_row)
-    else:
-        text = mend(_decode(path, content, encoding))
-        frame, unit = _parse_text(path, kind, text, required, positions, every_row=every_row)
-    return pick_columns(path, frame, required, optional, sha256=sha256, unit=unit, with_others=with_others, join=join)
+        return parse_parquet(path, content), sha256, "row"
+    if kind == "xlsx":
+        return parse_workbook(path, content, required, optional or {}, every_row=every_row), sha256, "row"
+    text = mend(decode(path, content, encoding))
+    frame, unit = _parse_text(path, kind, text, required, positions, every_row=every_row)
+    return frame, sha256, unit
+
+
+def kind_of(name: str) -> str:
+    return name.lower().removesuffix(".gz").rpartition(".")[2]
 
 
 def pick_columns(
@@ -129,7 +149,7 @@ def _unzipped(path: Path, content: bytes, member: str) -> bytes:
         raise TaskError(f"{path}: not a readable zip archive ({error}). Copy or download it again.") from error
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     try:
         if path.suffix.lower() != ".gz":
             return path.read_bytes()
@@ -144,7 +164,7 @@ def _read_bytes(path: Path) -> bytes:
         raise TaskError(f"{path}: cannot read the file ({error.strerror}). Check the path.") from error
 
 
-def _decode(path: Path, content: bytes, encoding: str | None) -> str:
+def decode(path: Path, content: bytes, encoding: str | None = None) -> str:
     try:
         return io.TextIOWrapper(io.BytesIO(content), encoding=encoding or "utf-8").read().removeprefix("\ufeff")
     except UnicodeError as error:

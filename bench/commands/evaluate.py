@@ -1,37 +1,39 @@
-"""`bench evaluate`: scores fine-tuned classifiers on a task's splits."""
+"""`bench evaluate`: scores fine-tuned classifiers, or prompted language models, on a task's splits."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from tabulate import tabulate
 
+from bench.commands.models import find_model, open_classifier, open_responder, read_settings
 from bench.commands.names import find_tasks, plugins_for, say_what_the_cap_keeps, warn_about
 from bench.commands.report import save_leaderboard
-from bench.config import values, verbs
-from bench.config.recipe import MACHINE_KEYS, RECIPE_KEYS, Machine, Recipe
+from bench.config import verbs
 from bench.core.console import say, show, warn
-from bench.core.errors import ResultsError, UsageError, unknown
+from bench.core.errors import ResultsError, UsageError
+from bench.core.keys import key_of
 from bench.core.names import shareable_name
 from bench.core.store import Store, exclusive
-from bench.engine.backbones import Backbone, resolve_backbone
-from bench.planning.labels import classes_of_outputs, names_fit
+from bench.engine.backbones import Backbone
+from bench.planning.labels import Outputs, names_fit, read_outputs
 from bench.results import statistics
 from bench.results.records import Record
-from bench.rows.outside import Destination, add_seed
+from bench.rows.endpoint import Endpoint
+from bench.rows.outside import Destination, Warn, add_seed
+from bench.rows.prompted import CALIBRATIONS, Interview, PromptedRow, Questions, calibrations_of, draw_shots
 from bench.tasks import Task
+from bench.tasks.prompts import EVERY_PROMPT, find_prompts
 
-KEYS = {"max_eval": Recipe, "max_length": Recipe, "threads": Machine}
 HEADERS = ["Model", "Seed", "Split", "Rows", "Accuracy", "95% interval", "AUROC", "Texts cut, %"]
 IGNORES_SEEDS = (
     "Each interval takes the examples as independent, and ignores seed noise. To compare two models, use `bench "
-    "report` "
-    "with --baseline."
+    "report` with --baseline."
 )
 REMEDY = "Give the same --data and max_eval as then, or a new --out."
 
@@ -43,45 +45,41 @@ class Candidate:
     seed: int
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    options: verbs.EvaluateOptions
+    settings: Mapping[str, Any]
+    warn: Warn
+
+    def place(self, task: Task, method: str, seed: int) -> Destination:
+        options, max_eval = self.options, self.settings.get("max_eval")
+        to = Destination(options.out, task, method, seed, trust_labels=options.trust_labels, max_eval=max_eval)
+        return replace(to, replaces="the seed" if options.replace else "nothing", remedy=REMEDY, from_row=options.from_)
+
+    def as_scored(self, task: Task, rows: Sequence[tuple[str, int]]) -> Task:
+        """With the rows that the folder and the cap leave it. Each of the rows must have a free place."""
+        openings = [self.place(task, *row).opened(self.warn) for row in rows]
+        say_what_the_cap_keeps(scored := openings[-1].task or task, self.settings.get("max_eval"))
+        return scored
+
+    def check_folder(self) -> None:
+        """So that one that cannot be written is found before the work."""
+        with exclusive(Store(self.options.out)):
+            pass
+
+
 def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
-    """Names, labels and data are all checked before the first model runs."""
-    settings, candidates, warn_once = _settings(options.set), _candidates(options), cache(warn)
+    """Names, labels, prompts and data are all checked before the first model runs."""
+    if not options.models:
+        raise UsageError("name a classifier to evaluate: a folder, or its name on the Hugging Face hub.")
+    evaluation, records = Evaluation(options, read_settings(options, "evaluate"), cache(warn)), []
     with plugins_for(options.plugin, tasks=options.tasks):
-        tasks = [name.load(options.data) for name in find_tasks(options.tasks)]
-    mappings, places, max_eval = {}, {}, settings.get("max_eval")
-    replaces: Literal["nothing", "the seed"] = "the seed" if options.replace else "nothing"
+        tasks = [name.load(options.data, needs_train=bool(options.shots)) for name in find_tasks(options.tasks)]
     for task in tasks:
         warn_about(task)
-        mappings[task.name] = _mappings(candidates, task, options.labels)
-        for each in candidates:
-            to = Destination(
-                options.out,
-                task,
-                each.method,
-                each.seed,
-                replaces,
-                options.trust_labels,
-                max_eval,
-                REMEDY,
-                options.from_,
-            )
-            places[task.name, each], opening = to, to.opened(warn_once)
-        say_what_the_cap_keeps(opening.task or task, max_eval)
-    device = _device(settings.get("threads"))
-    from bench.engine.outside import OutsideClassifier  # loads transformers
-    from bench.rows.classifiers import FineTuned
-
-    records: list[Record] = []
     try:
-        for position, each in enumerate(candidates):
-            model = OutsideClassifier.open(each.backbone, settings.get("max_length"), device)
-            later = {other.seed for other in candidates[position + 1 :] if other.method == each.method}
-            with exclusive(Store(options.out)):  # so that a folder that cannot be written is found before the work
-                pass
-            for task in tasks:
-                to = places[task.name, each]
-                classifier = FineTuned(each.backbone, model, task.classes, mappings[task.name][each], to, later)
-                records.append(add_seed(classifier, to, warn_once)[0])
+        for record in (_prompted if options.prompt else _fine_tuned)(evaluation, tasks):
+            records.append(record)
     finally:
         if records:
             with exclusive(Store(options.out)), suppress(ResultsError):  # a row may be only partly replaced
@@ -89,34 +87,127 @@ def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
     return pd.DataFrame([row for record in records for row in _rows(record)])
 
 
-def evaluate_command(options: verbs.EvaluateOptions) -> int:
-    rows = [
-        [
-            row["method"],
-            row["seed"],
-            f"{row['task']} {row['split']}",
-            f"{row['n']:,}",
-            f"{row['accuracy']:.1f}",
-            f"{row['low']:.1f} to {row['high']:.1f}",
-            f"{row['auroc']:.1f}" if row["auroc"] >= 0 else "",
-            f"{row['truncated']:.1f}",
+def _fine_tuned(evaluation: Evaluation, tasks: Sequence[Task]) -> Iterator[Record]:
+    options, candidates = evaluation.options, _candidates(evaluation.options)
+    outputs = {task.name: _outputs(candidates, task, options.labels) for task in tasks}
+    scored = [evaluation.as_scored(task, [(each.method, each.seed) for each in candidates]) for task in tasks]
+    if options.dry_run:
+        show(f"{len(candidates) * sum(len(split) for task in scored for split in task.scored):,} predictions to make.")
+        return
+    from bench.rows.classifiers import FineTuned  # loads transformers
+
+    for position, each in enumerate(candidates):
+        model = open_classifier(each.backbone, evaluation.settings)
+        later = {other.seed for other in candidates[position + 1 :] if other.method == each.method}
+        evaluation.check_folder()
+        for task in tasks:
+            to = evaluation.place(task, each.method, each.seed)
+            row = FineTuned(each.backbone, model, task.classes, outputs[task.name][each], to, later, evaluation.warn)
+            yield add_seed(row, to, evaluation.warn)[0]
+
+
+def _prompted(evaluation: Evaluation, tasks: Sequence[Task]) -> Iterator[Record]:
+    """Each wording is a seed."""
+    options, names = evaluation.options, _prompted_names(evaluation.options)
+    prompts = {task.name: find_prompts(options.prompt or "", task) for task in tasks}
+    scored = {task.name: evaluation.as_scored(task, [(name, options.seed) for name in names]) for task in tasks}
+    asked = {
+        name: [
+            Questions(prompt, draw_shots(task, options.shots, options.seed + place))
+            for place, prompt in enumerate(prompts[name])
         ]
-        for row in evaluate(options).astype({"auroc": float}).to_dict("records")
-    ]
-    show(f"{tabulate(rows, HEADERS, disable_numparse=True)}\n\n{IGNORES_SEEDS}")
-    say(f"For slices and comparisons: {shlex.join(['bench', 'report', str(options.out)])}")
+        for name, task in scored.items()
+    }
+    if options.dry_run:
+        show(_forecast(evaluation, [(task, each) for name, task in scored.items() for each in asked[name]]))
+        return
+    for model, method in zip(options.models, names, strict=True):
+        responder = open_responder(model, options, evaluation.settings, options.out)
+        evaluation.check_folder()
+        for task in tasks:
+            wordings = key_of(options.seed, [(prompt.parts, prompt.answers) for prompt in prompts[task.name]])
+            for seed, questions in enumerate(asked[task.name], options.seed):
+                interview = Interview(responder, questions, scored[task.name], wordings)
+                yield from _calibrated(interview, evaluation.place(task, method, seed), evaluation.warn)
+
+
+def _calibrated(interview: Interview, to: Destination, warn: Warn) -> Iterator[Record]:
+    """The model's own row, and then its calibrations. Nothing is asked for a wording that the folder has whole."""
+    rows = [PromptedRow(interview, to)]
+    for name in calibrations_of(interview.task):
+        rows.append(PromptedRow(interview, replace(to, method=f"{to.method}+{name}"), name))
+    if all(held := [row.stored(warn) for row in rows]):
+        yield from filter(None, held)
+        return
+    for row in rows:
+        if row.calibration and not (interview.has_scores and interview.bias(row.calibration) is not None):
+            warn(f"some replies of {row.name!r} give no class scores, so it has labels only, and is not calibrated.")
+            return
+        yield add_seed(row, row.to, warn)[0]
+
+
+def _forecast(evaluation: Evaluation, wordings: Sequence[tuple[Task, Questions]]) -> str:
+    options, count = evaluation.options, 0
+    for model in options.models:
+        requests: dict[object, object] = {}
+        server = open_responder(model, options, evaluation.settings, options.out) if options.endpoint else None
+        for task, questions in wordings:
+            examples = [texts for split in task.scored for texts in split.texts.to_numpy().tolist()]
+            examples += [
+                texts for name in calibrations_of(task) if name != "dev_mean" for texts in CALIBRATIONS[name](task)
+            ]
+            if isinstance(server, Endpoint):
+                requests |= server.still_to_ask(questions, examples)
+            else:
+                count += len(examples)
+        count += len(requests)
+    if options.endpoint:
+        return f"At most {count:,} requests to send. Replies that {options.out} holds are not asked for again."
+    return f"{count:,} prompts to run."
+
+
+def _prompted_names(options: verbs.EvaluateOptions) -> list[str]:
+    if len(set(options.models)) < len(options.models) or (options.method and len(options.models) > 1):
+        raise UsageError("the seeds of a prompted row are its wordings. Name each model once, and one with --method.")
+    word = Path(options.prompt or "").stem.casefold()
+    how = (f":prompt={word}" if word != EVERY_PROMPT else "") + (f":shots={options.shots}" if options.shots else "")
+    return [options.method or name + how for name in _distinct_names([name.rstrip("/") for name in options.models])]
+
+
+def evaluate_command(options: verbs.EvaluateOptions) -> int:
+    table = evaluate(options)
+    if options.dry_run:
+        return 0
+    if options.prompt and table["seed"].nunique() > 1:
+        show(_over_wordings(table))
+    else:
+        rows = [
+            [
+                row["method"],
+                row["seed"],
+                f"{row['task']} {row['split']}",
+                f"{row['n']:,}",
+                f"{row['accuracy']:.1f}",
+                f"{row['low']:.1f} to {row['high']:.1f}",
+                f"{row['auroc']:.1f}" if row["auroc"] >= 0 else "",
+                f"{row['truncated']:.1f}" if row["truncated"] >= 0 else "",
+            ]
+            for row in table.astype({"auroc": float, "truncated": float}).to_dict("records")
+        ]
+        show(f"{tabulate(rows, HEADERS, disable_numparse=True)}\n\n{IGNORES_SEEDS}")
+    if lacking := table["unanswered"].sum():
+        say(f"{lacking:,} of {table['n'].sum():,} replies were refused, or named no class. They count as wrong.")
+    baseline = ["--baseline", table["method"].iloc[0]] if options.prompt else []
+    say(f"For slices and comparisons: {shlex.join(['bench', 'report', str(options.out), *baseline])}")
     return 0
 
 
-def _device(threads: int | None) -> str:
-    from bench.engine.devices import configure_torch, usable_cards, why_gpus_would_fail
-    from bench.runners.resources import machine_size
-
-    if problem := why_gpus_would_fail():
-        raise UsageError(f"{problem} To use the CPU, set CUDA_VISIBLE_DEVICES to nothing.")
-    device = "cuda" if usable_cards() else "cpu"
-    configure_torch(threads or machine_size()[0], "strict", device)
-    return device
+def _over_wordings(table: pd.DataFrame) -> str:
+    rows = [
+        [method, f"{task} {split}", len(seeds), f"{seeds.mean():.1f}", f"{seeds.min():.1f} to {seeds.max():.1f}"]
+        for (method, task, split), seeds in table.groupby(["method", "task", "split"], sort=False)["accuracy"]
+    ]
+    return tabulate(rows, ["Model", "Split", "Wordings", "Mean accuracy", "Worst to best"], disable_numparse=True)
 
 
 def _rows(record: Record) -> Iterator[dict[str, Any]]:
@@ -124,26 +215,13 @@ def _rows(record: Record) -> Iterator[dict[str, Any]]:
         low, high = statistics.share_interval(score.accuracy, score.n)
         place = {"method": record.method, "task": record.task, "seed": record.seed, "split": split}
         measures = {"accuracy": score.accuracy, "low": low, "high": high, "auroc": score.auroc, "n": score.n}
-        yield place | measures | {"truncated": score.truncated}
-
-
-def _settings(given: Mapping[str, str]) -> dict[str, Any]:
-    settings = {}
-    for typed, text in given.items():
-        if (key := typed.casefold()) not in KEYS:
-            raise unknown("--set key of evaluate,", typed, KEYS)
-        settings[key] = values.convert(f"--set {key}", text, KEYS[key], (RECIPE_KEYS | MACHINE_KEYS)[key])
-    return settings
+        yield place | measures | {"truncated": score.truncated, "unanswered": score.unanswered}
 
 
 def _candidates(options: verbs.EvaluateOptions) -> list[Candidate]:
-    if not options.models:
-        raise UsageError("name a classifier to evaluate: a folder, or its name on the Hugging Face hub.")
-    backbones = [resolve_backbone(name.rstrip("/") or name, case=options.case) for name in options.models]
+    backbones = [find_model(name, options) for name in options.models]
     first: dict[str, Backbone] = {}
     for each in backbones:
-        if not each.pretrained:
-            raise UsageError(f"{each.name!r} has no weights. Name a fine-tuned classifier.")
         if first.setdefault(each.revision if options.method else each.name, each) is not each:
             raise UsageError(f"{each.name!r} repeats an earlier model, and would pass for another seed. Leave it out.")
     if options.method:
@@ -163,12 +241,10 @@ def _distinct_names(models: Sequence[str]) -> list[str]:
     return names
 
 
-def _mappings(
-    candidates: Sequence[Candidate], task: Task, labels: Sequence[str] | None
-) -> dict[Candidate, tuple[int, ...]]:
+def _outputs(candidates: Sequence[Candidate], task: Task, labels: Sequence[str] | None) -> dict[Candidate, Outputs]:
     """Where some models name their outputs and others do not, `labels` is for the others."""
-    unnamed = [each for each in candidates if not names_fit(each.backbone, task.classes)]
+    unnamed = [each for each in candidates if not names_fit(each.backbone, task)]
     return {
-        each: classes_of_outputs(each.backbone, task, labels if each in unnamed or not unnamed else None, warn)
+        each: read_outputs(each.backbone, task, labels if each in unnamed or not unnamed else None, warn)
         for each in candidates
     }

@@ -26,7 +26,7 @@ from bench.results.report.text import render_markdown, render_terminal
 
 OF_A_RUN_FOLDER = (
     *(MANIFEST, TUNING_FILE, CHECKSUMS, "run.toml", PLUGIN_VERSIONS, ".lock"),
-    *("records", "searches", "stages", "savepoints", "inputs", "examples", "texts", "trackers"),
+    *("records", "searches", "stages", "savepoints", "inputs", "examples", "texts", "trackers", "replies"),
 )
 MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt")
 

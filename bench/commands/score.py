@@ -1,7 +1,9 @@
-"""`bench score`: adds a file of predictions to a run folder, or starts a folder with it."""
+"""`bench score`: adds predictions to a run folder, or starts a folder with them."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import pandas as pd
 
@@ -9,37 +11,73 @@ from bench.commands.names import find_tasks, plugins_for, warn_about
 from bench.commands.report import save_leaderboard
 from bench.config import verbs
 from bench.core.console import say, show, warn
-from bench.core.names import find_task
+from bench.core.errors import UsageError
+from bench.core.names import find_task, fold_name
 from bench.core.store import Store, exclusive
 from bench.results.records import Record
 from bench.results.report.answer import pairing_advice
 from bench.results.report.content import Report
-from bench.rows.files import PredictionFile
-from bench.rows.outside import Destination, add_seed
+from bench.rows.files import Predictions
+from bench.rows.outside import Destination, Warn, add_seed, try_out
+from bench.rows.patterns import files_by_seed, is_pattern
 from bench.tasks import Task
+
+SHOWN = {"accuracy", "n", "unanswered"}
 
 
 def score(options: verbs.ScoreOptions) -> pd.DataFrame:
+    """Every file is read and checked before the first is stored."""
     warn_once = cache(warn)
-    to = Destination(options.folder, _task(options), options.method, options.seed, trust_labels=options.trust_labels)
-    to = replace(to, from_row=options.from_)
-    if options.replace:
-        # A file for the whole seed must not leave the splits that it lacks to the earlier model.
-        to = replace(to, replaces="its splits" if options.split else "the seed")
-    record, splits = add_seed(PredictionFile(str(options.file), options.split, warn_once), to, warn_once)
-    with exclusive(Store(options.folder)):
-        leaderboard = save_leaderboard(options.folder)
-    if leaderboard and not record.from_row:
-        _suggest_a_source(leaderboard.report, record)
-    place = {"method": record.method, "task": record.task, "seed": record.seed}
-    return pd.DataFrame(
-        [place | {"split": split} | record.scores[split].model_dump(include={"accuracy", "n"}) for split in splits]
-    )
+    seeds, rows, last = list(_seeds(options, warn_once)), [], None
+    for model, to in seeds[1:]:
+        try_out(model, to, warn_once)
+    try:
+        for model, to in seeds:
+            last, splits = add_seed(model, to, warn_once)
+            place = {"method": last.method, "task": last.task, "seed": last.seed}
+            rows += [place | {"split": split} | last.scores[split].model_dump(include=SHOWN) for split in splits]
+    finally:
+        if last:
+            with exclusive(Store(options.folder)):
+                leaderboard = save_leaderboard(options.folder)
+    if last and leaderboard and not last.from_row:
+        _suggest_a_source(leaderboard.report, last)
+    return pd.DataFrame(rows)
+
+
+def _seeds(options: verbs.ScoreOptions, warn: Warn) -> Iterator[tuple[Predictions, Destination]]:
+    """The row that --from names comes first, as the others need it."""
+    to = Destination(options.folder, _task(options), "", options.seed, trust_labels=options.trust_labels)
+    source, found = options.file, {}
+    if isinstance(source, Path) and is_pattern(source):
+        found = files_by_seed(source, to.answer_key(warn).splits, warn)
+        for field, is_given in {"method": options.method, "seed": options.seed, "split": options.split}.items():
+            if is_given and f"{{{field}}}" in str(source):
+                raise UsageError(f"the pattern gives the {field}. Leave out --{field}, or write it into the pattern.")
+    is_source = {
+        method: bool(method) and fold_name(method or "") == fold_name(options.from_ or "") for method, _ in found
+    }
+    seeds: Mapping[tuple[str | None, int | None], Mapping[str | None, object]] = found or {(None, None): {None: source}}
+    for (method, seed), files in sorted(seeds.items(), key=lambda each: not is_source.get(each[0][0])):
+        if (name := method or options.method) is None:
+            raise UsageError(
+                "say what the leaderboard calls the model: give --method NAME, or a pattern with {method}."
+            )
+        files = {split or options.split: file for split, file in files.items()}
+        first = next(iter(files.values()))
+        called = str(first) if isinstance(first, Path) else "an array"
+        place = replace(to, method=name, seed=to.seed if seed is None else seed)
+        place = replace(place, from_row=None if is_source.get(method) else options.from_)
+        if options.replace:
+            # Files for the whole seed must not leave the splits that they lack to the earlier model.
+            place = replace(place, replaces="its splits" if options.split else "the seed")
+        yield Predictions(called, files, warn, options.classes, options.unanswered_as_wrong), place
 
 
 def score_command(options: verbs.ScoreOptions) -> int:
     for row in score(options).itertuples():
-        show(f"{row.method} on {row.task} {row.split}, seed {row.seed}: {row.accuracy:.2f}% of {row.n:,}")
+        lacking = f", of which {row.unanswered:,} have no answer" if row.unanswered else ""
+        show(f"{row.method} on {row.task} {row.split}, seed {row.seed}: {row.accuracy:.2f}% of {row.n:,}{lacking}")
     return 0
 
 
@@ -48,7 +86,7 @@ def _task(options: verbs.ScoreOptions) -> Task | str | None:
         if not options.tasks:
             return options.task
         tasks = {named.name: named for named in find_tasks(options.tasks)}
-        warn_about(task := tasks[find_task(tasks, options.task)].load(options.data))
+        warn_about(task := tasks[find_task(tasks, options.task)].load(options.data, needs_train=False))
     return task
 
 

@@ -106,6 +106,10 @@ def as_path(name: str, value: Place) -> Path:
     return Path(as_word(name, value)).expanduser()
 
 
+def as_path_or_values(name: str, value: object) -> object:
+    return as_path(name, value) if isinstance(value, str | os.PathLike) else value
+
+
 def as_paths(name: str, value: Names) -> tuple[Path, ...]:
     return tuple(as_path(name, each) for each in _several(value))
 

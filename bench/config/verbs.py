@@ -23,6 +23,7 @@ from bench.config.values import (
     as_assignments,
     as_names,
     as_path,
+    as_path_or_values,
     as_paths,
     as_points,
     as_renamings,
@@ -185,27 +186,55 @@ class AnalyzeCommand(Delivery, AnalyzeOptions):
 class ScoreOptions(AddsSeeds, OfFolder):
     """Add an outside model's predictions to a run folder, or start a folder with them."""
 
-    file: OnePath = option(
-        REQUIRED, as_path, "FILE", "with the column id, perhaps split, and predicted, or logit:CLASS or score:CLASS"
+    file: Read[object, object] = option(
+        REQUIRED,
+        as_path_or_values,
+        "FILE",
+        "labels or class scores, as a table, an array or a sample log; or a pattern with {method}, {seed} and {split}",
     )
     _: KW_ONLY
-    method: str = option(REQUIRED, as_word, "NAME", "what the leaderboard calls the model")
+    method: str | None = option(None, as_word, "NAME", "what the leaderboard calls the model")
+    classes: MaybeNames = option(None, as_names, "A,B", "the class of each unnamed column, or of each number from 0")
+    unanswered_as_wrong: bool = switch("count an answer that is missing, or is no class, as wrong")
     tasks: MaybeNames = option(None, as_names, "NAME|FILE.toml", "needed if the folder lacks the task")
     task: str | None = option(None, as_word, "TASK", "needed if the folder has several")
     split: str | None = option(None, as_word, "SPLIT", "needed if the file has no such column")
 
 
 @declared
-class EvaluateOptions(AddsSeeds, WithCase):
-    """Score fine-tuned classifiers on a task's ID and OOD splits."""
+class AsksModels(WithCase):
+    _: KW_ONLY
+    labels: MaybeNames = option(None, as_names, "A,B", "the class of each output, for a model that names none")
+    prompt: MaybeWord = option(None, as_word, "default|NAME|FILE.toml", "ask a language model with these prompts")
+    shots: int = option(0, whole_number(0), "N", "solved examples from train before each question; default: 0")
+    endpoint: str | None = option(
+        None, as_word, "URL", "send the prompts to this OpenAI-compatible server; its key is in $OPENAI_API_KEY"
+    )
+    set: Assigned = option(
+        (),
+        as_assignments,
+        "KEY=VALUE",
+        "max_eval, threads, max_length (default: the model's); for a server: concurrency, timeout, max_tokens",
+    )
+    dry_run: bool = switch("say how many predictions or requests it would make, and make none")
 
-    models: Several = option(REQUIRED, as_words, "MODEL...", "a folder, or a name on the Hugging Face hub")
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.prompt and (self.shots or self.endpoint):
+            raise UsageError(f"{'--shots' if self.shots else '--endpoint'} needs a prompt. Add --prompt default.")
+        if self.prompt and self.labels:
+            raise UsageError("--labels is for a classifier's outputs, and a prompt has its own answers. Leave it out.")
+
+
+@declared
+class EvaluateOptions(AsksModels, AddsSeeds):
+    """Score fine-tuned classifiers, or prompted language models, on a task's ID and OOD splits."""
+
+    models: Several = option(REQUIRED, as_words, "MODEL...", "a folder, or a name on the hub or at the --endpoint")
     _: KW_ONLY
     tasks: ManyNames = option(REQUIRED, as_names, "A,B,FILE.toml")
     out: OnePath = option(Path("runs/evaluated"), as_path, "DIR", "the run folder; default: runs/evaluated")
     method: str | None = option(None, as_word, "NAME", "make the models the seeds of one row of this name")
-    labels: MaybeNames = option(None, as_names, "A,B", "the class of each output, for a model that names none")
-    set: Assigned = option((), as_assignments, "KEY=VALUE", "max_eval, threads, or max_length (default: the model's)")
 
 
 @declared

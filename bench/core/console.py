@@ -1,7 +1,8 @@
 """Printing. Users' names and files may hold control characters, which must not reach a terminal as they are."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 SPELLED_OUT = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"}
 
@@ -29,6 +30,21 @@ def show(text: str) -> None:
 def emit(document: str) -> None:
     """For results that programs read. A pipe gets them exactly, so that names read back unchanged."""
     print(harmless(document) if sys.stdout.isatty() else document, end="")
+
+
+@contextmanager
+def counting(label: str, rows: int, *, shown: bool = True) -> Iterator[Callable[[float], None]]:
+    """A progress bar, which is told the share that is done."""
+    from tqdm import tqdm
+
+    pause = 0.5 if sys.stderr.isatty() else 10
+    with tqdm(desc=harmless(label), total=rows, unit="row", mininterval=pause, disable=not shown) as bar:
+
+        def advance(share: float) -> None:
+            bar.update(round(share * rows) - bar.n)
+
+        yield advance
+        advance(1)
 
 
 def in_bytes(size: float) -> str:

@@ -25,6 +25,8 @@ RATES = ((1e5, 3e-3), (2e6, 2e-4), (15e6, 1e-4), (60e6, 5e-5), (200e6, 2e-5), (m
 """The learning rate for a backbone with up to so many weights in its layers. The profiles' backbones get their own."""
 LORA_FACTOR, HIGHEST_LORA_RATE = 10, 1e-3
 CASE_KEPT = "case kept"
+ADAPTER_CONFIG = "adapter_config.json"
+WITHOUT_A_HEAD = "Name a fine-tuned classifier, or ask a language model with `bench evaluate --prompt default`."
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Backbone:
     """How it is read otherwise than BERT is. This enters keys."""
     case: str | None = None
     """`keep` or `lower`, where its vocabulary is cased but its tokenizer lowers every text."""
+    base: "Backbone | None" = None
+    """For the folder of an adapter: the model that it adapts."""
 
     @property
     def here(self) -> Self:
@@ -68,10 +72,30 @@ def needs_global_attention(config: Mapping[str, Any]) -> bool:
     return config.get("model_type") == "longformer"
 
 
+def pools_by_mean(config: Mapping[str, Any]) -> bool:
+    """Whether the model's own classification head reads the mean of the tokens, as ModernBERT's may."""
+    return config.get("classifier_pooling") == "mean"
+
+
 def resolve_backbone(name: str, commit: str | None = None, case: str | None = None) -> Backbone:
     """For a hub model this downloads the configuration only."""
     backbone = _resolved(name, commit)
     return replace(backbone, case=case, reading=(*backbone.reading, CASE_KEPT) if case == "keep" else backbone.reading)
+
+
+def resolve_model(name: str, case: str | None = None) -> Backbone:
+    """Of a model that is only to be asked, and so may also be the folder of an adapter."""
+    if not ((folder := Path(name).expanduser()).is_dir() and is_an_adapter(folder)):
+        return resolve_backbone(name, case=case)
+    try:
+        about = json.loads((folder / ADAPTER_CONFIG).read_bytes())
+        adapted = about["base_model_name_or_path"].strip()
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise UsageError(f"{folder / ADAPTER_CONFIG} names no base_model_name_or_path. Give it one.") from error
+    beside = folder.resolve().parent / adapted
+    base = resolve_backbone(str(beside) if beside.is_dir() else adapted, about.get("revision"), case)
+    revision = key_of(base.revision, [(path.name, sha256_of(path)) for path in model_files(folder)])
+    return Backbone(name, revision, folder.resolve(), case=case, base=base)
 
 
 def recipe_for(spec: RunSpec, backbone: Backbone) -> Recipe:
@@ -120,7 +144,11 @@ def _resolved(name: str, commit: str | None) -> Backbone:
     if name == SCRATCH:
         return Backbone(name, SCRATCH_REVISION, Path(), pretrained=False)
     if (folder := Path(name).expanduser()).is_dir():
-        folder = _encoder_folder(folder)
+        if is_an_adapter(folder := _encoder_folder(folder)):
+            raise UsageError(
+                f"{folder} holds an adapter, which only `bench evaluate` and `bench audit` take as it is. Load it with "
+                "peft, call merge_and_unload(), and save the result and its tokenizer with save_pretrained."
+            )
         if not (folder / CONFIG).is_file():
             raise UsageError(f"{folder} has no {CONFIG}. Name a folder written by transformers' save_pretrained.")
         revision = key_of([(path.name, sha256_of(path)) for path in model_files(folder)])
@@ -145,14 +173,44 @@ def _resolved(name: str, commit: str | None) -> Backbone:
     return _with_its_reading(backbone)
 
 
+def is_an_adapter(folder: Path) -> bool:
+    weights = [path for path in model_files(folder) if path.name.startswith(("model", "pytorch_model"))]
+    return (folder / ADAPTER_CONFIG).is_file() and not weights
+
+
 def read_config(backbone: Backbone) -> dict[str, Any]:
     """From the file itself, as loading transformers takes seconds."""
     folder = backbone.here.folder
+    if backbone.base and not (folder / CONFIG).is_file():
+        return _with_the_adapters_head(read_config(backbone.base), folder)
     try:
         return dict(json.loads((folder / CONFIG).read_bytes()))
     except (ValueError, TypeError, RecursionError) as error:
         refuse_lfs_pointers(folder)
         raise UsageError(f"cannot load the model {backbone.name!r}: its {CONFIG} is damaged. Replace it.") from error
+
+
+def adapter_shapes(folder: Path) -> dict[str, list[int]]:
+    """Of the weights that it holds, by their names in the model that it adapts."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(folder / "adapter_model.safetensors", "np") as file:
+            names = file.keys()
+            return {name.removeprefix("base_model.model."): file.get_slice(name).get_shape() for name in names}
+    except (OSError, SafetensorError) as error:
+        refuse_lfs_pointers(folder)
+        raise UsageError(f"{folder} has no readable adapter_model.safetensors. Save the adapter again.") from error
+
+
+def _with_the_adapters_head(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A head of the adapter's own may have other outputs than its base's, and in another order."""
+    last_layers = ("classifier.weight", "classifier.out_proj.weight", "score.weight")
+    if not (outputs := [shape[0] for name, shape in adapter_shapes(folder).items() if name in last_layers]):
+        return config
+    if len(config.get("id2label") or ()) != outputs[0]:
+        config = {key: value for key, value in config.items() if key not in ("id2label", "problem_type")}
+    return config | {"num_labels": outputs[0], "architectures": None}
 
 
 def refuse_lfs_pointers(folder: Path) -> None:

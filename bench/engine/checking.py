@@ -12,10 +12,20 @@ from torch import Tensor
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer, BertConfig
 
 from bench.core.errors import UsageError
-from bench.engine.backbones import Backbone, is_decoder, refuse_lfs_pointers
+from bench.engine.backbones import (
+    TOKENIZER_CONFIG,
+    WITHOUT_A_HEAD,
+    Backbone,
+    adapter_shapes,
+    is_decoder,
+    pools_by_mean,
+    read_config,
+    refuse_lfs_pointers,
+)
 from bench.engine.classifier import Classifier
 from bench.engine.encoder import PaddedEncoder, inputs_of
 from bench.engine.frozen import NoLayers, drop_layers_above, with_frozen_layers
+from bench.engine.lora import with_adapter
 from bench.engine.packed import plain_encoder
 from bench.engine.pretrained import is_cased, load_classifier, load_model, load_tokenizer, lowers_case, with_pad_token
 from bench.engine.standard_head import whole_head
@@ -95,6 +105,8 @@ def explaining(backbone: Backbone) -> Iterator[None]:
 
 def fetch_tokenizer(backbone: Backbone, *, as_saved: bool) -> Any:
     """Downloaded if need be."""
+    if backbone.base and not (backbone.folder / TOKENIZER_CONFIG).is_file():
+        backbone = backbone.base
     with explaining(backbone):
         if backbone.from_hub:
             AutoTokenizer.from_pretrained(backbone.name, revision=backbone.revision, trust_remote_code=False)
@@ -103,14 +115,21 @@ def fetch_tokenizer(backbone: Backbone, *, as_saved: bool) -> Any:
 
 def fetch(backbone: Backbone, loader: Any, as_saved: bool, may_lack: str | None = None) -> tuple[Any, Any]:
     """The model and its tokenizer, downloaded if need be. Weights whose names start with `may_lack` may be absent."""
-    source, revision = (backbone.name, backbone.revision) if backbone.from_hub else (str(backbone.folder), "main")
-    options, tokenizer = (
-        {"revision": revision, "trust_remote_code": False},
-        fetch_tokenizer(backbone, as_saved=as_saved),
-    )
-    model, loading = loader.from_pretrained(source, dtype=torch.float32, output_loading_info=True, **options)
-    if absent := sorted(name for name in loading["missing_keys"] if not (may_lack and name.startswith(may_lack))):
-        remedy = "Check that its weights match its config.json" if may_lack else "Name a fine-tuned classifier"
+    whole, tokenizer = backbone.base or backbone, fetch_tokenizer(backbone, as_saved=as_saved)
+    source, revision = (whole.name, whole.revision) if whole.from_hub else (str(whole.folder), "main")
+    options: dict[str, Any] = {"revision": revision, "trust_remote_code": False, "output_loading_info": True}
+    if backbone.base and loader is AutoModelForSequenceClassification:
+        config = read_config(backbone)
+        outputs = len(config.get("id2label") or ()) or config.get("num_labels", 2)
+        options |= {"num_labels": outputs, "ignore_mismatched_sizes": True}
+    model, loading = loader.from_pretrained(source, dtype=torch.float32, **options)
+    missing = {*loading["missing_keys"], *(key[0] for key in loading["mismatched_keys"])}
+    if backbone.base:
+        missing -= adapter_shapes(backbone.folder).keys()
+        model = with_adapter(model, backbone.folder)
+        model.config.pad_token_id = getattr(model.config, "pad_token_id", None) or tokenizer.pad_token_id
+    if absent := sorted(name for name in missing if not (may_lack and name.startswith(may_lack))):
+        remedy = WITHOUT_A_HEAD[:-1] if may_lack is None else "Check that its weights match its config.json"
         raise UsageError(
             f"{backbone.name!r} has no weights for {absent[0]} and {len(absent) - 1} more parameters. {remedy}."
         )
@@ -121,7 +140,7 @@ def fetch(backbone: Backbone, loader: Any, as_saved: bool, may_lack: str | None 
             f"the tokenizer of {backbone.name!r} has {len(tokenizer)} tokens, but its model has {size}. "
             "Put the model's own tokenizer files beside it."
         )
-    return with_pad_token(model, backbone), tokenizer
+    return model if backbone.base else with_pad_token(model, backbone), tokenizer
 
 
 def check_case(backbone: Backbone, tokenizer: Any) -> None:
@@ -197,7 +216,9 @@ def taken_apart(classifier: Any) -> Classifier:
     """The classifier itself stays whole."""
     base = copy.copy(classifier.base_model)
     base._modules = dict(base._modules)
-    return Classifier(plain_encoder(base), whole_head(classifier))
+    encoder = plain_encoder(base)
+    encoder.pools_mean = pools_by_mean(base.config.to_dict())
+    return Classifier(encoder, whole_head(classifier))
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""Encoders turn a packed batch into each example's pooled vector: that of [CLS], or of a decoder's last token."""
+"""Encoders turn a packed batch into each example's pooled vector: that of [CLS], a decoder's last, or the mean."""
 
 import warnings
 from collections.abc import Sequence
@@ -42,6 +42,7 @@ class PaddedEncoder(Encoder):
     """Any `transformers` encoder or decoder, padded to the longest example of the batch."""
 
     pad_to = 0
+    pools_mean = False
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -55,12 +56,18 @@ class PaddedEncoder(Encoder):
 
     def forward(self, batch: PackedBatch) -> Tensor:
         if not self.pools_last:
-            return self._tokens(batch)[:, 0]
+            return self._first_or_mean(self._tokens(batch), batch)
         # On a GPU, launching more kernels would cost more than the padding does.
         count = min(DECODER_BUCKETS, len(batch.lengths) // LEAST_BUCKET) if batch.device.type == "cpu" else 1
         order = np.argsort(batch.lengths, kind="stable")
         pooled = [self.read(batch.of_examples(bucket))[0] for bucket in np.array_split(order, max(count, 1))]
         return torch.cat(pooled)[batch.send(np.argsort(order))]
+
+    def _first_or_mean(self, tokens: Tensor, batch: PackedBatch) -> Tensor:
+        if not self.pools_mean:
+            return tokens[:, 0]
+        real = batch.send(batch.grid(width=tokens.shape[1])[1], torch.bool)[..., None]
+        return (tokens * real).sum(1) / real.sum(1)
 
     def recompute_layers(self) -> None:
         """Keep no layer's activations, and compute them again in the backward pass."""
@@ -79,7 +86,7 @@ class PaddedEncoder(Encoder):
         """A decoder pools the last token that is not the pad token, as the classifiers of `transformers` do."""
         tokens = self._tokens(batch)
         if not self.pools_last:
-            return tokens[:, 0], tokens
+            return self._first_or_mean(tokens, batch), tokens
         places, real = batch.grid()
         last = (np.arange(real.shape[1]) * (real & (batch.ids[places] != self.model.config.pad_token_id))).max(1)
         return tokens[batch.send(np.arange(len(last))), batch.send(last)], tokens

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from bench.config.recipe import RECIPE_KEYS, Recipe
 from bench.core.keys import describe, key_of, without_defaults
-from bench.engine.backbones import Backbone
+from bench.engine.backbones import Backbone, pools_by_mean, read_config
 from bench.engine.stages import work_of
 from bench.engine.tokens import ROWS_IN_A_SHARD
 from bench.engine.work import Cost, OnSplit, Work
@@ -145,7 +145,10 @@ class Job:
 
 @lru_cache(maxsize=256)
 def _shards(context: Context, texts: Texts, view: View | None) -> list[Job]:
-    pooled, starts = context.recipe.train_layers == 0, range(0, texts.rows, ROWS_IN_A_SHARD)
+    pooled: bool | Literal["mean"] = context.recipe.train_layers == 0
+    if pooled and context.recipe.head != "bench" and pools_by_mean(read_config(context.backbone)):
+        pooled = "mean"
+    starts = range(0, texts.rows, ROWS_IN_A_SHARD)
     return [Job(FrozenLayers(context.frozen_layers, pooled, view, start), context, 0, texts) for start in starts]
 
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -26,6 +27,16 @@ def add_adapters(model: Any, rank: int) -> None:
     linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear | Conv1D)]
     with warnings.catch_warnings(action="ignore"):  # it says that it has noticed GPT-2's transposed layers
         inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=linear), model, ADAPTER)
+
+
+def with_adapter(model: Any, folder: Path) -> Any:
+    """The model with someone's adapter, and any head that it brings, merged into it."""
+    if find_spec("peft") is None:
+        raise UsageError(f"{folder} holds an adapter, which needs the library peft. Run `pip install peft`.")
+    from peft import PeftModel
+
+    with warnings.catch_warnings(action="ignore"):
+        return PeftModel.from_pretrained(model, folder).merge_and_unload()
 
 
 def merge_adapters(model: nn.Module) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bench.config.recipe import Machine
 from bench.core.store import Store
-from bench.engine.backbones import Backbone
+from bench.engine.backbones import Backbone, pools_by_mean
 from bench.engine.classifier import INFERENCE_BATCH, Classifier
 from bench.engine.combined import MeanOfHeads, RuleWithFit
 from bench.engine.encoder import Encoder, Members, PaddedEncoder, Pooled, TwinEncoders, Unchanged
@@ -106,8 +106,11 @@ class Blueprint:
         if self.use_layers:
             drop_layers_above(model, self.use_layers)
         if self.train_layers is not None and self.train_layers < model.config.num_hidden_layers:
-            return with_frozen_layers(model, self.train_layers), pooler
-        return build_encoder(model, cuda_graphs=self.machine.cuda_graphs), pooler
+            encoder: PaddedEncoder = with_frozen_layers(model, self.train_layers)
+        else:
+            encoder = build_encoder(model, cuda_graphs=self.machine.cuda_graphs)
+        encoder.pools_mean = self.head != "bench" and pools_by_mean(model.config.to_dict())
+        return encoder, pooler
 
     def _final_encoder(self, checkpoint: Checkpoint) -> Encoder:
         if ensembles := [link.stage for link in checkpoint.chain if isinstance(link.stage, Ensemble)]:

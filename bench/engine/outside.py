@@ -58,7 +58,7 @@ class OutsideClassifier:
             limit = longest_input(model, tokenizer)
             check_length(backbone, max_length or 0, limit)
             is_fast = is_packable(model.config) and has_a_known_head(model, tokenizer)
-            if model.config.pad_token_id != getattr(load_config(backbone), "pad_token_id", None):
+            if model.config.pad_token_id != getattr(load_config(backbone.base or backbone), "pad_token_id", None):
                 model.config.pad_token_id = NO_TOKEN  # a decoder that names none reads its last token, whatever it is
             packed = taken_apart(model).to(device) if is_fast else None
             most_rows = WHOLE_ON_A_CPU if device == "cpu" else INFERENCE_BATCH

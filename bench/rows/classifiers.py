@@ -1,24 +1,21 @@
 """The rows that come from someone's fine-tuned classifier, which is run here."""
 
-import sys
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from scipy import special
-from tqdm import tqdm
 
-from bench.core.console import harmless
+from bench.core.console import counting
 from bench.core.errors import UsageError
 from bench.engine.backbones import Backbone
 from bench.engine.outside import OutsideClassifier
-from bench.planning.labels import BetterOrder, order_advice
+from bench.planning.labels import BetterOrder, Outputs, order_advice
 from bench.results.records import Record
-from bench.results.scoring import Floats, decide, merged
+from bench.results.scoring import decide
 from bench.rows.examples import AnswerKey
-from bench.rows.outside import Answerer, Destination, taken
+from bench.rows.outside import Answerer, Destination, Warn, taken
 from bench.rows.storing import Answered
 
 
@@ -29,17 +26,18 @@ class FineTuned(Answerer):
     backbone: Backbone
     model: OutsideClassifier
     classes: Sequence[str]
-    class_of_output: Sequence[int]
+    outputs: Outputs
     to: Destination
     later_seeds: Collection[int]
     """Those of its row that this command is still to evaluate."""
+    warn: Warn
 
     def __post_init__(self) -> None:
         self.name = self.backbone.name
 
     @property
     def settings(self) -> dict[str, Any]:
-        labels = [self.classes[place] for place in self.class_of_output]
+        labels = list(self.outputs.names)
         case = {"case": "keep"} if self.backbone.case == "keep" else {}
         return {"revision": self.backbone.revision, "max_length": self.model.max_length, "labels": labels, **case}
 
@@ -54,27 +52,17 @@ class FineTuned(Answerer):
 
     def answer(self, key: AnswerKey) -> Iterator[tuple[str, Answered]]:
         for split in key.splits:
-            examples = key.split(split)
+            if not self.outputs.can_answer((examples := key.split(split)).space):
+                self.warn(f"{split} is left out, as no output of {self.name!r} tells its classes apart.")
+                continue
             texts = examples.texts().to_numpy().T.tolist()
-            # A class with several outputs takes the highest, and one with none is never predicted.
-            logits = merged(self._logits(f"{key.task.name} {split}", texts), self.class_of_output)
-            logits = np.pad(logits, [(0, 0), (0, len(self.classes) - logits.shape[1])], constant_values=-np.inf)
+            with counting(f"{Path(self.name).name} on {key.task.name} {split}", len(texts[0])) as progress:
+                logits = self.outputs.by_class(self.model.checked_on(texts).logits(texts, progress), len(self.classes))
             labels = decide(logits, examples.space.of_class)
             yield split, Answered(special.softmax(logits, axis=1), labels, self.model.truncated(texts))
 
     def wrong_order(self, better: BetterOrder, key: AnswerKey) -> str:
-        return order_advice(self.name, key.task.name, self.classes, self.class_of_output, better)
-
-    def _logits(self, split: str, texts: list[list[str]]) -> Floats:
-        label = harmless(f"{Path(self.name).name} on {split}")  # a whole path would push the count off the screen
-        with tqdm(desc=label, total=len(texts[0]), unit="row", mininterval=0.5 if sys.stderr.isatty() else 10) as bar:
-
-            def show(share: float) -> None:
-                bar.update(round(share * len(texts[0])) - bar.n)
-
-            logits = self.model.checked_on(texts).logits(texts, show)
-            show(1)
-        return logits
+        return order_advice(self.name, key.task.name, self.classes, self.outputs.first_classes, better)
 
     def _check_is_another_seed(self, other: Record) -> None:
         seed = f"seed {other.seed} of {other.method}"

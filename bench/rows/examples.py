@@ -1,17 +1,18 @@
 """The examples that rows are scored on: from the data, or from the tables that a run folder keeps of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bench.core.errors import UsageError
 from bench.core.keys import key_of
-from bench.core.names import ID_SPLIT
 from bench.results import examples
 from bench.results.examples import FILE_ID, LARGELY, ExampleFiles
 from bench.results.predictions import indices
@@ -20,7 +21,9 @@ from bench.results.scoring import Labels, is_group_column
 from bench.tasks import Split, Task
 from bench.tasks.derived import has_a_relative_in
 from bench.tasks.labels import LabelSpace
+from bench.tasks.splits import HELD_OUT
 
+ROW = "row"
 LEAKAGE_RULE = "either order"
 """Enters each table's name for its source, so that tables made under another rule are written again."""
 
@@ -43,7 +46,7 @@ def describe_data(task: Task) -> dict[str, SplitData]:
             margin=task.margin,
             **task.traits_of(split),
         )
-        for split in (task.train, *task.scored)
+        for split in task.splits
     }
 
 
@@ -53,7 +56,7 @@ def describe_examples(task: Task, root: Path) -> None:
         files = examples.ExampleFiles.of(root, task.name, data, split.name)
         # The name covers the examples themselves, and this the rest of what the task file says about them.
         about: tuple[object, ...] = task.classes, task.phrases, task.hypothesis, task.column_names, LEAKAGE_RULE
-        about += split.file_ids, split.may_repeat_train, task.margin
+        about += split.file_ids, split.may_repeat_train, task.margin, _file_order(split)
         source = key_of(split.details_digest, split.cluster_suffixes, split.space.to_store(), about, split.left_out)
         stored = map(examples.load, (files.facts, files.texts, files.left_out))
         if not all(table is not None and table.attrs.get("source") == source for table in stored):
@@ -68,6 +71,8 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
     if split.clusters is not None:
         facts["cluster"] = split.clusters
     left_out = pd.DataFrame({"id": pd.array(split.left_out, "string")})
+    if order := _file_order(split):
+        left_out[ROW] = pd.Index(order).get_indexer(pd.Index(split.left_out, dtype=object))
     if split.file_ids:
         for table in (facts, left_out):
             table[examples.FILE_ID] = pd.array([split.file_ids[number] for number in table["id"]], "string")
@@ -94,6 +99,20 @@ def _write(task: Task, split: Split, files: examples.ExampleFiles, source: str) 
     examples.save(files.texts, texts)
 
 
+def _file_order(split: Split) -> Sequence[str]:
+    return split.file_order if len(split.file_order) == len(split) + len(split.left_out) else ()
+
+
+def _stored_order(ids: list[str], left_out: pd.DataFrame | None, data: SplitData) -> Sequence[str]:
+    """The scored rows keep their order, so the places of the others are enough."""
+    if left_out is None or HELD_OUT in data.notes or (len(left_out) and ROW not in left_out):
+        return ()
+    order = np.full(len(ids) + len(left_out), None)
+    order[left_out.get(ROW, [])] = left_out["id"].to_numpy(object)
+    order[pd.isna(order)] = ids
+    return order.tolist()
+
+
 @dataclass(frozen=True)
 class TaskData:
     name: str
@@ -116,6 +135,8 @@ class SplitKey:
     """Where `ids` are row numbers and the data has a column of ids too: those, by the number."""
     clusters: Sequence[str] | None
     """That of each example, or its id if it stands alone. None if the data lacks the column that gives them."""
+    file_order: Sequence[str]
+    """The id of each row of the split's file. Empty if it has no file of its own, or the folder does not say."""
     knows_file_ids: bool = True
 
     @classmethod
@@ -125,7 +146,13 @@ class SplitKey:
         clusters = (
             None if split.cluster_suffixes is None else ids if split.clusters is None else split.clusters.tolist()
         )
-        return cls(ids, split.labels, split.space, split.left_out, annotations, lambda: split.texts, file_ids, clusters)
+        about = annotations, lambda: split.texts, file_ids, clusters, _file_order(split)
+        return cls(ids, split.labels, split.space, split.left_out, *about)
+
+    def only(self, kept: NDArray[np.bool_]) -> Self:
+        """For checking the answers to some of the examples."""
+        ids = list(compress(self.ids, kept))
+        return replace(self, ids=ids, gold=self.gold[kept], texts=lambda: self.texts()[kept])
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,11 +194,13 @@ class AnswerKey:
                 lambda: examples.require(files(name).texts),
                 dict(zip(rows["id"], rows[FILE_ID], strict=True)) if FILE_ID in facts else None,
                 facts.get("cluster", facts["id"]).tolist() if facts.attrs["clusters_known"] else None,
+                _stored_order(facts["id"].tolist(), left_out, record.data[name]),
                 knows_file_ids="has_file_ids" in facts.attrs,
             )
 
-        classes = examples.require(files(ID_SPLIT).facts).attrs["classes"]
-        column_names = examples.require(files(ID_SPLIT).texts).attrs["column_names"]
+        first = files(next(name for name in record.data if name != "train"))
+        classes = examples.require(first.facts).attrs["classes"]
+        column_names = examples.require(first.texts).attrs["column_names"]
         return cls(TaskData(record.task, classes, record.data), column_names, cache(split))
 
 
@@ -202,7 +231,7 @@ def as_in_the_folder(task: Task, records: Sequence[Record], remedy: str) -> Task
     """The task with the caps on rows that the folder's records have. Other examples than theirs are refused."""
     used = {name: data for record in records for name, data in record.binding_data.items()}
     task = task.with_splits(
-        split.capped(used[split.name].rows if split.name in used else None) for split in (task.train, *task.scored)
+        split.capped(used[split.name].rows if split.name in used else None) for split in task.splits
     )
     for name, given in describe_data(task).items():
         if name in used and (given.digest, given.traits) != (used[name].digest, used[name].traits):

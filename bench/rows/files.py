@@ -1,57 +1,126 @@
-"""The rows that come from a file of predictions: its labels, or its columns `logit:CLASS` or `score:CLASS`."""
+"""The rows that come from files or arrays of predictions: their labels, or their class scores."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy import special
 
 from bench.core.errors import UsageError
-from bench.core.names import as_typed, find_name, fold_name
+from bench.core.names import ID_SPLIT, find_name, fold_name
+from bench.planning.labels import BetterOrder, order_advice
 from bench.results import scoring
-from bench.results.scoring import SCORE, Floats, Labels, merged
-from bench.rows.alignment import rows_in_order
+from bench.results.records import NO_ANSWER
+from bench.results.scoring import Floats, Labels, merged
+from bench.rows.alignment import COUNT_AS_WRONG, rows_in_order
 from bench.rows.examples import AnswerKey, SplitKey
+from bench.rows.formats import KINDS, LOGIT, read_predictions
 from bench.rows.outside import Answerer, Warn
 from bench.rows.storing import Answered
-from bench.tasks import read_table
+from bench.rows.unnamed import as_numbers, with_classes, without_unit
 from bench.tasks.cells import label_indices
 from bench.tasks.columns import fold_column
 from bench.tasks.labels import fold_label
-from bench.tasks.tables import DataTable
+from bench.tasks.tables import OTHER, DataTable
 
-LOGIT = "logit:"
-KINDS = (LOGIT, SCORE)
-"""Logits come first, as probabilities are often rounded."""
 ROUNDING = 1e-6
-
-PREDICTED = ["predicted", "prediction", "pred"]
 
 
 @dataclass
-class PredictionFile(Answerer):
+class Predictions(Answerer):
+    """Those of one seed."""
+
     name: str
-    split: str | None
-    """The one split to take. It is needed if the file has no such column."""
+    sources: Mapping[str | None, object]
+    """Each with the one split to take from it. None needs a source that says which split its rows are of."""
     warn: Warn
+    classes: Sequence[str] | None = None
+    unanswered_as_wrong: bool = False
+    _read: dict[tuple[str, ...], dict[str, Answered]] = field(default_factory=dict)
 
     def answer(self, key: AnswerKey) -> Iterator[tuple[str, Answered]]:
-        table, names = _read_predictions(Path(self.name), key), {fold_name(name): name for name in key.splits}
-        if "split" in table.cells:
-            typed = table.cells["split"]
-            splits = typed.map({name: find_name("split", name, names) for name in typed.unique()})
-        elif self.split is None:
-            raise UsageError(f"{table.path} has no column 'split'. Give --split one of {', '.join(key.splits)}.")
+        if (examples := tuple(data.digest for data in key.task.data.values())) not in self._read:
+            self._read[examples] = {split: self._aligned(table, key, split) for split, table in self._tables(key)}
+        yield from self._read[examples].items()
+
+    def wrong_order(self, better: BetterOrder, key: AnswerKey) -> str:
+        if not self.classes or len(self.classes) != len(classes := key.task.classes):
+            return super().wrong_order(better, key)
+        places = [key.split(ID_SPLIT).space.spellings[fold_label(without_unit(name))] for name in self.classes]
+        return order_advice(self.name, key.task.name, classes, places, better, "--classes")
+
+    def _tables(self, key: AnswerKey) -> Iterator[tuple[str, DataTable]]:
+        names = {fold_name(name): name for name in key.splits}
+        for typed, source in self.sources.items():
+            wanted = find_name("split", typed, names) if typed else key.splits[0] if len(names) == 1 else None
+            tables = list(read_predictions(source, key, wanted))
+            found = []
+            for table in tables:
+                if "split" in table.cells:
+                    cells = table.cells["split"]
+                    splits = cells.map({name: find_name("split", name, names) for name in cells.unique()})
+                    found += [(split, replace(table, cells=table.cells[splits == split])) for split in splits.unique()]
+                elif wanted:
+                    found.append((wanted, table))
+                else:
+                    raise UsageError(
+                        f"{table.path} has no column 'split'. Give --split one of {', '.join(key.splits)}."
+                    )
+            if not (found := [each for each in found if wanted in (None, each[0])]):
+                raise UsageError(f"{self.name} lacks every example of {wanted}. Add them, or name another --split.")
+            yield from found
+
+    def _aligned(self, table: DataTable, key: AnswerKey, split: str) -> Answered:
+        """The answers in the order of the split's examples."""
+        examples, classes = key.split(split), key.task.classes
+        table = with_classes(_as_hans_asks(table, key), self.classes, classes, examples.space)
+        label_is_gold = _label_is_gold(table, key, examples)
+        rows, is_answered = rows_in_order(
+            table,
+            key,
+            split,
+            label_is_gold=label_is_gold,
+            may_lack=self.unanswered_as_wrong,
+            classes=list(map(without_unit, self.classes or ())),
+        )
+        table = replace(table, cells=table.cells.iloc[rows])
+        if self.unanswered_as_wrong and (is_given := _has_an_answer(table, examples)).any():
+            table, is_answered[is_answered] = replace(table, cells=table.cells[is_given]), is_given
+        scores = _usable_scores(table, classes, self.warn)
+        if "predicted" in table.cells:
+            predicted = _labels(table, "predicted", examples)
+            if scores is not None:
+                _compare(table, predicted, merged(scores, examples.space.of_class), self.warn)
+        elif scores is not None:
+            predicted = scoring.decide(scores, examples.space.of_class)
         else:
-            splits = pd.Series(find_name("split", self.split, names), table.cells.index)
-        for split in [find_name("split", self.split, names)] if self.split else splits.unique():
-            yield split, _aligned(replace(table, cells=table.cells[splits == split]), key, split, self.warn)
+            predicted = _label_as_prediction(table, examples.only(is_answered), split, classes)
+        if is_answered.all():
+            return Answered(scores, predicted)
+        if scores is not None:
+            self.warn(f"{table.path}: some examples of {split} have no answer, so its class scores are not used.")
+        labels = np.full(len(is_answered), NO_ANSWER)
+        labels[is_answered] = predicted
+        return Answered(None, labels)
 
 
-def score_column_names(classes: Sequence[str]) -> list[str]:
-    return [kind + name for kind in KINDS for name in classes]
+def _as_hans_asks(table: DataTable, key: AnswerKey) -> DataTable:
+    """HANS has the answers stand under `gold_label`. That can be meant only in a file with nothing else."""
+    as_gold = {fold_column(name) for name in ("gold_label", *key.column_names["label"])}
+    further = [name for name in table.cells.columns if name not in ("id", "row", "split")]
+    if len(further) == 1 and further[0].startswith(OTHER) and fold_column(further[0].removeprefix(OTHER)) in as_gold:
+        return replace(table, cells=table.cells.rename(columns={further[0]: "label"}))
+    return table
+
+
+def _has_an_answer(table: DataTable, examples: SplitKey) -> NDArray[np.bool_]:
+    scores = as_numbers(table.cells[[name for name in table.cells.columns if name.startswith(KINDS)]])
+    if "predicted" not in table.cells and not np.isnan(scores).all():
+        return np.asarray(~np.isnan(scores).all(axis=1))
+    cells = table.cells.get("predicted", table.cells.get("label", pd.Series("", table.cells.index)))
+    return cells.map(lambda cell: fold_label(cell) in examples.space.spellings).to_numpy(bool)
 
 
 def read_class_scores(table: DataTable, classes: Sequence[str]) -> Floats | None:
@@ -73,8 +142,7 @@ def read_class_scores(table: DataTable, classes: Sequence[str]) -> Floats | None
 
 
 def _probabilities(table: DataTable, cells: pd.DataFrame, kind: str) -> Floats:
-    typed = pd.Series(cells.to_numpy().ravel(), dtype="string").str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
-    values = pd.to_numeric(typed, errors="coerce").to_numpy(np.float64, na_value=np.nan).reshape(cells.shape)
+    values = as_numbers(cells)
     if kind == LOGIT:
         valid, possible, expected = values < np.inf, values > -np.inf, "a number"
     else:
@@ -84,38 +152,12 @@ def _probabilities(table: DataTable, cells: pd.DataFrame, kind: str) -> Floats:
         row, column = map(int, np.argwhere(~valid)[0])
         raise UsageError(
             f"{table.place(cells.index[row])}: {cells.columns[column]} is {cells.iat[row, column]!r}. Give {expected}."
+            + (f" Or {COUNT_AS_WRONG}." if np.isnan(values[row]).all() else "")
         )
     if not (has_a_class := possible.any(axis=1)).all():
         place = table.place(cells.index[int(has_a_class.argmin())])
         raise UsageError(f"{place}: every class has the probability 0. Give the model's scores.")
     return special.softmax(values, axis=1) if kind == LOGIT else values
-
-
-def _read_predictions(file: Path, key: AnswerKey) -> DataTable:
-    """The file must give its answers somehow: as `predicted`, as `label`, or as class scores."""
-    scores = score_column_names(key.task.classes)
-    optional = {"split": ["split"], "label": ["label"], "named": PREDICTED, **{name: [name] for name in scores}}
-    table = read_table(file, {"id": [*key.column_names["id"], "id"]}, optional, with_others=True)
-    cells = table.cells.fillna("")
-    texts = {name: cells[name].map(as_typed) for name in ("split", "label", "named") if name in cells}
-    return replace(table, cells=cells.assign(**texts).rename(columns={"named": "predicted"}))
-
-
-def _aligned(table: DataTable, key: AnswerKey, split: str, warn: Warn) -> Answered:
-    """The answers in the order of the split's examples."""
-    examples = key.split(split)
-    rows = rows_in_order(table, key, split, label_is_gold=_label_is_gold(table, key, examples))
-    table = replace(table, cells=table.cells.iloc[rows])
-    scores = _usable_scores(table, key.task.classes, warn)
-    if "predicted" in table.cells:
-        predicted = _labels(table, "predicted", examples)
-        if scores is not None:
-            _compare(table, predicted, merged(scores, examples.space.of_class), warn)
-    elif scores is not None:
-        predicted = scoring.decide(scores, examples.space.of_class)
-    else:
-        predicted = _label_as_prediction(table, examples, split, key.task.classes)
-    return Answered(scores, predicted)
 
 
 def _label_is_gold(table: DataTable, key: AnswerKey, examples: SplitKey) -> bool:
@@ -142,10 +184,10 @@ def _usable_scores(table: DataTable, classes: Sequence[str], warn: Warn) -> Floa
 
 
 def _labels(table: DataTable, column: str, key: SplitKey) -> Labels:
-    predicted = label_indices(table, column, key.space)
+    predicted = label_indices(table, column, key.space, COUNT_AS_WRONG)
     if (predicted < 0).any():
         line = table.cells.index[int(predicted.argmin())]
-        raise UsageError(f"{table.place(line)}: no label is predicted. Give every example one.")
+        raise UsageError(f"{table.place(line)}: no label is predicted. Give every example one, or {COUNT_AS_WRONG}.")
     return predicted
 
 
@@ -158,7 +200,7 @@ def _label_as_prediction(table: DataTable, key: SplitKey, split: str, classes: S
     predicted = _labels(table, "label", key)
     if (predicted == key.gold).all():
         raise UsageError(
-            f"{table.path}: its column 'label' holds the gold labels of {split}, so this looks like the data. "
+            f"{table.path}: its column of labels holds the gold labels of {split}, so this looks like the data. "
             "Put the model's answers in a column called 'predicted'."
         )
     return predicted

@@ -5,7 +5,7 @@ A new kind of row is a subclass of `Answerer`.
 
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from bench.planning.labels import BetterOrder, better_order
 from bench.results import scoring, sources
 from bench.results.folder import DAMAGED, MANIFEST, DamagedFile, RunFolder
 from bench.results.predictions import are_equal, copied_splits, predictions_path, read_answers
-from bench.results.records import Protocol, Record, RunEntry, Selection
+from bench.results.records import NO_ANSWER, Protocol, Record, RunEntry, Selection
 from bench.results.scoring import Answers
 from bench.results.sources import Results
 from bench.rows.examples import AnswerKey, as_in_the_folder, describe_examples, with_the_folders_holdout
@@ -35,6 +35,8 @@ class Answerer:
     """One model, whatever it is."""
 
     name: str
+    may_confuse_classes = True
+    """Whether a poor score on dev can mean that its outputs were matched with the wrong classes."""
 
     @property
     def settings(self) -> Mapping[str, Any]:
@@ -73,6 +75,15 @@ class Destination:
     from_row: str | None = None
 
     def opened(self, warn: Warn) -> "Opening":
+        results, records, task, key = self._examples(warn)
+        method = _free_name(results, self.method)
+        row = {record.seed: record for record in records if record.method == method}
+        return Opening(task, key, method, row, self._source(records, method, row))
+
+    def answer_key(self, warn: Warn) -> AnswerKey:
+        return self._examples(warn)[-1]
+
+    def _examples(self, warn: Warn) -> tuple[Results, list[Record], Task | None, AnswerKey]:
         if not (isinstance(self.task, Task) or (self.root / MANIFEST).exists()):
             raise UsageError(f"{self.root} is not a run folder: it has no {MANIFEST}. {GIVE_TASKS}")
         results, task = _held_by(self.root, warn), self.task if isinstance(self.task, Task) else None
@@ -84,9 +95,7 @@ class Destination:
             key = AnswerKey.of_task(task := as_in_the_folder(task, records, self.remedy))
         else:
             key = AnswerKey.of_record(self.root, max(records, key=lambda r: (not r.external, len(r.data))))
-        method = _free_name(results, self.method)
-        row = {record.seed: record for record in records if record.method == method}
-        return Opening(task, key, method, row, self._source(records, method, row))
+        return results, records, task, key
 
     def _source(self, records: Sequence[Record], method: str, row: Mapping[int, Record]) -> str | None:
         """What one seed says of its source holds for the whole row."""
@@ -130,6 +139,13 @@ def add_seed(model: Answerer, to: Destination, warn: Warn) -> tuple[Record, list
         return _store(model, to, opening, given, kept), list(given)
 
 
+def try_out(model: Answerer, to: Destination, warn: Warn) -> None:
+    """Raises what `add_seed` would about the answers, and stores nothing."""
+    opening, given = _answers(model, replace(to, from_row=None), warn)
+    if (to.root / MANIFEST).exists():
+        _check(model, to, opening, given, warn)
+
+
 def taken(record: Record) -> ResultsError:
     return ResultsError(
         f"seed {record.seed} of {record.method} on {record.task} already has other predictions, from "
@@ -142,9 +158,10 @@ def _answers(model: Answerer, to: Destination, warn: Warn) -> tuple[Opening, dic
     model.check_row(list(opening.row.values()))
     for split, answered in model.answer(key := opening.key):
         given[split] = answered
-        if split == ID_SPLIT and not to.trust_labels:
+        if split == ID_SPLIT and model.may_confuse_classes and not to.trust_labels:
             dev = answered.against(key.split(split))
-            if better := better_order(dev.predicted, dev.gold, len(key.task.classes)):
+            said = dev.predicted != NO_ANSWER
+            if said.any() and (better := better_order(dev.predicted[said], dev.gold[said], len(key.task.classes))):
                 raise UsageError(model.wrong_order(better, key))
     return opening, given
 
@@ -162,7 +179,8 @@ def _check(model: Answerer, to: Destination, opening: Opening, given: Mapping[st
                 f"the seeds of {opening.method} would come partly from `bench score` and partly from `bench evaluate`, "
                 "so they may differ in more than the seed. Choose another --method."
             )
-        if copied := copied_splits(answers, read_answers(to.root, other)):
+        # Two wordings of a prompt are two seeds, also where a model gives both the same answers.
+        if not other.prompts and (copied := copied_splits(answers, read_answers(to.root, other))):
             raise ResultsError(
                 f"{Path(model.name).name} has the same predictions on {' and '.join(copied)} as seed {seed} of "
                 f"{opening.method} ({other.external}), so it cannot be seed {to.seed}: one model is one seed. Give "

@@ -22,7 +22,7 @@ class Answered:
     scores: NDArray[np.floating] | None = None
     """[example, class], from 0 to 1."""
     labels: Labels | None = None
-    """Places among the split's labels. Without them, the highest score decides."""
+    """Places among the split's labels, or NO_ANSWER. Without them, the highest score decides."""
     truncated: float | None = None
     stage: str = ""
     control: dict[str, Any] | None = None
@@ -36,7 +36,7 @@ class Answered:
 
 def scored(given: Answered, split: str, examples: SplitKey, classes: Sequence[str]) -> tuple[SplitScore, pd.DataFrame]:
     """What the record says of the split, and a row of predictions for each example."""
-    answers, names = given.against(examples), np.array(examples.space.names)
+    answers, names = given.against(examples), np.array([*examples.space.names, ""])  # the last is NO_ANSWER
     score = scoring.split_score(answers, examples.space.names, examples.space.of_class, given.stage, given.control)
     labels = {"gold": names[answers.gold], "predicted": names[answers.predicted]}
     by_class = pd.DataFrame(answers.scores, columns=None if answers.scores is None else [SCORE + n for n in classes])

@@ -181,7 +181,7 @@ class FrozenLayers(Stage):
     """What the backbone's lowest layers give for some rows of one split. The harness adds it under `train_layers`."""
 
     layers: int
-    pooled: bool
+    pooled: bool | Literal["mean"]
     view: View | None
     first_row: int
 

@@ -1,0 +1,65 @@
+"""Opens the models that `bench evaluate` and `bench audit` are given."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bench.config import values, verbs
+from bench.config.recipe import Machine, Recipe
+from bench.core.errors import UsageError, unknown
+from bench.engine.backbones import Backbone, resolve_model
+from bench.rows.endpoint import Endpoint, Limits
+from bench.rows.prompted import LocalModel, Responder
+
+if TYPE_CHECKING:
+    from bench.engine.outside import OutsideClassifier
+
+HERE = {"max_eval": Recipe, "max_length": Recipe, "threads": Machine}
+AT_A_SERVER = {"max_eval": Recipe} | {item.name: Limits for item in fields(Limits)}
+
+
+def read_settings(options: verbs.AsksModels, verb: str) -> dict[str, Any]:
+    settings, owners = {}, AT_A_SERVER if options.endpoint else HERE
+    for typed, text in options.set.items():
+        if (key := typed.casefold()) not in owners:
+            raise unknown(f"--set key of {verb},", typed, owners)
+        (item,) = (item for item in fields(owners[key]) if item.name == key)
+        settings[key] = values.convert(f"--set {key}", text, owners[key], item)
+    return settings
+
+
+def find_model(name: str, options: verbs.AsksModels) -> Backbone:
+    if not (backbone := resolve_model(name.rstrip("/") or name, options.case)).pretrained:
+        raise UsageError(f"{backbone.name!r} has no weights. Name a fine-tuned classifier.")
+    return backbone
+
+
+def open_classifier(backbone: Backbone, settings: Mapping[str, Any]) -> "OutsideClassifier":
+    device = _device(settings.get("threads"))
+    from bench.engine.outside import OutsideClassifier  # loads transformers
+
+    return OutsideClassifier.open(backbone, settings.get("max_length"), device)
+
+
+def open_responder(name: str, options: verbs.AsksModels, settings: Mapping[str, Any], root: Path) -> Responder:
+    """A server's replies are kept in `root`."""
+    if options.endpoint:
+        return Endpoint(options.endpoint, name, root, Limits(**{k: v for k, v in settings.items() if k != "max_eval"}))
+    backbone, device = find_model(name, options), _device(settings.get("threads"))
+    from bench.engine.language_models import LanguageModel
+
+    return LocalModel(
+        backbone.name, backbone.revision, LanguageModel.open(backbone, settings.get("max_length"), device)
+    )
+
+
+def _device(threads: int | None) -> str:
+    from bench.engine.devices import configure_torch, usable_cards, why_gpus_would_fail
+    from bench.runners.resources import machine_size
+
+    if problem := why_gpus_would_fail():
+        raise UsageError(f"{problem} To use the CPU, set CUDA_VISIBLE_DEVICES to nothing.")
+    device = "cuda" if usable_cards() else "cpu"
+    configure_torch(threads or machine_size()[0], "strict", device)
+    return device
