@@ -1,7 +1,6 @@
-"""Rebuilds a finished run's model from its record and its stages, and describes it in a model card."""
+"""Rebuilds a finished run's model from its record and its stages."""
 
-import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from bench.config.recipe import PROFILES
 from bench.config.run_file import stored_model
 from bench.core.errors import UsageError
 from bench.core.keys import scoring_edits, training_edits
-from bench.core.names import ID_SPLIT
+from bench.core.names import ID_SPLIT, find_name, find_task, fold_name
 from bench.core.store import Store
 from bench.engine.backbones import SCRATCH_REVISION, Backbone, resolve_backbone, scratch_key
 from bench.engine.checking import explaining, fetch
@@ -26,21 +25,22 @@ from bench.planning.study import plan_key
 from bench.plugins.code import PluginCode, assign_versions
 from bench.results import examples
 from bench.results.records import Record
-from bench.results.report.document import Block, Document, Facts, Heading, Paragraph, Table
-from bench.results.report.provenance import describe_settings, provenance
-from bench.results.report.text import render_markdown
-from bench.results.report.wording import spread
 from bench.results.sources import Results
-from bench.results.statistics import Sample
 from bench.tasks.labels import LabelSpace
-from bench.tools.export.folder import DESCRIPTION, HEAD, Description, Exported, code_of
+from bench.tools.export.folder import Description, Exported, code_of
 
 PROBES = 16
 
-HUB_METADATA = {
-    "bench": '---\nlibrary_name: "shortcut-bench"\n---\n\n',  # with a pipeline tag, the hub would run it wrongly
-    "transformers": '---\nlibrary_name: "transformers"\npipeline_tag: "text-classification"\n---\n\n',
-}
+
+def trained_record(results: Results, method: str, task: str | None, seed: int | None) -> Record:
+    """With no `seed`, the best on ID dev."""
+    task = find_task((record.task for record in results.trained), task)
+    trained = [record for record in results.trained if record.task == task]
+    names = {fold_name(name): record.method for record in trained for name in (*record.aliases, record.method)}
+    row = [record for record in trained if record.method == find_name("method", method, names)]
+    if not (seeds := [record for record in row if seed in (None, record.seed)]):
+        raise UsageError(f"there is no seed {seed}. Give one of {[record.seed for record in row]}.")
+    return max(seeds, key=lambda record: record.scores[ID_SPLIT].accuracy)
 
 
 def extract(store: Store, record: Record, model: str | None, plugins: Sequence[PluginCode]) -> Exported:
@@ -138,61 +138,3 @@ def _backbone(store: Store, record: Record, train_texts: str, model: str | None)
     with explaining(backbone := resolve_backbone(record.protocol.backbone, revision)):
         fetch(backbone, AutoModel, as_saved=True, may_lack="pooler.")
     return backbone
-
-
-def how_to_load(exported: Exported, form: str, folder: str) -> Iterator[str]:
-    description = exported.description
-    if form == "bench":
-        yield f"Label a file with: {shlex.join(['bench', 'predict', folder, 'FILE'])}."
-        yield (
-            "Do not load it with pipeline or AutoModelForSequenceClassification: they would put a random head on "
-            "its encoder, and answer nonsense. For those, train with --set head=standard and export with --format "
-            "transformers."
-        )
-        return
-    yield f'Load it with pipeline("text-classification", {folder!r}, truncation=True).'
-    yield f"The model was trained on texts cut to {description.max_length} tokens, so keep truncation on."
-    if "second" in description.column_names:
-        first, second = (description.column_names[role][0] for role in ("first", "second"))
-        yield f'Give each pair as {{"text": {first}, "text_pair": {second}}}.'
-    if description.precision == "bf16":
-        yield "Its scores were recorded in bf16, so in float32 a close call can differ."
-
-
-def model_card(exported: Exported, record: Record, results: Results, chosen_by: str, form: str) -> str:
-    """`results` holds every seed of the method on the task."""
-    rows = [
-        [
-            f"{record.task} {split}" + (" (ID)" if split == ID_SPLIT or record.data[split].is_id_test else ""),
-            f"{score.n:,}",
-            f"{score.accuracy:.2f}",
-            spread(Sample.of([score.accuracy for score in results.scores if score.split == split])),
-        ]
-        for split, score in record.scores.items()
-    ]
-    facts = [
-        ("Method", f"{record.method}; {describe_settings(record.config) or 'no settings'}."),
-        ("Labels", ", ".join(exported.description.setup.classes) + "."),
-        ("Seed", f"{record.seed}, {chosen_by}."),
-        *provenance(replace(results, superseded=0)),
-        ("Annotated groups that it was told", f"{record.supervision}."),
-        ("Flags", f"{', '.join(record.flags) or 'none'}."),
-    ]
-    use = [
-        *how_to_load(exported, form, "THIS_FOLDER"),
-        *(
-            [f"AutoModel loads the encoder alone. The head is in {HEAD}, and {DESCRIPTION} describes it."]
-            if form == "bench"
-            else []
-        ),
-        "The model is bound by the terms of its backbone and of its training data.",
-    ]
-    blocks: list[Block] = [
-        Facts(facts),
-        Heading("Accuracy"),
-        Table(["Split", "Rows", "This model, %", f"All {len(results.records)} seed(s), %"], rows),
-        Paragraph(["Dev chose the epoch, so its score is optimistic. Cite the mean over seeds, and not one model."]),
-        Heading("Use"),
-        Paragraph(use),
-    ]
-    return HUB_METADATA[form] + render_markdown(Document(f"{record.method} on {record.task}", blocks))

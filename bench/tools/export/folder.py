@@ -172,5 +172,5 @@ def _read_description(folder: Path) -> Description:
     except (OSError, json.JSONDecodeError, ValidationError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(
             f"{folder} has no readable {DESCRIPTION}. Name the --output of `bench export`. "
-            "A transformers classifier is scored with `bench evaluate`."
+            "Any other transformers classifier is scored with `bench evaluate`."
         ) from error

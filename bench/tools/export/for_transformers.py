@@ -1,6 +1,7 @@
 """Writes a model as a plain `transformers` classifier, and checks that the folder gives the model's own answers."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,19 @@ from bench.methods.core.refits import ABSENT_LOGIT
 from bench.tools.export.folder import Exported
 
 FORMAT = 1
+ABOUT = ("method", "seed", "max_length", "column_names", "label_spaces")
 TOLERANCE = 1e-3
 """On a probability."""
 USE_THE_DEFAULT = "Leave out --format, and label files with `bench predict`."
 
 
-def save_for_transformers(exported: Exported, folder: Path, probes: list[list[str]]) -> None:
-    """`probes` holds a few examples, as one list of texts or two."""
+def save_for_transformers(
+    exported: Exported, folder: Path, probes: list[list[str]], output_of_class: Sequence[int] | None
+) -> None:
+    """`probes` holds a few examples, as one list of texts or two.
+
+    With `output_of_class`, the outputs keep the order and the names of the classifier that was repaired.
+    """
     description, ours = exported.description, exported.classifier
     plan, classes = description.plan(), description.setup.classes
     if description.head == "bench":
@@ -37,12 +44,15 @@ def save_for_transformers(exported: Exported, folder: Path, probes: list[list[st
         raise UsageError(
             f"{description.method} has a head of its own, which transformers cannot load. {USE_THE_DEFAULT}"
         )
-    model = _classifier(ours, classes, _offsets(plan, len(classes), description.method), description.method)
-    about = {name: getattr(description, name) for name in ("method", "seed", "max_length")}
+    order = np.argsort(output_of_class or range(len(classes))).tolist()
+    names = None if output_of_class else classes
+    model = _classifier(ours, names, order, _offsets(plan, len(classes), description.method), description.method)
+    about = {name: getattr(description, name) for name in ABOUT}
+    about |= {"classes": [classes[place] for place in order], "class_of_output": order}
     model.config.shortcut_bench = {"version": FORMAT, "task": description.setup.task, **about}
     model.save_pretrained(folder)
     _tokenizer(exported, model.config).save_pretrained(folder)
-    _check(exported, plan, folder, probes)
+    _check(exported, plan, folder, probes, order)
 
 
 def _offsets(plan: Model, classes: int, method: str) -> Tensor:
@@ -60,18 +70,19 @@ def _offsets(plan: Model, classes: int, method: str) -> Tensor:
 
 
 @torch.no_grad()
-def _classifier(ours: Classifier, classes: tuple[str, ...], offsets: Tensor, method: str) -> Any:
+def _classifier(ours: Classifier, names: Sequence[str] | None, order: list[int], offsets: Tensor, method: str) -> Any:
     encoder: Any = ours.encoder
     head: Any = ours.head
     config = copy.deepcopy(encoder.model.config)
-    config.id2label, config.label2id = dict(enumerate(classes)), {name: place for place, name in enumerate(classes)}
+    if names:
+        config.id2label, config.label2id = dict(enumerate(names)), {name: place for place, name in enumerate(names)}
     config.problem_type = "single_label_classification"
     model = AutoModelForSequenceClassification.from_config(config, dtype="float32")
     model.base_model.load_state_dict(encoder.model.state_dict(), strict=False)  # a pooler is a part of our head
     body, last = split_head(model)
     body.load_state_dict(head.body.state_dict())
-    last.weight.copy_(head.out.weight)
-    bias = offsets if head.out.bias is None else offsets + head.out.bias
+    last.weight.copy_(head.out.weight[order])
+    bias = (offsets if head.out.bias is None else offsets + head.out.bias)[order]
     if last.bias is not None:
         last.bias.copy_(bias)
     elif (bias - bias[0]).abs().max() > 1e-6:
@@ -112,13 +123,13 @@ def _tokenizer(exported: Exported, config: Any) -> Any:
 
 
 @torch.no_grad()
-def _check(exported: Exported, plan: Model, folder: Path, probes: list[list[str]]) -> None:
+def _check(exported: Exported, plan: Model, folder: Path, probes: list[list[str]], order: list[int]) -> None:
     description = exported.description
     tokens = tokenise(exported.tokenizer, probes, description.max_length, as_saved=description.head == "pretrained")
     scores, _ = plan.scores(in_float64(infer(exported.classifier, tokens)), {})
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     theirs = model(**tokenizer(*probes, truncation=True, padding=True, return_tensors="pt")).logits.softmax(-1)
-    if not np.allclose(theirs, scores / scores.sum(-1, keepdim=True), atol=TOLERANCE):
+    if not np.allclose(theirs, scores[:, order] / scores.sum(-1, keepdim=True), atol=TOLERANCE):
         raise UsageError(
             f"transformers would not give this model's own predictions, so nothing was written. {USE_THE_DEFAULT}"
         )
