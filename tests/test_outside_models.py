@@ -136,9 +136,62 @@ def test_training_continues_from_the_classifier_which_is_a_row(uneven, tmp_path,
     assert "may have seen the training data" in outcome.out
 
 
-def test_a_head_of_unknown_form_is_refused_before_training(small, tmp_path):
+@pytest.mark.parametrize("head", ["pretrained", "standard"])
+def test_a_mean_pooled_head_trains_and_exports(uneven, tmp_path, head):
     model = write_model(tmp_path / "model", "modernbert", BACKWARDS, classifier_pooling="mean")
-    assert "does not read one pooled vector" in small.run("--model", model, "--set", "head=pretrained", status=2).err
+    uneven.run("--model", model, "--set", f"head={head}", "--set", "epochs=1")
+    api.export(uneven.out, method="erm", output=tmp_path / "export", format="transformers")
+    records, file = records_in(uneven.out), tmp_path / "flipped.csv"
+    assert_scores(uneven.out, records["erm", 0], own_probabilities(tmp_path / "export", file))
+    if head == "pretrained":
+        assert_scores(uneven.out, records["untouched", 0], own_probabilities(model, file))
+
+
+def test_an_export_keeps_the_labels_of_what_it_repairs(small, tmp_path):
+    model = write_model(tmp_path / "model", "bert", BACKWARDS)
+    small.run("--model", model, "--set", "head=pretrained", "--seeds", 3, "--set", "epochs=1")
+    for form in ("bench", "transformers"):
+        folder = api.export(small.out, method="erm", seed=0, output=tmp_path / form, format=form)
+        labelled = api.predict(folder, tmp_path / "flipped.csv")
+        stored = predictions_of(small.out, records_in(small.out)["erm", 0]).query("split == 'flipped'")
+        np.testing.assert_allclose(labelled["score:red"], stored["score:red"], atol=1e-4)
+        card = (folder / "README.md").read_text()
+        assert all(words in card for words in ("Metric", "Verdict", "untouched, %"))
+    assert list(AutoModelForSequenceClassification.from_pretrained(folder).config.id2label.values()) == BACKWARDS
+
+
+def test_an_adapter_folder_is_scored_on_its_base(uneven, tmp_path):
+    from peft import LoraConfig, get_peft_model
+
+    base = write_model(tmp_path / "base", "bert", BACKWARDS)
+    config = LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)
+    adapted = get_peft_model(AutoModelForSequenceClassification.from_pretrained(base), config)
+    adapted.base_model.classifier.modules_to_save["default"].weight.data *= -3
+    adapted.save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+    adapted.merge_and_unload().save_pretrained(merged := write_model(tmp_path / "merged", "bert", BACKWARDS))
+    api.evaluate(tmp_path / "adapter", tasks=uneven.file, out=uneven.out, trust_labels=True)
+    assert_scores(uneven.out, records_in(uneven.out)["adapter", 0], own_probabilities(merged, tmp_path / "flipped.csv"))
+
+
+@pytest.mark.parametrize(("outputs", "labels"), [(["rude"], "red"), (["rude", "insult"], "rude=red")])
+def test_a_sigmoid_is_read_against_a_half(small, tmp_path, outputs, labels):
+    model = write_model(tmp_path / "m", "bert", outputs, problem_type="multi_label_classification")
+    command = ["evaluate", model, "--tasks", small.file, "--out", small.out, "--trust-labels"]
+    assert "--labels" in call(*command).err and call(*command, "--labels", labels).status == 0
+    texts = pd.read_csv(tmp_path / "flipped.csv")
+    inputs = AutoTokenizer.from_pretrained(model)([*texts["words"]], [*texts["cue"]], padding=True, return_tensors="pt")
+    expected = AutoModelForSequenceClassification.from_pretrained(model)(**inputs).logits[:, 0].sigmoid().detach()
+    assert_scores(small.out, records_in(small.out)["m", 0], pd.DataFrame({"red": expected.numpy()}))
+
+
+def test_outputs_that_are_merged_labels_answer_only_where_they_can(tmp_path):
+    task = NoisyTask(tmp_path)
+    task.file.write_text(task.file.read_text() + 'merge = { non-class0 = ["class1", "class2"] }\n')
+    model = write_model(tmp_path / "m", "bert", ["not_class0", "class0"])
+    assert api.evaluate(model, tasks=task.file, out=task.out)["split"].tolist() == ["flipped"]
+    is_first = own_probabilities(model, tmp_path / "flipped.csv")["class0"] > 0.5
+    stored = predictions_of(task.out, records_in(task.out)["m", 0])
+    assert (stored["predicted"] == "class0").tolist() == is_first.tolist()
 
 
 def test_other_labels_never_find_the_old_result(small, tmp_path):

@@ -5,11 +5,14 @@ from tokenizers.pre_tokenizers import ByteLevel
 from transformers import (
     AutoConfig,
     AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
     BertTokenizer,
     GPT2Tokenizer,
     Qwen2Tokenizer,
     RobertaTokenizer,
+    T5Config,
 )
 
 WORDS = [
@@ -61,5 +64,22 @@ def write_model(folder, family, labels=None, tokenizer=None, seed=0, **settings)
     config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **SIZE | FAMILIES[family] | named | settings)
     torch.manual_seed(seed)
     (AutoModelForSequenceClassification if labels else AutoModel).from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def write_language_model(folder, family, chat_template=None):
+    """A decoder's family, or t5."""
+    tokenizer = tokenizer_for("roberta" if family == "t5" else family)
+    tokenizer.chat_template = chat_template
+    torch.manual_seed(0)
+    if family == "t5":
+        size = {"d_model": 32, "d_kv": 16, "d_ff": 64, "num_layers": 1, "num_heads": 2}
+        config = T5Config(vocab_size=len(tokenizer), decoder_start_token_id=1, pad_token_id=1, **size)
+        model = AutoModelForSeq2SeqLM.from_config(config)
+    else:
+        config = AutoConfig.for_model(family, vocab_size=len(tokenizer), **SIZE | FAMILIES[family])
+        model = AutoModelForCausalLM.from_config(config)
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

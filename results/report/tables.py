@@ -17,20 +17,18 @@ def place_of(column: TaskSplit) -> Tidy:
     return {"task": column[0], "split": column[1]}
 
 
-def _scores(report: Report) -> list[Tidy]:
-    return [
-        {
+def _scores(report: Report) -> Iterator[Tidy]:
+    for score in sorted(report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)):
+        stored = score.record.scores[score.split] if score.record else None
+        yield {
             **{name: getattr(score, name) for name in ("method", "task", "split", "seed", "accuracy")},
-            "n": score.record.scores[score.split].n if score.record else None,
+            "n": stored and stored.n,
             **{name: score.measures.get(name) for name in MEASURES | LOSSES if name != ACCURACY},
             **{name: value for name, value in score.measures.items() if name not in MEASURES},
             "is_id_test": score.is_id_test,
-            "truncated": score.record.scores[score.split].truncated if score.record else None,
+            "truncated": stored and stored.truncated,
+            "unanswered": stored and 100 * stored.unanswered / stored.n,
         }
-        for score in sorted(
-            report.results.scores, key=lambda score: (score.method, score.task, score.split, score.seed)
-        )
-    ]
 
 
 def _verdicts(report: Report) -> list[Tidy]:

@@ -1,0 +1,178 @@
+"""Predictions in the forms that other tools write, and tasks that bring no training file."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import call, records_in, report_json, shared_file
+
+from bench import api
+
+NLI = ["entailment", "neutral", "contradiction"]
+MODELS_ORDER = [2, 0, 1]
+CLASSES = ["--classes", ",".join(NLI[place] for place in MODELS_ORDER)]
+ROWS = 60
+GOLD = np.arange(ROWS) % 3
+ANSWERS = np.where(np.arange(ROWS) < 12, (GOLD + 1) % 3, GOLD)
+"""Right on 80%."""
+NAMED = [NLI[answer] for answer in ANSWERS]
+CHANCES = np.where(np.eye(3)[ANSWERS], 0.8, 0.1)[:, MODELS_ORDER]
+
+
+@pytest.fixture(autouse=True)
+def suite(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for split in ("dev", "hard"):
+        rows = {"text": [f"{split} text {row}" for row in range(ROWS)], "label": np.array(NLI)[GOLD]}
+        more = {"pairID": [f"ex{row}" for row in range(ROWS)], "about": ["a"] * 6 + ["b"] * (ROWS - 6)}
+        pd.DataFrame(rows | (more if split == "hard" else {})).to_csv(f"{split}.csv", index=False)
+    (tmp_path / "task.toml").write_text(
+        f'name = "nli"\ntext = "text"\nlabel = "label"\nlabels = {json.dumps(NLI)}\ndev = "dev.csv"\n'
+        '[ood.hard]\npath = "hard.csv"\nid = "pairID"\nattribute = "about"\n'
+    )
+
+
+def score(file, *options):
+    return call("score", "run", file, "--tasks", "task.toml", "--method", "mine", "--split", "hard", *options)
+
+
+def write(name, lines):
+    Path(name).write_text("".join(f"{line}\n" for line in lines))
+    return name
+
+
+def saved(function, name, *arrays, **options):
+    function(name, *arrays, **options)
+    return name
+
+
+def sample_log(with_choices):
+    choices = {f"gen_args_{n}": {"arg_0": "?", "arg_1": f" {NLI[place]}"} for n, place in enumerate(MODELS_ORDER)}
+    lines = [
+        {
+            "doc_id": row,
+            "target": str(MODELS_ORDER.index(GOLD[row])),
+            "filtered_resps": [[str(value), "False"] for value in np.log(CHANCES[row])],
+            **({"arguments": choices} if with_choices else {}),
+        }
+        for row in reversed(range(ROWS))
+    ]
+    return write("samples.jsonl", map(json.dumps, lines))
+
+
+NAME_THEIR_CLASSES = {
+    "hans": lambda: write("p.txt", ["pairID,gold_label", *(f"ex{n},{NAMED[n]}" for n in reversed(range(ROWS)))]),
+    "run_glue": lambda: write("p.txt", ["index\tprediction", *(f"{n}\t{name}" for n, name in enumerate(NAMED))]),
+    "bare labels": lambda: write("p.txt", NAMED),
+    "a title and empty lines": lambda: write("p.txt", ["My answers", "", *map(str.upper, NAMED), "", ""]),
+    "ids and no header": lambda: write("p.csv", [f"ex{n};{NAMED[n]}" for n in reversed(range(ROWS))]),
+    "an array of names": lambda: saved(np.save, "p.npy", np.array(NAMED)),
+    "a log with its choices": lambda: sample_log(with_choices=True),
+}
+NEED_AN_ORDER = {
+    "probabilities": lambda: saved(np.savetxt, "p.tsv", CHANCES, delimiter="\t"),
+    "numbers": lambda: saved(np.savetxt, "p.csv", CHANCES.argmax(1), fmt="%d"),
+    "npy": lambda: saved(np.save, "p.npy", np.log(CHANCES).astype(np.float16)),
+    "npz": lambda: saved(np.savez, "p.npz", logits=np.log(CHANCES), label_ids=np.argsort(MODELS_ORDER)[GOLD]),
+    "a frame's numbered columns": lambda: saved(pd.DataFrame(CHANCES).to_csv, "p.csv"),
+    "a log": lambda: sample_log(with_choices=False),
+}
+
+
+@pytest.mark.parametrize("form", NAME_THEIR_CLASSES)
+def test_a_file_that_names_its_classes_is_scored_as_it_is(form):
+    outcome = score(NAME_THEIR_CLASSES[form]())
+    assert "80.00% of 60" in outcome.out, outcome.err
+
+
+@pytest.mark.parametrize("form", NEED_AN_ORDER)
+def test_the_order_of_unnamed_classes_is_never_guessed(form, tmp_path):
+    refused = score(file := NEED_AN_ORDER[form]())
+    assert (refused.status, "--classes" in refused.err, list(tmp_path.glob("run/records/*"))) == (2, True, [])
+    outcome = score(file, *CLASSES)
+    assert "80.00% of 60" in outcome.out, outcome.err
+
+
+def test_what_cannot_be_lined_up_or_is_the_data_is_refused():
+    assert score(write("short.txt", NAMED[:-1])).status == 2
+    gold = write("gold.txt", ["pairID,gold_label", *(f"ex{n},{NLI[label]}" for n, label in enumerate(GOLD))])
+    assert "looks like the data" in score(gold).err
+    np.save("objects.npy", np.array([{"a": 1}] * ROWS), allow_pickle=True)
+    assert "pickle" in score("objects.npy").err
+
+
+def test_missing_answers_count_as_wrong_only_on_request(tmp_path):
+    file = write("p.csv", ["pairID,predicted", *(f"ex{n},{NAMED[n]}" for n in range(54)), "ex54,", "ex55,I cannot say"])
+    assert "--unanswered-as-wrong" in score(file).err
+    assert "70.00% of 60, of which 6 have no answer" in score(file, "--unanswered-as-wrong").out
+    assert "10% on nli hard" in call("report", "run").out
+    assert [row["unanswered"] for row in report_json("run")["scores"]] == [10]
+
+
+def test_twelve_arrays_give_a_verdict_in_two_commands(tmp_path):
+    random = np.random.RandomState(0)
+    for method, strength in {"plain": 0.5, "fixed": 4}.items():
+        for seed in range(3):
+            (folder := tmp_path / "out" / method / f"seed{seed}").mkdir(parents=True)
+            for split in ("dev", "hard"):
+                logits = random.randn(ROWS, 3) + np.eye(3)[GOLD] * (strength if split == "hard" else 2)
+                np.save(folder / f"{split}.npy", logits[:, MODELS_ORDER])
+    outcome = call("score", "run", "out/{method}/seed{seed}/{split}.npy", "--tasks", "task.toml", *CLASSES)
+    assert len(outcome.out.splitlines()) == 12, outcome.err
+    (verdict,) = report_json("run", "--baseline", "plain")["verdicts"]
+    assert (verdict["method"], verdict["verdict"]) == ("fixed", "helps")
+
+
+def test_one_bad_file_of_a_pattern_stores_nothing(tmp_path):
+    for seed, rows in enumerate([NAMED, NAMED[1:]]):
+        write(f"seed{seed}.txt", rows)
+    assert score("seed{seed}.txt").status == 2
+    assert not list(tmp_path.glob("run/records/*"))
+
+
+def test_python_takes_arrays(tmp_path):
+    options = {"tasks": "task.toml", "classes": CLASSES[1]}
+    by_split = api.score("run", {"dev": CHANCES, "hard": np.log(CHANCES)}, method="both", **options)
+    alone = api.score("run", CHANCES.argmax(1).tolist(), method="one", split="hard", **options)
+    assert [*by_split["accuracy"], *alone["accuracy"]] == [80] * 3
+
+
+def test_a_suite_has_groups_and_no_placebo(tmp_path):
+    (task := tmp_path / "task.toml").write_text(task.read_text().replace('dev = "dev.csv"', ""))
+    score(write("p.txt", NAMED))
+    score(write("q.txt", [NLI[0]] * 50 + NAMED[50:]), "--method", "other")
+    report = report_json("run", "--baseline", "other")
+    assert [(row["verdict"], row["unchecked_because"]) for row in report["verdicts"]] == [("unchecked", "no placebo")]
+    assert "no dev" in call("report", "run", "--baseline", "other").out
+    assert records_in(tmp_path / "run")["mine", 0].scores["hard"].worst_group_accuracy == 0
+    assert "test suite" in call("run", "--tasks", task, "--local").err
+
+
+def test_a_hub_dataset_is_a_task_if_its_columns_are_plain(monkeypatch):
+    from datasets import ClassLabel, Dataset, DatasetDict
+
+    rows = Dataset.from_dict({"idx": range(ROWS), "text": [f"t{row}" for row in range(ROWS)], "label": GOLD})
+    rows = rows.cast_column("label", ClassLabel(names=NLI))
+    hub = {"org/plain": rows, "org/wide": rows.add_column("title", ["x"] * ROWS)}
+    monkeypatch.setattr(
+        "datasets.load_dataset", lambda name, _, split=None, **__: hub[name] if split else DatasetDict(test=hub[name])
+    )
+    command = ["score", "run", write("p.txt", NAMED), "--method", "mine", "--tasks"]
+    assert "80.00% of 60" in (outcome := call(*command, "org/plain")).out, outcome.err
+    assert 'text = "FILL IN"' in call(*command, "org/wide").err
+
+
+def test_mccoys_predictions_score_as_published():
+    file = shared_file("data/more/hans_bert_preds.txt.gz")
+    table = api.score("run", file, tasks="mnli", data=shared_file("data"), method="bert", split="hans")
+    assert table["accuracy"].round(2).tolist() == [54.80]
+
+
+def test_hatecheck_has_a_worst_group(tmp_path):
+    rows = pd.read_csv(shared_file("data/more/hatecheck.csv.gz"))
+    answers = rows["label_gold"].where(rows["target_ident"] != "women", "non-hateful")
+    api.score("run", answers.tolist(), tasks="hatecheck", data=shared_file("data"), method="blind")
+    groups = report_json("run")["groups"]
+    assert [(row["label"], row["attribute"]) for row in groups if row["mean"] < 100] == [("hateful", "women")]
