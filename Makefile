@@ -41,6 +41,7 @@ test-lowest:
 
 # Pass options as in `make speed ARGS=--random-init`.
 speed: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint constraints.txt lm-eval==0.4.13
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
 benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)

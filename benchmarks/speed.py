@@ -12,7 +12,7 @@ from tabulate import tabulate
 
 from bench.engine.packed import linear
 from bench.runners.resources import cpu_has_bf16, machine_size
-from benchmarks import frozen
+from benchmarks import frozen, prompts
 from benchmarks.contenders import COMPILED, GRAPHS, GROUPED, MOS, OURS, PADDED, TRAINER
 from benchmarks.evaluation import on_mnli_lengths
 from benchmarks.turns import Measured, race
@@ -24,7 +24,7 @@ LOOPS = {"padded": PADDED, "trainer": TRAINER, "ours": OURS, "mos": MOS, "graphs
 GROUPED_LOOPS = {"grouped": GROUPED, "compiled": COMPILED}
 GROUPED_STEPS, GROUPED_TURNS = 50, 3
 """`Trainer` sorts 50 batches at a time, once it has 200. A shorter turn would hold only long texts, or only short."""
-EVALUATE, FROZEN = "evaluate", "frozen"
+EVALUATE, FROZEN, PROMPTS = "evaluate", "frozen", "prompts"
 EMULATION_SLOWDOWN = 10
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 RATES = ["Backbone", "Precision", "Loop", "Training", "Prediction", "Peak GB", "Share of matmul"]
@@ -81,7 +81,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=PRECISIONS,
         help="by default both, but a CPU that emulates bf16 runs it for the `cpu` backbone only",
     )
-    loops = [*LOOPS, *GROUPED_LOOPS, EVALUATE, FROZEN]
+    loops = [*LOOPS, *GROUPED_LOOPS, EVALUATE, FROZEN, PROMPTS]
     parser.add_argument("--loops", nargs="+", choices=loops, default=loops, help="measure only these")
     return parser.parse_args()
 
@@ -119,6 +119,8 @@ def main() -> None:
         print(on_mnli_lengths(options.turns, options.threads, random_init=options.random_init))
     if FROZEN in options.loops:
         print("\nFrozen layers, on the CPU:\n", frozen.comparisons(), sep="\n")
+    if PROMPTS in options.loops and not options.random_init:
+        print("\nPrompts against lm-evaluation-harness, on the CPU:\n", prompts.comparisons(options.threads), sep="\n")
 
 
 def compare_with_grouped(options: argparse.Namespace) -> None:

@@ -16,7 +16,7 @@ from bench.rows.prompted import LocalModel, Questions, draw_shots
 from bench.tasks import builtin_tasks, load_task, read_task_file
 from bench.tasks.prompts import find_prompts
 
-CHAT = "{% for m in messages %}<|endoftext|>{{ m.role }}\n{{ m.content }}\n{% endfor %}<|endoftext|>assistant\n"
+CHAT = "{% for m in messages %}<|endoftext|>{{ m.role }}\n{{ m.content }}\n{% endfor %}<|endoftext|>assistant\n\n"
 TEMPLATE, ANSWERS = "Read: {words} / {cue}\nSo:", {"blue": "bluecue", "red": "red it is"}
 
 
@@ -55,9 +55,9 @@ def stored_log_odds(folder, record):
     return np.log(rows["score:red"].to_numpy(float) / rows["score:blue"].to_numpy(float))
 
 
-@pytest.mark.parametrize(("family", "chat"), [("gpt2", None), ("llama", CHAT), ("qwen3", CHAT), ("t5", None)])
-def test_a_class_scores_the_log_probability_of_its_answer(small, prompt, tmp_path, family, chat):
-    model = write_language_model(tmp_path / "lm", family, chat)
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "t5"])
+def test_a_class_scores_the_log_probability_of_its_answer(small, prompt, tmp_path, family):
+    model = write_language_model(tmp_path / "lm", family, CHAT if family in ("llama", "qwen3") else None)
     rows = pd.read_csv(tmp_path / "flipped.csv").to_dict("records")
     expected = plain_scores(model, family, [TEMPLATE.format(**row) for row in rows])
     task, opened = load_task(small.file), LanguageModel.open(resolve_model(str(model)), None)
@@ -65,7 +65,8 @@ def test_a_class_scores_the_log_probability_of_its_answer(small, prompt, tmp_pat
     found = LocalModel("", "", opened).respond(asked, task.ood["flipped"].texts.to_numpy().tolist(), lambda _: None)
     np.testing.assert_allclose(found.log_scores, expected, atol=1e-3)
     # Rows one at a time would give these scores too, only slowly.
-    assert opened._agrees_with_one_row([[5, 6, 7], [5, 6, 8, 9]], [[10], [11, 12]])
+    with torch.inference_mode():
+        assert opened._agrees_with_one_row([[5, 6, 7], [5, 6, 8, 9]], [[10], [11, 12]])
 
 
 def test_a_calibration_divides_by_the_mean_answer_to_its_inputs(small, prompt, tmp_path):

@@ -122,7 +122,7 @@ class LanguageModel:
                 place for place, pair in enumerate(zip(min(prompts), max(prompts), strict=False)) if len(set(pair)) > 1
             )
             shared = min(next(differing, min(lengths)), min(lengths) - 1)
-            cache = self._last_step(self._tensor([prompts[0][:shared]]), None).past_key_values if shared else None
+            cache = self._step(self._tensor([prompts[0][:shared]]), None, last=1)[1] if shared else None
         for length, alike in groupby(np.argsort(lengths, kind="stable").tolist(), lengths.__getitem__):
             places, size = list(alike), max(TOKENS_PER_BATCH[self.model.device.type] // length, 1)
             for rows in (places[start : start + size] for start in range(0, len(places), size)):
@@ -132,19 +132,22 @@ class LanguageModel:
                 else:
                     yield rows, self._continued(inputs, cache, answers)
 
-    def _last_step(self, inputs: Tensor, cache: Any) -> Any:
-        only_last = {"logits_to_keep": 1} if "logits_to_keep" in signature(self.model.forward).parameters else {}
-        return self.model(input_ids=inputs, past_key_values=cache, use_cache=True, **only_last)
+    def _step(self, inputs: Tensor, cache: Any, last: int) -> tuple[Tensor, Any]:
+        """The logits at the last positions, and the cache, whose name differs between releases of transformers."""
+        taken = signature(self.model.forward).parameters
+        name = "cache" if "cache" in taken else "past_key_values"
+        options = {name: cache} | ({"logits_to_keep": last} if "logits_to_keep" in taken else {})
+        outputs = self.model(input_ids=inputs, use_cache=True, **options)
+        return outputs.logits[:, -last:], getattr(outputs, name)
 
     def _continued(self, inputs: Tensor, opening: Any, answers: Sequence[Ids]) -> Tensor:
         if (cache := copy.deepcopy(opening)) is not None:
             cache.batch_repeat_interleave(len(inputs))
-        outputs = self._last_step(inputs, cache)
-        scores: Tensor = outputs.logits[:, -1].log_softmax(-1)[:, [answer[0] for answer in answers]]
+        logits, cache = self._step(inputs, cache, last=1)
+        scores: Tensor = logits[:, 0].log_softmax(-1)[:, [answer[0] for answer in answers]]
         for place, answer in enumerate(answers):
             if len(answer) > 1:
-                further = self._tensor([answer[:-1]] * len(inputs))
-                logits = self.model(input_ids=further, past_key_values=copy.deepcopy(outputs.past_key_values)).logits
+                logits, _ = self._step(self._tensor([answer[:-1]] * len(inputs)), copy.deepcopy(cache), len(answer) - 1)
                 scores[:, place] += _sum_at(logits, answer[1:])
         return scores
 

@@ -182,7 +182,7 @@ def _sigmoids(backbone: Backbone, task: Task, names: list[str], labels: Sequence
             f"{backbone.name!r} {kind}, so it cannot choose among the {len(places)} classes of {task.name}. Turn its "
             "outputs into one label for each row yourself, and give those to `bench score`."
         )
-    example = shlex.quote(f"{names[0]}={task.classes[1]}" if len(names) > 1 else task.classes[1])
+    example = shlex.quote(f"{names[0]}=CLASS" if len(names) > 1 else "CLASS")
     raise UsageError(
         f"{backbone.name!r} {kind}, which is read against a half. Say which one class of {task.name} "
         f"({', '.join(task.classes)}) a high output means, as in --labels {example}. Its outputs are called "

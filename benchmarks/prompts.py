@@ -1,0 +1,93 @@
+"""`bench evaluate --prompt` against lm-evaluation-harness, on the same prompts and rows of MNLI's dev set."""
+
+import argparse
+import os
+import time
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tabulate import tabulate
+
+from bench.engine.backbones import resolve_model
+from bench.engine.devices import configure_torch
+from bench.engine.language_models import LanguageModel
+from bench.rows.prompted import Examples, LocalModel, Questions
+from bench.tasks import Task, builtin_tasks, load_task
+from bench.tasks.prompts import EVERY_PROMPT, find_prompts
+from benchmarks.workload import BATCH
+
+MODELS = ("google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct")
+ROWS, ROWS_ALONE = 500, 8
+HEADERS = ["Model", "Ours, rows/s", "Harness", "Ratio, with its range", "Same answer", "Largest gap to one row alone"]
+Scores = NDArray[np.float64]
+
+
+class Contenders:
+    """The harness is given our prompts as they are written out, and its own copy of the model."""
+
+    def __init__(self, name: str) -> None:
+        from lm_eval.models.huggingface import HFLM
+
+        self.model = LanguageModel.open(resolve_model(name), None)
+        self.harness = HFLM(name, device="cpu", dtype="float32", batch_size=BATCH)
+
+    def ours(self, questions: Questions, rows: Examples) -> Scores:
+        return np.asarray(LocalModel("", "", self.model).respond(questions, rows, lambda _: None).log_scores)
+
+    def theirs(self, questions: Questions, rows: Examples) -> Scores:
+        """From token ids, as its own tokeniser would end T5's answers with </s>, and move a newline into a chat's."""
+        requests = [(("", ""), prompt, answer) for prompt, answer in self._pairs(questions, rows)]
+        found = self.harness._loglikelihood_tokens(requests, disable_tqdm=True)
+        return np.reshape([score for score, _ in found], (len(rows), -1))
+
+    @torch.no_grad()
+    def alone(self, questions: Questions, rows: Examples) -> Scores:
+        """The loss that `transformers` gives for one row and one answer."""
+        model, scores = self.harness.model, []
+        for prompt, answer in self._pairs(questions, rows):
+            inputs, labels = prompt + answer, [-100] * len(prompt) + answer
+            inputs, labels = (prompt, answer) if model.config.is_encoder_decoder else (inputs, labels)
+            scores.append(-len(answer) * model(torch.tensor([inputs]), labels=torch.tensor([labels])).loss.item())
+        return np.reshape(scores, (len(rows), -1))
+
+    def _pairs(self, questions: Questions, rows: Examples) -> list[tuple[list[int], list[int]]]:
+        prompts = [self.model.written_out(questions.turns(texts)) for texts in rows]
+        answers = self.model.answer_tokens(prompts[0], questions.prompt.answers)
+        return [(prompt, answer) for prompt in self.model.encode(prompts) for answer in answers]
+
+
+def compare(name: str, task: Task, size: int) -> list[str]:
+    """Each wording is a turn."""
+    contenders, rows = Contenders(name), task.dev.capped(size).texts.to_numpy().tolist()
+    wordings = [Questions(prompt) for prompt in find_prompts(EVERY_PROMPT, task)]
+    rates, same, gap = np.zeros((len(wordings), 2)), 0, 0.0
+    for turn, questions in enumerate(wordings):
+        alone, scores = contenders.alone(questions, rows[:ROWS_ALONE]), []
+        for place, contender in enumerate((contenders.ours, contenders.theirs)):
+            began = time.perf_counter()
+            scores.append(contender(questions, rows))
+            rates[turn, place] = len(rows) / (time.perf_counter() - began)
+        same += int((scores[0].argmax(1) == scores[1].argmax(1)).sum())
+        gap = max(gap, float(np.abs(scores[0][:ROWS_ALONE] - alone).max()))
+    ratios = rates[:, 0] / rates[:, 1]
+    spread = f"{median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+    speeds = (f"{rate:.1f}" for rate in np.median(rates, axis=0))
+    return [name, *speeds, spread, f"{same:,} of {len(rows) * len(wordings):,}", f"{gap:.0e}"]
+
+
+def comparisons(threads: int, size: int = ROWS) -> str:
+    configure_torch(threads, "strict")
+    data = os.environ.get("BENCH_DATA")
+    task = load_task(builtin_tasks()["mnli"], Path(data) if data else None)
+    return tabulate([compare(name, task, size) for name in MODELS], HEADERS, "pipe", disable_numparse=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.prompts", description=__doc__)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--rows", type=int, default=ROWS)
+    options = parser.parse_args()
+    print(comparisons(options.threads, options.rows))
