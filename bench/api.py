@@ -22,6 +22,7 @@ from bench.core.errors import UsageError, unknown
 
 __all__ = [
     "analyze",
+    "audit",
     "check",
     "check_data",
     "clean",
@@ -30,6 +31,7 @@ __all__ = [
     "evaluate",
     "export",
     "fetch_data",
+    "gate",
     "listing",
     "new_method",
     "predict",
@@ -134,6 +136,22 @@ def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
     from bench.commands.evaluate import evaluate
 
     return evaluate(options)
+
+
+@_public(verbs.AuditOptions)
+def audit(options: verbs.AuditOptions) -> dict[str, pd.DataFrame]:
+    """The tables `findings` and `tests`. With `output`, it also writes the task that repairs a finding."""
+    from bench.commands.audit import audit
+
+    return audit(options)
+
+
+@_public(verbs.GateOptions)
+def gate(options: verbs.GateOptions) -> pd.DataFrame:
+    """A row for each split, with its `outcome`. The new row passes if `passed` is true in all of them."""
+    from bench.commands.gate import gate
+
+    return gate(options)
 
 
 @_public(verbs.ExportOptions)

@@ -25,6 +25,8 @@ VERBS: dict[str, tuple[type[Options], str]] = {
     "analyze": (verbs.AnalyzeCommand, "analyze"),
     "score": (verbs.ScoreOptions, "score"),
     "evaluate": (verbs.EvaluateOptions, "evaluate"),
+    "audit": (verbs.AuditCommand, "audit"),
+    "gate": (verbs.GateOptions, "gate"),
     "export": (verbs.ExportOptions, "export"),
     "predict": (verbs.PredictCommand, "export"),
     "status": (verbs.StatusOptions, "status"),

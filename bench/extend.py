@@ -43,7 +43,7 @@ from bench.methods.core import (
     setting,
 )
 from bench.methods.erm import ERM, erm
-from bench.plugins.registering import data_file, register_metric, register_task
+from bench.plugins.registering import data_file, register_edit, register_metric, register_task
 from bench.results.metrics import Counts
 
 __all__ = [
@@ -90,6 +90,7 @@ __all__ = [
     "number",
     "percent",
     "register",
+    "register_edit",
     "register_metric",
     "register_task",
     "setting",

@@ -15,7 +15,7 @@ import pandas as pd
 from tabulate import tabulate
 
 from bench.tasks import Split, Task, builtin_tasks
-from bench.tasks.loading import load_train_and_dev
+from bench.tasks.loading import load_with_metadata
 from bench.tools.diagnosis.examining import examine
 from benchmarks.scale import TASK
 
@@ -53,7 +53,7 @@ def false_alarms(task: Task) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.diagnosis", description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    task, _ = load_train_and_dev(builtin_tasks()["mnli"], parser.parse_args().data, None)
+    task, _ = load_with_metadata(builtin_tasks()["mnli"], parser.parse_args().data, None)
     print(tabulate([measure(task, copies) for copies in (1, 10)], ["Rows", "Seconds", "Peak GB"], "pipe"), flush=True)
     alarms = false_alarms(task.capped(ROWS_TO_SHUFFLE, None))
     print(f"With the labels of {ROWS_TO_SHUFFLE:,} rows shuffled, {alarms} of {SHUFFLES} seeds have a finding.")

@@ -1,4 +1,4 @@
-"""Views of one split beyond its score: classes, slices, groups and leakage."""
+"""Views of one split beyond its score: classes, slices, groups, leakage and flipped answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bench.core.names import SLICE
+from bench.core.names import EDITED, SLICE
 from bench.results.evidence import Evidence
 from bench.results.examples import SEEN_IN
+from bench.results.shares import Share, share_of
 from bench.results.sources import Seeds
 from bench.results.statistics import Matrix, Sample
 
@@ -97,6 +98,21 @@ def leakage(evidence: Evidence, *, is_dev: bool) -> Leakage:
     accuracies = _accuracies(evidence, [clean]) if len(clean) else {}
     samples = {name: Sample.of(clean_rows[:, 0].tolist()) for name, clean_rows in accuracies.items()}
     return Leakage(len(in_train), int(in_train.sum()), None if is_dev else int(in_dev.sum()), len(clean), samples)
+
+
+def flips(edited: Evidence, source: Evidence) -> dict[str, Share]:
+    """By method: of its right answers on the source's rows that the edit changed, those that it made wrong."""
+    assert edited.examples is not None and source.examples is not None
+    table, found = edited.examples, {}
+    before = pd.Index(source.examples["id"]).get_indexer(pd.Index(table["id"]))
+    rows = np.flatnonzero((before >= 0) & (table[EDITED] == "yes" if EDITED in table else True))
+    for method in (method for method in edited.right if method in source.right):
+        seeds = [list(evidence.rows[method]) for evidence in (source, edited)]
+        shared = [[of_split.index(seed) for seed in seeds[1] if seed in seeds[0]] for of_split in seeds]
+        was_right, is_right = source.right[method][shared[0]][:, before[rows]], edited.right[method][shared[1]][:, rows]
+        if shared[0] and (share := share_of(~is_right, was_right, table["cluster"].to_numpy()[rows])):
+            found[method] = share
+    return found
 
 
 def _groups(values: "pd.Series[str]") -> dict[str, Places]:

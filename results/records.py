@@ -66,6 +66,8 @@ class SplitData(Stored):
     is_id_test: bool = False
     mined: str | None = None
     """The shortcut that the rows were chosen to contradict."""
+    edited_from: str | None = None
+    """The split whose rows were edited to make it."""
     metric: str | None = None
     """What reports show for this split unless they are told otherwise."""
     skew: float | None = None
@@ -81,7 +83,7 @@ class SplitData(Stored):
         """What the task file says about the split, beside its examples."""
         return {
             name: trait
-            for name in ("groups", "is_id_test", "mined", "metric", "skew")
+            for name in ("groups", "is_id_test", "mined", "edited_from", "metric", "skew")
             if (trait := getattr(self, name))
         }
 

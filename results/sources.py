@@ -107,6 +107,12 @@ class Results:
         return sorted({score.method for score in self.scores} | {cell.method for cell in self.unfinished})
 
     @property
+    def method_names(self) -> dict[str, str]:
+        """By each folded name that a user may give."""
+        aliases = {alias: record.method for record in self.records for alias in record.aliases}
+        return aliases | {fold_name(name): name for name in self.methods}
+
+    @property
     def tasks(self) -> list[str]:
         return sorted({score.task for score in self.scores} | {cell.task for cell in self.unfinished})
 

@@ -155,6 +155,19 @@ def average(comparisons: Sequence[Comparison]) -> Comparison:
     return replace(mean, note=note or (NO_VARIANCE if _is_bare(mean) else None))
 
 
+def on_shared_rows(comparisons: Sequence[Comparison], sources: Sequence[object]) -> list[Comparison]:
+    """For `average`. The errors of those with one source may all point the same way, so their spreads add."""
+
+    def widened(comparison: Comparison, source: object) -> Comparison:
+        alike = [each.examples for each, other in zip(comparisons, sources, strict=True) if other == source]
+        if len(alike) == 1:
+            return comparison
+        value = math.sqrt(comparison.examples.value) * sum(math.sqrt(each.value) for each in alike)
+        return replace(comparison, examples=Variance(value, comparison.examples.df / len(alike)))
+
+    return list(map(widened, comparisons, sources))
+
+
 def share_interval(percent: float, examples: int) -> tuple[float, float]:
     """Wilson's 95% interval for an accuracy on independent examples, in percent."""
     share, weight = percent / 100, float(special.ndtri(0.975)) ** 2 / examples

@@ -23,6 +23,7 @@ from bench.tasks.cells import (
 )
 from bench.tasks.columns import FILE_ID
 from bench.tasks.derived import FLIPPED, families, hold_out, with_cue
+from bench.tasks.edits import describe_edit, edited_split, edited_texts
 from bench.tasks.groups import (
     agreeing_values,
     attribute_spellings,
@@ -50,11 +51,16 @@ def load_task(
     return _named_by_skew(_Loader(*_described(source, skew), data_dir, needs_train=needs_train).load(), skew)
 
 
-def load_train_and_dev(source: TaskSource, data_dir: Path | None, skew: float | None) -> tuple[Task, TaskFile]:
-    """With every column of those two files. No test set is opened."""
+def load_with_metadata(
+    source: TaskSource, data_dir: Path | None, skew: float | None, *, with_tests: bool = False
+) -> tuple[Task, TaskFile]:
+    """Train and dev, with every column. `with_tests` adds the ID test, the edited splits and their sources."""
     place, spec, frames = _described(source, skew)
-    task = _Loader(place, spec.model_copy(update={"ood": {}, "test": None}), frames, data_dir, with_others=True).load()
-    return _named_by_skew(replace(task, ood={}), skew), spec
+    wanted = {*spec.edited, *map(spec.source_of, spec.edited)} if with_tests else set()
+    parts = {"ood": {name: split for name, split in spec.ood.items() if name in wanted}}
+    read = spec.model_copy(update=parts | ({} if with_tests else {"test": None}))
+    task = _Loader(place, read, frames, data_dir, with_others=True).load()
+    return _named_by_skew(replace(task, ood={n: split for n, split in task.ood.items() if n in wanted}), skew), spec
 
 
 def _described(source: TaskSource, skew: float | None) -> tuple[Path, TaskFile, Frames]:
@@ -89,10 +95,11 @@ class _Loader:
         self.warnings: list[str] = []
         self.locator = Locator(path, spec, frames, data_dir, self.warnings.append, with_others=with_others)
         self.attribute_values: dict[str, str] = {}
+        self.tables: dict[str, DataTable] = {}
 
     def load(self) -> Task:
         spec = self.spec
-        tables = {name: table for name in spec.splits if (table := self._table(name)) is not None}
+        tables = self.tables = {name: table for name in spec.splits if (table := self._table(name)) is not None}
         if not tables:
             raise TaskError(f"{self.path}: no split has a file. Name one, as in [ood.test] with its `path`.")
         for name, table in tables.items():
@@ -133,7 +140,7 @@ class _Loader:
     def _task(
         self, classes: tuple[str, ...], read: Mapping[str, Split], families_of: Callable[[Split], NDArray[np.int64]]
     ) -> Task:
-        """Makes the splits that no file holds, and applies the skew and the cue."""
+        """Makes the splits that no file holds, and applies the skew, the cue and the edits."""
         spec, splits, warnings = self.spec, dict(read), list(self.warnings)
         last = spec.text.index(spec.hypothesis or spec.text[-1])
         for name in [*(["dev"] if "dev" not in splits else []), *([FLIPPED] if spec.cue else [])]:
@@ -148,6 +155,9 @@ class _Loader:
         if spec.cue:
             self._check_cue(spec.cue, len(classes))
             splits |= {name: with_cue(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
+        for name in spec.edited:
+            if (source := splits.get(spec.source_of(name))) is not None:  # an optional split may be absent
+                splits[name] = self._edited(name, source, last)
         if len(splits["train"]):
             warnings += doubts_about_classes(classes, splits["train"], splits["dev"])
         return Task(
@@ -169,6 +179,19 @@ class _Loader:
             recipe=spec.recipe,
             prompts=spec.prompts,
         )
+
+    def _edited(self, name: str, source: Split, hypothesis: int) -> Split:
+        if not source:
+            raise TaskError(f"{self.path}: there is no {source.name} to make [ood.{name}] from. Correct `from`.")
+        edit, table = self.spec.edited[name], self.tables["train" if source.is_held_out else source.name]
+        if absent := [column for column in edit.keep if column not in table.cells]:
+            raise TaskError(f"{table.path}: no column {absent[0]!r}. Correct the `keep` of [ood.{name}].")
+        cells = table.cells.loc[source.texts.index]
+        if (label := self.spec.label_of("train" if source.is_held_out else source.name)) in edit.keep:
+            cells = cells.assign(**{label: np.array(source.space.names)[source.labels]})  # the file may number them
+        kept = np.flatnonzero(cells.index.isin(kept_rows(replace(table, cells=cells), edit.keep).cells.index))
+        texts = edited_texts(source.texts.iloc[kept], edit, self.spec.text, hypothesis)
+        return edited_split(name, source, kept, texts, describe_edit(edit))
 
     def _table(self, name: str) -> DataTable | None:
         if (table := self._train() if name == "train" else self.locator.table(name)) is None:

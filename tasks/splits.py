@@ -42,6 +42,7 @@ class Origin:
     """How the split was made, if not just by reading."""
     mined: str | None = None
     """The shortcut that its rows were chosen to contradict."""
+    edited_from: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,8 @@ class Split:
     agreeing: Mapping[int, str] | None = None
     """Under a skew: the attribute value that agrees with each label."""
     may_repeat_train: bool = False
+    drawn_as: NDArray[np.intp] | None = None
+    """For an edited split: each row's turn in its source's sample, so that a cap leaves the two the same rows."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,7 +81,7 @@ class Split:
         """A fixed random sample that depends on the number of rows alone, and so never on labels."""
         if rows is None or rows >= len(self):
             return self
-        kept, removed = map(np.sort, np.split(self._sampling_order, [rows]))
+        kept, removed = map(np.sort, np.split(self.sampling_order, [rows]))
         return replace(self.take(kept), left_out=(*self.left_out, *self.details["id"].iloc[removed]))
 
     def capped_for_scoring(self, rows: int | None) -> Self:
@@ -88,7 +91,7 @@ class Split:
         """
         if rows is None or rows >= len(self):
             return self
-        drawn = self.details.iloc[self._sampling_order].assign(label=self.labels[self._sampling_order])
+        drawn = self.details.iloc[self.sampling_order].assign(label=self.labels[self.sampling_order])
         drawn = drawn.reset_index(drop=True)
         needed = [drawn.groupby("label").head(1)]
         if subgroups := [name for name in drawn.columns if name.startswith(SUBGROUP)]:
@@ -98,7 +101,9 @@ class Split:
         return self.capped(max(rows, int(pd.concat(needed).index.max()) + 1))
 
     @cached_property
-    def _sampling_order(self) -> NDArray[np.intp]:
+    def sampling_order(self) -> NDArray[np.intp]:
+        if self.drawn_as is not None:
+            return np.argsort(self.drawn_as)
         # RandomState's stream is frozen across NumPy releases; Generator's is not.
         return np.random.RandomState(0).permutation(len(self))
 
@@ -106,9 +111,8 @@ class Split:
         texts, details = self.texts.iloc[rows], self.details.iloc[rows]
         others = None if self.others is None else self.others.iloc[rows]
         holdout_by = None if self.holdout_by is None else self.holdout_by.iloc[rows]
-        return replace(
-            self, texts=texts, labels=self.labels[rows], details=details, others=others, holdout_by=holdout_by
-        )
+        taken = replace(self, texts=texts, labels=self.labels[rows], details=details, others=others)
+        return replace(taken, holdout_by=holdout_by, drawn_as=None if self.drawn_as is None else self.drawn_as[rows])
 
     def emptied(self, name: str, classes: Sequence[str]) -> "Split":
         """Stands for a train or a dev that a test suite lacks."""
@@ -248,6 +252,7 @@ class Task:
             "groups": split.groups_digest,
             "is_id_test": split is self.test,
             "mined": split.origin.mined,
+            "edited_from": split.origin.edited_from,
             "metric": self.metric if split.groups_digest or self.metric != "worst_group" else None,
             "skew": self.skew if split is self.train else None,
         }

@@ -17,6 +17,7 @@ from bench.tasks.labels import fold_label
 OneOrMore = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 TextColumns = Annotated[OneOrMore, Field(min_length=1, max_length=2)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Words = Annotated[str, Field(pattern=r"\S")]
 Spellings = dict[str, list[str]]
 Keep = dict[str, Annotated[list[str], BeforeValidator(lambda value: _as_texts(value)), Field(min_length=1)]]
 RecipeValues = dict[str, int | float | str]
@@ -24,6 +25,7 @@ RecipeValues = dict[str, int | float | str]
 M = TypeVar("M", bound=BaseModel)
 
 LEAST_SKEW = 0.5
+USUAL_TYPOS = 0.1
 
 MERGED = ("recipe", "computed")
 """The tables, beside `ood`, that a file adds to when it extends a task."""
@@ -86,7 +88,7 @@ class _FromHub(_Section):
 class Cue(_Section):
     strength: Annotated[float, Field(gt=0, le=1)]
     """The share of train and dev in which the cue names the right class."""
-    words: list[Annotated[str, Field(pattern=r"\S")]] | None = None
+    words: list[Words] | None = None
     seed: Seed = 0
 
 
@@ -137,11 +139,41 @@ class SplitFile(_FromHub):
         return {"path": value} if isinstance(value, str) else value
 
 
-class OodFile(SplitFile):
+class Edit(_Section):
+    """A change to an example's texts that should not change its label. Its parts apply in this order."""
+
+    text: TextColumns | None = None
+    """By default `append` and `prepend` change the hypothesis, and the others every text."""
+    replace: dict[Words, str] = {}
+    edit: str | None = None
+    """The name of a function of a text."""
+    typos: Annotated[float, BeforeValidator(lambda v: USUAL_TYPOS if v is True else v), Field(ge=0, le=1)] = 0
+    """The chance that a word gets one."""
+    seed: Seed = 0
+    prepend: Words | None = None
+    append: Words | None = None
+    swap_texts: bool = False
+
+    @property
+    def is_edit(self) -> bool:
+        return any(getattr(self, key) for key in Edit.model_fields.keys() - {"text", "seed"})
+
+
+class OodFile(SplitFile, Edit):
     merge: dict[str, OneOrMore] = {}
     optional: bool = False
     mined: str | None = None
     """The shortcut that its rows were chosen to contradict."""
+    source: Annotated[str | None, Field(alias="from")] = None
+    """The split that an edit is applied to."""
+
+    @model_validator(mode="after")
+    def _check_edit(self) -> Self:
+        if self.source and not self.is_edit:
+            raise ValueError("`from` needs an edit, such as `append`, `prepend`, `replace`, `swap_texts` or `typos`")
+        if self.is_edit and (others := sorted(self.model_fields_set - {*Edit.model_fields, "source", "keep"})):
+            raise ValueError(f"an edited split takes its rows `from` another split, so it has no `{others[0]}`")
+        return self
 
 
 class Wording(_Section):
@@ -224,9 +256,32 @@ class TaskFile(_FromHub):
                 raise ValueError(f"the `attribute` of split {name!r} is its label column; name another")
         return self
 
+    @model_validator(mode="after")
+    def _check_edits(self) -> Self:
+        sources = [*(name for name in self.splits if name != "train"), *(["flipped"] if self.cue else [])]
+        for name, edit in self.edited.items():
+            if self.source_of(name) not in sources:
+                raise ValueError(f"split {name!r} cannot be made `from` {edit.source!r}; give {' or '.join(sources)}")
+            if not set(map(fold_column, edit.text or ())) <= set(map(fold_column, self.text)):
+                raise ValueError(f"the `text` of split {name!r} must be among the task's: {', '.join(self.text)}")
+            if edit.swap_texts and len(self.text) == 1:
+                raise ValueError(f"`swap_texts` of split {name!r} needs a task of two texts")
+        return self
+
     @property
     def splits(self) -> dict[str, SplitFile]:
-        return {"train": self.train, "dev": self.dev, **({"test": self.test} if self.test else {}), **self.ood}
+        """Those that are read."""
+        ood = {name: split for name, split in self.ood.items() if not split.is_edit}
+        return {"train": self.train, "dev": self.dev, **({"test": self.test} if self.test else {}), **ood}
+
+    @property
+    def edited(self) -> dict[str, OodFile]:
+        return {name: split for name, split in self.ood.items() if split.is_edit}
+
+    def source_of(self, edited: str) -> str:
+        """By default the ID split that chooses nothing, if there is one."""
+        given = self.ood[edited].source or ("test" if "test" in self.splits else "dev")
+        return next((name for name in self.splits if name.casefold() == given.casefold()), given)
 
     def texts_of(self, name: str) -> list[str]:
         return self.splits[name].text or self.text
@@ -249,6 +304,7 @@ class TaskFile(_FromHub):
     def columns(self, name: str) -> tuple[Spellings, Spellings]:
         """The required and the optional columns of a split's file, each with the names that it may have."""
         required, optional = [*self.texts_of(name), self.label_of(name)], [*self.details_of(name).values()]
+        optional += [column for edit in self.edited.values() for column in edit.keep if column not in required]
         if name == "train" and self.holdout_by:
             required.append(self.holdout_by)
         # Someone else's test set may lack the attribute.
@@ -324,7 +380,7 @@ def _built_in(path: Path, key: str, name: object) -> dict[str, Any]:
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
     key = ".".join(map(str, location))
     if kind == "extra_forbidden":
-        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields]
+        valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields, "from"]
         if key in ("max_length", "epochs", "lr", "batch_size"):
             return f"unknown key `{key}` (put it under [recipe])"
         near = [name for name in difflib.get_close_matches(str(location[-1]).lower(), valid, 1) if name != location[-1]]

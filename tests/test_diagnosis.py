@@ -9,7 +9,7 @@ from conftest import call, report_json, shared_file
 
 from bench import api
 from bench.tasks import builtin_tasks, load_task
-from bench.tasks.loading import load_train_and_dev
+from bench.tasks.loading import load_with_metadata
 from bench.tasks.words import words_of
 from bench.tools.diagnosis.examining import examine
 
@@ -95,7 +95,7 @@ def test_finds_overlap_negation_length_and_bigrams(tmp_path):
 def test_shuffled_labels_give_no_finding(tmp_path, rare):
     table = reviews()
     table.loc[: 20 * rare - 1, "label"] = "rare"
-    task, _ = load_train_and_dev(task_of(tmp_path, table), None, None)
+    task, _ = load_with_metadata(task_of(tmp_path, table), None, None)
 
     def finds(seed):
         shuffled = (
@@ -192,7 +192,7 @@ def test_finds_the_cue_in_toy():
     ],
 )
 def test_finds_the_known_shortcuts_in_a_sample_of_real_data(name, expected):
-    task, _ = load_train_and_dev(builtin_tasks()[name], shared_file("data"), None)
+    task, _ = load_with_metadata(builtin_tasks()[name], shared_file("data"), None)
     assert expected in brief(finding.as_data() for finding in examine(task.capped(8000, 2000)).findings[:10])
 
 

@@ -14,7 +14,7 @@ import requests
 from conftest import call, records_in
 
 from bench.tasks import TaskError, builtin_tasks, load_task, read_task_file
-from bench.tasks.loading import load_train_and_dev
+from bench.tasks.loading import load_with_metadata
 
 BODY = "".join(json.dumps({"text": f"row {row}", "label": "ab"[row % 2]}) + "\n" for row in range(20)).encode()
 SHA256 = hashlib.sha256(BODY).hexdigest()
@@ -284,11 +284,11 @@ def test_snli_as_glue_keeps_it_with_more_labels_than_its_header(tmp_path):
     ]
     write(tmp_path, {"SNLI/train.tsv": [f"{header}|gold_label", *rows]})
     write(tmp_path, {"SNLI/dev.tsv": [f"{header}|label2|label3|label4|label5|gold_label", rows[1]]})
-    task, _ = load_train_and_dev(builtin_tasks()["snli"], tmp_path, None)
+    task, _ = load_with_metadata(builtin_tasks()["snli"], tmp_path, None)
     assert (contents(task.train), contents(task.dev)) == (NLI, NLI[1:])
     write(tmp_path, {"SNLI/train.tsv": ["sentence1|sentence2|gold_label", "a|stray|tab|neutral"]})
     with pytest.raises(TaskError, match="line 2: 4 fields"):
-        load_train_and_dev(builtin_tasks()["snli"], tmp_path, None)
+        load_with_metadata(builtin_tasks()["snli"], tmp_path, None)
 
 
 QQP_HEADER = "id|qid1|qid2|question1|question2|is_duplicate"
@@ -350,7 +350,7 @@ def drive(server, monkeypatch):
 
 
 def test_fever_comes_from_the_bundle_where_its_links_are_dead(drive):
-    task, _ = load_train_and_dev(builtin_tasks()["fever"], None, None)
+    task, _ = load_with_metadata(builtin_tasks()["fever"], None, None)
     assert (len(task.train), len(task.dev), cached(drive)) == (2, 2, ["fever.dev.jsonl", "fever.train.jsonl"])
     assert not [path for path in drive.asked if "bbb" in path]
 
@@ -360,4 +360,4 @@ def test_without_the_bundle_the_message_gives_the_command(drive):
     with pytest.raises(
         TaskError, match=r"404.*Google Drive.*`gdown --folder https://drive\S+ -O dataset`.*--data dataset"
     ):
-        load_train_and_dev(builtin_tasks()["fever"], None, None)
+        load_with_metadata(builtin_tasks()["fever"], None, None)

@@ -2,22 +2,20 @@
 
 import json
 import shlex
-import sys
 
 import pandas as pd
 
 from bench.commands.names import find_tasks, plugins_for, warn_about
-from bench.commands.outputs import filling, require_empty_folder, terminal_width
+from bench.commands.outputs import emit_document, filling, require_empty_folder
 from bench.config import verbs
 from bench.core.console import emit, say, warn
 from bench.core.errors import UsageError
 from bench.core.names import SMALL_GROUP
-from bench.results.report.html import render_html
-from bench.results.report.text import render_markdown, render_terminal
-from bench.tasks.loading import load_train_and_dev
+from bench.tasks.loading import load_with_metadata
 from bench.tools.diagnosis import pages
 from bench.tools.diagnosis.examining import Diagnosis, examine
-from bench.tools.diagnosis.mining import TASK_FILE, Mined, mine, write_mined_task
+from bench.tools.diagnosis.mining import Mined, mine, write_mined_task
+from bench.tools.writing_tasks import TASK_FILE
 
 
 def diagnose(options: verbs.DiagnoseOptions) -> dict[str, pd.DataFrame]:
@@ -30,12 +28,8 @@ def diagnose_command(options: verbs.DiagnoseCommand) -> int:
         diagnosis, mined = _diagnosed(options)
     if options.format == "json":
         emit(json.dumps(pages.as_data(diagnosis, mined), indent=1, allow_nan=False) + "\n")
-    elif options.format == "html":
-        emit(render_html(pages.document(diagnosis, whole=True)))
-    elif options.format is None and sys.stdout.isatty():
-        print(render_terminal(pages.document(diagnosis, whole=False), terminal_width()), end="")
     else:
-        emit(render_markdown(pages.document(diagnosis, whole=False)))
+        emit_document(pages.document(diagnosis, whole=options.format == "html"), options.format)
     return 0
 
 
@@ -48,7 +42,7 @@ def _diagnosed(options: verbs.DiagnoseOptions) -> tuple[Diagnosis, Mined | None]
         require_empty_folder(folder)
     elif chosen:
         raise UsageError("--shortcut chooses what the split of --output is mined against. Add --output DIR.")
-    task, spec = load_train_and_dev(name.path, options.data, name.skew)
+    task, spec = load_with_metadata(name.path, options.data, name.skew)
     warn_about(task)
     diagnosis = examine(task)
     if not folder:

@@ -67,7 +67,7 @@ def _setting(key: str, setting: dict[str, Any]) -> str:
 
 def _tasks() -> list[Listed]:
     files = {name: read_task_file(path) for name, path in builtin_tasks().items()}
-    files |= {name: task.made({})[0] for name, task in GENERATED.items()}
+    files |= {name: task.made({})[1] for name, task in GENERATED.items()}
     return [
         (
             task.model_dump(include={"description", "citation", "text", "labels"})

@@ -10,6 +10,7 @@ from bench.core.console import say, warn
 from bench.core.errors import UsageError, unknown
 from bench.results.metrics import METRICS
 from bench.tasks import Task, builtin_tasks, load_task, read_task_file
+from bench.tasks.edits import EDITS
 from bench.tasks.loading import name_under_skew
 from bench.tasks.taskfile import LEAST_SKEW
 from bench.tasks.without_file import GENERATED, HubTask, TaskSource
@@ -79,12 +80,17 @@ def plugins_for(
     files: Sequence[Path], *, tasks: Sequence[str] | None = None, metric: str | None = None
 ) -> Iterator[None]:
     """Plugins import torch. So with no file named, the installed ones load only if a name is none of ours."""
-    names = {split_task_word(word)[0].casefold() for word in tasks or ()}
-    others = [name for name in names - builtin_tasks().keys() if not (name.endswith(".toml") or "/" in name)]
-    if not (files or others or (metric and metric.casefold() not in METRICS)):
+    names = [split_task_word(word)[0] for word in tasks or ()]
+    if not (files or any(map(_needs_a_plugin, names)) or (metric and metric.casefold() not in METRICS)):
         yield
         return
     from bench.plugins.loading import loaded
 
     with loaded(files):
         yield
+
+
+def _needs_a_plugin(task: str) -> bool:
+    if not task.casefold().endswith(".toml"):
+        return task.casefold() not in builtin_tasks() and "/" not in task
+    return any(each.edit and each.edit not in EDITS for each in read_task_file(Path(task).expanduser()).edited.values())

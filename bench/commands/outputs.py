@@ -110,6 +110,13 @@ def deliver(options: Delivery, inputs: Sequence[Path], document: Document, text:
     return 0
 
 
+def emit_document(document: Document, form: str | None) -> None:
+    if form is None and sys.stdout.isatty():
+        print(render_terminal(document, terminal_width()), end="")
+    else:
+        emit((render_html if form == "html" else render_markdown)(document))
+
+
 def is_for_terminal(options: Delivery) -> bool:
     return sys.stdout.isatty() and not (options.format or options.output or options.check)
 

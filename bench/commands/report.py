@@ -89,9 +89,7 @@ def select(
     **asked: Any,
 ) -> Report:
     """The report on the named methods and tasks. The baseline's row is always shown."""
-    aliases = {alias: record.method for record in results.records for alias in record.aliases}
-    method_names = aliases | {fold_name(name): name for name in results.methods}
-    task_names = {fold_name(name): name for name in results.tasks}
+    method_names, task_names = results.method_names, {fold_name(name): name for name in results.tasks}
     usual = next((method_names[name] for name in DEFAULT_BASELINES if name in method_names), None)
     if not baseline and len(backbones := results.backbones) > 1 and all(r.stored_as for r in results.trained):
         choices = [name for name in results.methods if name.partition("@")[0] in DEFAULT_BASELINES] or results.methods

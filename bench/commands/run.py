@@ -207,7 +207,7 @@ def _work(
     planner: Planner, loaded: LoadedSpec, placement: Placement, tracking: Tracking, deadline: float
 ) -> tuple[int, bool]:
     """Runs what is missing. Returns the number of runs that failed, and whether all ended before the deadline."""
-    display = ProgressDisplay("cuda" if placement.gpus_each else "cpu")
+    display = ProgressDisplay("cuda" if placement.gpus_each else "cpu", deadline)
     bookkeeper = Bookkeeper(planner, loaded, display.warn, tracking.send_run)
     scheduler = Scheduler(planner, display, bookkeeper.record, tracking.stage_ended)
     if scheduler.finished:

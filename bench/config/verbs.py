@@ -19,6 +19,7 @@ from bench.config.values import (
     Names,
     OnePath,
     Options,
+    Place,
     Read,
     as_assignments,
     as_names,
@@ -42,8 +43,8 @@ Several = Read[Names, tuple[str, ...]]
 TRUST_HELP = "go on even if another order of the classes scores far better on dev"
 FORMAT_HELP = "default: markdown, or aligned text in a terminal"
 SECTION_HELP = (
-    "some of verdicts, plots, leaderboard, flags, published, placebos, tests, parents, pairs, paper, measures, groups, "
-    "leakage, slices, seeds"
+    "some of verdicts, plots, flips, leaderboard, flags, published, placebos, tests, parents, pairs, paper, measures, "
+    "groups, leakage, slices, seeds"
 )
 MARGIN_HELP = "the least gain that matters, in points; default: the task's, or else 2"
 
@@ -235,6 +236,44 @@ class EvaluateOptions(AsksModels, AddsSeeds):
     tasks: ManyNames = option(REQUIRED, as_names, "A,B,FILE.toml")
     out: OnePath = option(Path("runs/evaluated"), as_path, "DIR", "the run folder; default: runs/evaluated")
     method: str | None = option(None, as_word, "NAME", "make the models the seeds of one row of this name")
+
+
+@declared
+class AuditOptions(AsksModels, WithData):
+    model: Read[Place, str] = option(REQUIRED, as_word, "MODEL", "what `evaluate` takes, an export, or a run folder")
+    _: KW_ONLY
+    tasks: ManyNames = option(REQUIRED, as_names, "NAME|FILE.toml", "one task")
+    method: str | None = option(None, as_word, "ROW", "for a run folder: the row to audit")
+    seed: int | None = option(None, whole_number(0), "N", "for a run folder; default: the best on ID dev")
+    words: int = option(16, whole_number(0), "N", "how many of the strongest word cues to insert; default: 16")
+    trust_labels: bool = switch(TRUST_HELP)
+    out: OnePath = option(Path("runs/evaluated"), as_path, "DIR", "keeps a server's replies; default: runs/evaluated")
+    output: MaybePath = option(None, as_path, "DIR|FILE.toml", "write the task that repairs and judges a finding")
+    finding: str | None = option(
+        None, as_word, "NAME", "for --output: by number, feature or kind; default: the first on a column, or the first"
+    )
+
+
+@declared
+class AuditCommand(AuditOptions):
+    """Say which shortcuts one model leans on."""
+
+    _: KW_ONLY
+    format: str | None = choice(None, "format", ("markdown", "html", "json"), FORMAT_HELP)
+
+
+@declared
+class GateOptions(WithPlugins, OfFolder):
+    """Exit with 0 only if a new row is shown, on every split, to be less than a margin below an old one."""
+
+    _: KW_ONLY
+    method: str = option(REQUIRED, as_word, "NEW")
+    baseline: str = option(REQUIRED, as_word, "OLD")
+    margin: float | None = option(
+        None, as_points(may_be_zero=True), "X", "the loss to allow, in points; default: the task's margin, or else 2"
+    )
+    tasks: MaybeNames = option(None, as_names, "A,B", "check only these")
+    metric: str | None = option(None, as_word, "|".join(METRICS), "default: the task's own, or else accuracy")
 
 
 @declared

@@ -1,5 +1,6 @@
 """Progress and time left, on standard error: a bar in a terminal, and a line now and then in a log."""
 
+import math
 import sys
 import time
 from collections.abc import Sequence
@@ -15,8 +16,8 @@ LOG_INTERVAL = 10.0
 
 
 class ProgressDisplay:
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self, device: str, deadline: float = math.inf) -> None:
+        self._device, self._deadline = device, deadline
         self._size: costs.Size | None = None
         self._estimates: dict[str, float] = {}
         self._bar: tqdm[Never] | None = None
@@ -72,6 +73,8 @@ class ProgressDisplay:
         left = f"about {tqdm.format_interval(elapsed * (1 - share) / share)}" if share else "unknown time"
         stages = f"{len(self._finished)}/{len(self._finished) + len(self._left)} stages"
         status = f"{stages}, {tqdm.format_interval(elapsed)} elapsed, {left} left"
+        if self._deadline < math.inf:
+            status += f"; the budget ends in {tqdm.format_interval(max(self._deadline - now, 0))}"
         if self._bar is not None:
             self._bar.n = share
             self._bar.set_description_str(status)

@@ -1,4 +1,4 @@
-"""Loads users' methods, tasks and metrics for the length of one command, from files and from entry points."""
+"""Loads users' methods, tasks, metrics and edits for the length of one command, from files and from entry points."""
 
 import importlib
 import inspect
@@ -27,11 +27,12 @@ from bench.plugins.code import PluginCode, imported_files, source_of
 from bench.plugins.live import Fingerprint
 from bench.plugins.registering import noting_data_files
 from bench.results.metrics import METRICS
+from bench.tasks.edits import EDITS
 from bench.tasks.without_file import GENERATED
 
 FILE_MODULE = "bench_plugin_"
 BASES = (Method, Objective, Stage, FittedRule)
-REGISTRIES: tuple[dict[str, Any], ...] = (REGISTRY, GENERATED, METRICS)
+REGISTRIES: tuple[dict[str, Any], ...] = (REGISTRY, GENERATED, METRICS, EDITS)
 
 LOADED: dict[str, ModuleType] = {}
 """The plugins' modules by name. They travel to Ray's workers with each job, so no node needs the files."""

@@ -1,4 +1,4 @@
-"""Lets a plugin add a task or a metric, or read a data file. Workers import this, so pandas loads only on demand."""
+"""Lets a plugin add a task, a metric or an edit, or read a data file. Workers import this, so pandas loads late."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 G = TypeVar("G", bound="Callable[[], Mapping[str, pd.DataFrame]]")
 M = TypeVar("M", bound=Callable[[Counts], float])
+E = TypeVar("E", bound=Callable[[str], str])
 
 _READ: ContextVar[list[str] | None] = ContextVar("the checksums of the files that a plugin has read", default=None)
 
@@ -54,6 +55,18 @@ def register_metric(name: str, *, needs_groups: bool = False, needs_scores: bool
     return add
 
 
+def register_edit(name: str) -> Callable[[E], E]:
+    """For a function from a text to an edited text, which a task file names with `edit`. It must not draw at random."""
+    from bench.tasks.edits import EDITS, NamedEdit
+
+    def add(function: E) -> E:
+        _check_name("edit", name, is_taken=_is_anothers(EDITS, name, function))
+        EDITS[name] = NamedEdit(function)
+        return function
+
+    return add
+
+
 def _is_anothers(registry: Mapping[str, Any], name: str, function: object) -> bool:
     """A notebook registers its function again whenever the cell is run."""
     return name in registry and bool(registry[name].of.__module__ != function.__module__)
@@ -61,9 +74,9 @@ def _is_anothers(registry: Mapping[str, Any], name: str, function: object) -> bo
 
 def _check_name(kind: str, name: str, *, is_taken: bool) -> None:
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", name)):
-        raise ValueError(f"the name of a {kind} must be lower-case letters, digits, _ and -, and {name!r} is not")
+        raise ValueError(f"the name of each {kind} must be lower-case letters, digits, _ and -, and {name!r} is not")
     if is_taken:
-        raise ValueError(f"a {kind} called {name!r} is already registered")
+        raise ValueError(f"the {kind} {name!r} is already registered")
 
 
 def data_file(path: str | os.PathLike[str]) -> bytes:

@@ -15,6 +15,7 @@ TITLE = "Leaderboard"
 SECTIONS: dict[str, Callable[[Report], Iterable[Block]]] = {
     "verdicts": answer.verdicts,
     "plots": figures.plots,
+    "flips": details.flips,
     "leaderboard": scores.leaderboard,
     "flags": scores.problems,
     "published": significance.published,
@@ -70,7 +71,10 @@ def first_screen(report: Report) -> Document:
     if unfinished := report.results.unfinished:
         notes.append(f"Runs without a result: {len(unfinished)}; `bench status` says why.")
     notes.append("For everything else, use `bench report` with --format html or --format markdown.")
-    return Document(TITLE, [*blocks, *(table for table in tables if table.rows), Paragraph(notes)])
+    blocks += [table for table in tables if table.rows]
+    if len(report.methods) <= MOST_ROWS:
+        blocks += details.flips(report)
+    return Document(TITLE, [*blocks, Paragraph(notes)])
 
 
 def fragments(report: Report, sections: Collection[str], words: str | None) -> list[Captioned]:

@@ -22,6 +22,7 @@ def cautions(report: Report) -> list[str]:
         several_backbones,
         repeats_of_train,
         mined_splits,
+        edits_of_dev,
         unknown_clusters,
         small_groups,
         collapses,
@@ -134,6 +135,15 @@ def mined_splits(report: Report) -> Iterator[str]:
                 f"{' '.join(column)} is mined: its rows were chosen because they contradict a shortcut, {data.mined}. "
                 "Such a split is rich in wrong labels, and favours methods that model the same shortcut."
             )
+
+
+def edits_of_dev(report: Report) -> Iterator[str]:
+    if splits := [report.title(column) for column in report.ood_columns if report.source_of(column)[1] == ID_SPLIT]:
+        chose = "chose the epochs and settings" if report.results.trained else "may have chosen the model"
+        yield (
+            f"The rows of {joined(splits)} are edits of dev, which {chose}, so their scores may be too high. An ID "
+            "`test` split is the better source."
+        )
 
 
 def unknown_clusters(report: Report) -> Iterator[str]:

@@ -20,6 +20,7 @@ from bench.results.examples import LARGELY, share_in_train
 from bench.results.metrics import ACCURACY, METRICS, RANK_BY
 from bench.results.predictions import is_damaged
 from bench.results.records import Record, Supervision
+from bench.results.shares import Share
 from bench.results.signals import collapsed_rows, split_facts
 from bench.results.sources import Cells, Results, Score, Seeds, TaskSplit, by_column, check_poolable
 from bench.results.statistics import Comparison, Sample
@@ -239,6 +240,14 @@ class Report:
         }
 
     @cached_property
+    def flips(self) -> dict[TaskSplit, dict[str, Share]]:
+        return {
+            column: breakdowns.flips(evidence, self.by_example[source])
+            for column, evidence in self.by_example.items()
+            if (source := self.source_of(column)) != column and source in self.by_example
+        }
+
+    @cached_property
     def published(self) -> dict[TaskSplit, dict[str, published.Gap]]:
         return published.gaps(self.scores)
 
@@ -282,6 +291,11 @@ class Report:
 
     def is_ood(self, column: TaskSplit) -> bool:
         return column[1] != ID_SPLIT and column not in self._id_tests
+
+    def source_of(self, column: TaskSplit) -> TaskSplit:
+        """The split whose rows it has: its own, unless it is an edit of another."""
+        data = self.results.data.get(column)
+        return column[0], (data and data.edited_from) or column[1]
 
     def metric_of(self, column: TaskSplit) -> str:
         """Where only some splits of a task have groups, the others are scored by accuracy."""
@@ -353,13 +367,14 @@ class Report:
         )
 
     def _change(self, task: str, method: str, is_ood: bool) -> Comparison:
-        """Over a task's OOD splits, a seed is the same in all of them, and the examples are independent."""
+        """Over a task's OOD splits, a seed is the same in all of them, and only edits share their examples."""
         if not is_ood:
             change = self.id_change(task, method)
             assert change is not None
             return change
         columns = [column for column, rows in self.counted.items() if column[0] == task and rows]
-        by_split = statistics.average([self.meeting(column, method).compare() for column in columns])
+        compared = [self.meeting(column, method).compare() for column in columns]
+        by_split = statistics.average(statistics.on_shared_rows(compared, list(map(self.source_of, columns))))
         if len(columns) == 1:
             return by_split
         ours, base = (ranking.ood_by_seed(self.counted, name, task) for name in (method, self.baseline or ""))

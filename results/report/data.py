@@ -43,6 +43,7 @@ def render_json(report: Report, sections: Collection[str]) -> str:
         "tests": tidy(report, "tests"),
         "parent_tests": tidy(report, "parents"),
         **{key: tidy(report, section) for section, key in OPTIONAL_KEYS.items() if section in sections},
+        "flips": tidy(report, "flips"),
         "clusters": tidy(report, "clusters"),
         "crossed_tests": [],
         "intervals": [],

@@ -1,4 +1,4 @@
-"""What lies behind a cell: the other measures, groups, leaked examples, classes and slices, and each seed."""
+"""What lies behind a cell: flipped answers, the other measures, groups, leaked examples, slices and each seed."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -9,10 +9,10 @@ from bench.results.metrics import ACCURACY, LOSSES, MEASURES, METRICS, WORST_GRO
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Heading, Paragraph, Table
 from bench.results.report.tables import Tidy, by_split, column_of, tidy
-from bench.results.report.wording import in_order, mean_and_std, metric_name, name, place, spread
+from bench.results.report.wording import in_order, mean_and_std, metric_name, name, percent_within, place, spread
 from bench.results.scoring import CALIBRATION_BINS
 from bench.results.sources import TaskSplit
-from bench.results.statistics import Sample
+from bench.results.statistics import CONFIDENCE, Sample
 
 COLUMNS_PER_TABLE = 10
 MOST_SLICES = 100
@@ -20,6 +20,17 @@ WORST = METRICS[WORST_GROUP].measure
 UNDESCRIBED = "its predictions or its table of examples are missing; repeating the run writes them if it has its stages"
 Wide = dict[str, dict[str, str]]
 """Cells, by header and method."""
+
+
+def flips(report: Report) -> Iterator[Block]:
+    rows = [
+        [*place(report, row), f"{row['n_right']:,}", percent_within(row["flipped"], row["interval"])]
+        for row in in_order(report, tidy(report, "flips"))
+    ]
+    if rows:
+        yield Heading("Flipped answers")
+        yield Table(["Split", "Method", "Right before the edit", f"Flipped, % ({CONFIDENCE} interval)"], rows)
+        yield Paragraph(["An answer flips if it was right, and an edit of its row made it wrong."])
 
 
 def measures(report: Report) -> Iterator[Block]:

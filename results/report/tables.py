@@ -152,6 +152,13 @@ def _leakage(report: Report) -> Iterator[Tidy]:
             yield {"method": method, **place_of(column), **counts, **clean}
 
 
+def _flips(report: Report) -> Iterator[Tidy]:
+    for column, found in report.flips.items():
+        for method, share in found.items():
+            measured = {"n_right": share.rows, "flipped": share.value, "interval": share.interval}
+            yield {"method": method, **place_of(column), "source": report.source_of(column)[1], **measured}
+
+
 def _slices(report: Report) -> Iterator[Tidy]:
     for column, found in report.slices.items():
         for each in found:
@@ -209,6 +216,7 @@ def _flags(report: Report) -> Iterator[Tidy]:
 
 TABLES: dict[str, Callable[[Report], Iterable[Tidy]]] = {
     "verdicts": _verdicts,
+    "flips": _flips,
     "leaderboard": _leaderboard,
     "flags": _flags,
     "published": _published,

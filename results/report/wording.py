@@ -185,3 +185,7 @@ def interval(ends: tuple[float, float] | None, digits: int = 1) -> str:
 
 def p_value(p: float | None) -> str:
     return "" if p is None else f"{p:.3g}"
+
+
+def percent_within(value: float, interval: tuple[float, float]) -> str:
+    return f"{value:.1f} ({interval[0]:.1f} to {interval[1]:.1f})"

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.metrics import matthews_corrcoef
 
@@ -16,13 +18,12 @@ from bench.tools.diagnosis.probes import (
     PROBES,
     Finding,
     Kind,
-    Mask,
     Probe,
     find_tokens,
     p_values,
     z_scores,
 )
-from bench.tools.diagnosis.subject import Repeats, Subject, count_repeats
+from bench.tools.diagnosis.subject import LEAST_ROWS, Repeats, Subject, count_repeats
 
 FAR_BELOW = 100
 """How much smaller the p-value of a probe below chance must be, so that it adds next to no false alarms."""
@@ -46,29 +47,35 @@ class Predictor:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    task: Task
+    subject: Subject
     findings: list[Finding]
-    """The strongest first."""
+    """Those of columns first, as a word often predicts its label for a good reason. Within each, the strongest."""
     predictors: list[Predictor]
     duplicates: list[Repeats]
     tokens_tested: int
+
+    @property
+    def task(self) -> Task:
+        return self.subject.task
 
 
 def examine(task: Task) -> Diagnosis:
     subject = Subject(task)
     tokens, probes = find_tokens(subject), [probe for kind in PROBES for probe in kind(subject)]
     findings, predictors = list(tokens.findings), []
+    tests = (len(probes) + sum(probe.values is not None for probe in probes)) * len(task.classes)
     for probe in probes:
         on_dev = probe.predict(np.arange(len(subject.labels)) < subject.train_rows)[subject.train_rows :]
-        tests = len(probes) * len(task.classes)
         above = _finding(subject, probe, on_dev, tests)
         below = None if above else _reversed_finding(subject, probe, on_dev, tests)
-        if (finding := above or below) and probe.is_shortcut:
-            findings.append(finding)
+        # The small model is still needed, for a column whose every value is too rare to pass alone.
+        by_value = None if probe.values is None else _by_value(subject, probe, probe.values, tests)
+        if (found := list(filter(None, (by_value, above, below)))) and probe.is_shortcut:
+            findings.append(max(found, key=lambda finding: finding.z))
         predictors.append(_predictor(task, probe, on_dev, significant=bool(above), below_chance=bool(below)))
-    findings.sort(key=lambda finding: -finding.strength)
+    findings.sort(key=lambda finding: (finding.kind != "metadata", -finding.strength))
     predictors.sort(key=lambda predictor: -predictor.balanced_accuracy)
-    return Diagnosis(task, findings, predictors, list(count_repeats(task)), tokens.tested)
+    return Diagnosis(subject, findings, predictors, list(count_repeats(task)), tokens.tested)
 
 
 def _predictor(task: Task, probe: Probe, on_dev: Labels, *, significant: bool, below_chance: bool) -> Predictor:
@@ -109,26 +116,48 @@ def _finding(subject: Subject, probe: Probe, on_dev: Labels, tests: int) -> Find
         amount = probe.amount[subject.train_rows :]
         place = int(np.argmax([amount[on_dev == label].mean() for label in given]))
     label, rows = int(given[place]), subject.train_rows + np.flatnonzero(on_dev == given[place])
+    return _of_probe(subject, probe, label, rows, "dev", strength=strength, z=z[place], p_adjusted=p.min())
+
+
+def _by_value(subject: Subject, probe: Probe, values: Labels, tests: int) -> Finding | None:
+    """Tests each value of a column as a word is tested. That fits no model, so it can use train and dev together."""
+    gold, sizes, with_label = subject.labels, np.bincount(values), np.bincount(subject.labels)
+    tested = (sizes >= LEAST_ROWS) & (sizes < len(gold))
+    hits = sparse.csr_array((tested[values].astype(np.int64), (values, gold)))
+    hits.eliminate_zeros()
+    value, label, count = sparse.find(hits)
+    p = p_values(count, sizes[value], with_label[label], len(gold)) * tested.sum() * tests
+    z = z_scores(count, sizes[value], with_label[label] / len(gold))
+    if not len(passing := [place for place in np.argsort(z) if p[place] < ALPHA]):
+        return None
+    meant = np.full(len(sizes), NO_LABEL)
+    meant[value[passing]] = label[passing]
+    pointed, named = meant[values], int(label[passing[-1]])
+    if probe.amount is not None:
+        pointed = probe.predict(np.ones(len(gold), bool))
+        named = int(pd.Series(probe.amount).groupby(pointed).mean().idxmax())
+    evidence = {"strength": float(matthews_corrcoef(gold, pointed)), "z": z[passing[-1]], "p_adjusted": p.min()}
+    return _of_probe(subject, probe, named, np.flatnonzero(pointed == named), "train and dev", **evidence)
+
+
+def _of_probe(
+    subject: Subject, probe: Probe, label: int, rows: Labels, split: Literal["dev", "train and dev"], **evidence: float
+) -> Finding:
+    """`rows` are those in which it points to the label."""
+    gold = subject.task.dev.labels if split == "dev" else subject.labels
     return Finding(
         kind=probe.kind,
         column=probe.column,
         feature=probe.column if probe.kind in ("metadata", "text_alone") else probe.kind,
         label=subject.task.classes[label],
         coverage=len(rows) / len(gold),
-        strength=strength,
+        strength=float(evidence["strength"]),
         label_shares=subject.label_shares(rows),
-        base_rate=float(sizes[label] / len(gold)),
-        split="dev",
-        z=float(z[place]),
-        p_adjusted=float(p.min()),
+        base_rate=float(np.mean(gold == label)),
+        split=split,
+        z=float(evidence["z"]),
+        p_adjusted=float(evidence["p_adjusted"]),
         examples=subject.examples(rows, label),
         description=probe.description,
-        points_to=partial(_on_train, subject, probe),
+        points_to=partial(probe.points_to, subject),
     )
-
-
-def _on_train(subject: Subject, probe: Probe, may_learn_from: Mask) -> Labels:
-    labels = probe.predict(np.pad(may_learn_from, (0, len(subject.task.dev))))
-    if probe.kind == "negation" and probe.amount is not None:  # like a word, it says nothing where it is absent
-        labels = np.where(probe.amount, labels, NO_LABEL)
-    return labels[: subject.train_rows]

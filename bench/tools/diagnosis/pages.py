@@ -49,10 +49,13 @@ def _findings(diagnosis: Diagnosis, whole: bool) -> Iterator[Block]:
     if not numbered:
         yield Paragraph([f"No shortcut was found in {task.name}, in {rows}. A rare or subtle one may still be there."])
         return
-    shown, top = numbered if whole else list(_summary(numbered)), diagnosis.findings[0]
+    shown = numbered if whole else list(_summary(numbered))
+    column = next((each for each in diagnosis.findings if each.kind == "metadata"), None)
+    top = next((each for each in diagnosis.findings if each.kind != "metadata"), None)
     yield Paragraph(
         [
-            f"The strongest shortcut in {task.name} is {top.description}, which points to {top.label}.",
+            *([f"The column {column.column} goes with the label, and may be a confounder."] if column else []),
+            *([f"The strongest cue in the texts is {top.description}, which points to {top.label}."] if top else []),
             f"There are {len(numbered):,} findings in {rows}.",
             *(["Use --format html or --format json for all of them, with examples."] if not whole else []),
         ]
@@ -66,9 +69,10 @@ def _findings(diagnosis: Diagnosis, whole: bool) -> Iterator[Block]:
         [
             "Strength is the correlation with the labels. Coverage is the share of rows in which the shortcut points "
             "to that label, and Right how often it is then right.",
-            f"Words are measured on train, and the rest on dev. Each passes a test at {ALPHA}, corrected for the "
-            "number of tests.",
-            "A word can also predict its label for a good reason, and only you can tell.",
+            f"Words are measured on train, columns on train and dev, and the rest on dev. Each passes a test at "
+            f"{ALPHA}, corrected for the number of tests.",
+            "A word can also predict its label for a good reason, and only you can tell. To see what a model leans "
+            "on, use `bench audit`.",
         ]
     )
 

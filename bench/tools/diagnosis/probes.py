@@ -1,7 +1,7 @@
 """Words, and small models that see a part of each example. A new kind of shortcut is one function in `PROBES`."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -31,6 +31,8 @@ NEGATIONS = {"no", "not", "never", "nobody", "nothing", "none", "neither", "nor"
 MOST_WEIGHTS = 5_000_000
 """Of one linear model, which has one for each feature and class."""
 MOST_CATEGORIES_OF_NUMBERS = 20
+RANGES = (0.25, 0.5, 0.75)
+"""The quantiles at which a column with more numbers than that is cut."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,14 +50,14 @@ class Finding:
     """Among the covered rows."""
     base_rate: float
     """The label's share of all rows."""
-    split: Literal["train", "dev"]
+    split: Literal["train", "dev", "train and dev"]
     """Where those shares were measured."""
     z: float
     p_adjusted: float
     examples: list[dict[str, Any]]
     description: str
     points_to: Callable[[Mask], Labels] = field(repr=False)
-    """Given the training rows that it may learn from, the label it gives each training row, or `NO_LABEL`."""
+    """Given the training rows that it may learn from, the label it gives each row of train and dev, or `NO_LABEL`."""
 
     def as_data(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "points_to"}
@@ -111,9 +113,10 @@ def _strongest(subject: Subject, column: str, passed: pd.DataFrame, tested: int)
     table, features = passed.groupby("label").head(MOST_PER_LABEL), subject.features[column]
     hits, covered, with_label = (table[name].to_numpy() for name in ("hits", "covered", "with_label"))
     table = table.assign(p=p_values(hits, covered, with_label, subject.train_rows) * tested).query(f"p < {ALPHA}")
-    holders = features.present[: subject.train_rows][:, table["feature"].to_numpy()].tocsc()
+    holders = features.present[:, table["feature"].to_numpy()].tocsc()
     for place, row in enumerate(table.to_dict("records")):
-        rows, name = holders.indices[holders.indptr[place] : holders.indptr[place + 1]], features.name(row["feature"])
+        present = holders.indices[holders.indptr[place] : holders.indptr[place + 1]]
+        rows, name = present[present < subject.train_rows], features.name(row["feature"])
         yield Finding(
             kind="token",
             column=column,
@@ -128,12 +131,12 @@ def _strongest(subject: Subject, column: str, passed: pd.DataFrame, tested: int)
             p_adjusted=row["p"],
             examples=subject.examples(rows, row["label"]),
             description=f'"{name}" in {column}',
-            points_to=partial(_label_where_present, rows, row["label"]),
+            points_to=partial(_label_where_present, present, row["label"], len(subject.labels)),
         )
 
 
-def _label_where_present(rows: Labels, label: int, may_learn_from: Mask) -> Labels:
-    labels = np.full(len(may_learn_from), NO_LABEL)
+def _label_where_present(rows: Labels, label: int, size: int, may_learn_from: Mask) -> Labels:
+    labels = np.full(size, NO_LABEL)
     labels[rows] = label
     return labels
 
@@ -148,6 +151,15 @@ class Probe:
     amount: NDArray[Any] | None = None
     """For a probe of one number. Its finding names the label that high values point to."""
     is_shortcut: bool = True
+    values: Labels | None = None
+    """For a column: the number of each row's value, or of its range of values."""
+
+    def points_to(self, subject: Subject, may_learn_from: Mask) -> Labels:
+        """As that of a `Finding`."""
+        labels = self.predict(np.pad(may_learn_from, (0, len(subject.task.dev))))
+        # Like a word, a negation says nothing where it is absent.
+        is_silent = self.kind == "negation" and self.amount is not None and ~self.amount
+        return np.where(is_silent, NO_LABEL, labels)
 
 
 def texts_alone(subject: Subject) -> Iterator[Probe]:
@@ -186,10 +198,11 @@ def metadata(subject: Subject) -> Iterator[Probe]:
         numbers = pd.to_numeric(pd.Series(values).replace("", None), errors="coerce").to_numpy(float, na_value=np.nan)
         if len(values) > MOST_CATEGORIES_OF_NUMBERS and (np.isfinite(numbers) | (values == "")).all():
             ranks = pd.Series(numbers).rank(na_option="top").to_numpy()  # a tree reads float32, and ids are long
-            yield _of_number(subject, "metadata", column, f"a high value in the column {column}", ranks[codes])
+            probe = _of_number(subject, "metadata", column, f"a high value in the column {column}", ranks[codes])
+            yield replace(probe, values=np.digitize(ranks[codes], np.quantile(ranks[codes], RANGES)))
         else:
             predict = partial(_commonest_label, codes, subject.labels)
-            yield Probe("metadata", column, f"the value in the column {column}", predict)
+            yield Probe("metadata", column, f"the value in the column {column}", predict, values=codes)
 
 
 def repeated_rows(subject: Subject) -> Iterator[Probe]:

@@ -1,0 +1,1 @@
+"""Finds which shortcuts one model leans on."""

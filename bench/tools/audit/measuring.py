@@ -1,0 +1,169 @@
+"""Turns a model's answers into an effect for each cue and each edit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bench.results.records import NO_ANSWER
+from bench.results.scoring import Labels
+from bench.results.shares import Share, share_of, weighted_sum
+from bench.results.statistics import TAIL
+from bench.tools.audit.trials import Cue, Plan, Rows, Texts, Trial
+from bench.tools.diagnosis.probes import NO_LABEL, Mask
+
+Answers = Mapping[Texts, int]
+"""The class that the model gives each example, or NO_ANSWER."""
+EXAMPLES = 2
+LEAST_FLIPS = 2.0
+"""In percent. Any edit flips some close calls, so only more than this is a finding."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Test:
+    kind: str
+    feature: str
+    column: str | None
+    label: str | None
+    description: str
+    effect: float
+    """In points: a gap in accuracy, or the share of right answers that flip, less that for neutral words."""
+    interval: tuple[float, float]
+    is_finding: bool
+    n: int
+    agrees: float | None = None
+    disagrees: float | None = None
+    by_label: list[dict[str, Any]] = field(default_factory=list)
+    flipped: float | None = None
+    placebo: float | None = None
+    neutral_words: Sequence[str] = ()
+    examples: list[dict[str, Any]]
+    source: Cue | Trial = field(repr=False)
+
+    def as_data(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "source"}
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    model: str
+    plan: Plan
+    accuracy: float
+    tests: list[Test]
+    """The largest effect first."""
+    is_from_stored_answers: bool
+
+    @property
+    def findings(self) -> list[Test]:
+        return [test for test in self.tests if test.is_finding]
+
+
+def measure(model: str, plan: Plan, answers: Answers, *, is_from_stored_answers: bool = False) -> Audit:
+    """The level is shared equally among the families of tests, so that many words do not drown out a few columns."""
+    given = _labels(plan.rows, plan.rows.texts, answers)
+    cues = [cue for cue, pointed in plan.cues.items() if any(_sides(cue, pointed, plan.rows.gold))]
+    families: list[Sequence[Cue | Trial]] = [
+        [cue for cue in cues if cue.kind != "token"],
+        [cue for cue in cues if cue.kind == "token"],
+        [trial for trial in plan.trials if trial.cue],
+        [trial for trial in plan.trials if not trial.cue],
+    ]
+    families, tests = list(filter(None, families)), []
+    for family in families:
+        tail = TAIL / len(families) / len(family)
+        for each in family:
+            found = _gap(each, plan, given, tail) if isinstance(each, Cue) else _flips(each, answers, tail)
+            tests += [found] if found else []
+    tests.sort(key=lambda test: -abs(test.effect))
+    return Audit(model, plan, 100 * float(np.mean(given == plan.rows.gold)), tests, is_from_stored_answers)
+
+
+def _labels(rows: Rows, texts: Sequence[Texts], answers: Answers) -> Labels:
+    return np.array([*rows.label_of_class, NO_ANSWER])[[answers[each] for each in texts]]
+
+
+def _sides(cue: Cue, pointed: Labels, gold: Labels) -> Iterator[tuple[int, Mask, Mask]]:
+    """For each label that has both: its rows in which the cue helps, and those in which it does not.
+
+    A word says nothing where it is absent. That is the worse side for its own label, and the better for the others.
+    """
+    silent = (pointed == NO_LABEL) & (cue.kind in ("token", "negation"))
+    for label in np.unique(gold).tolist():
+        helps, misleads = pointed == label, (pointed != label) & (pointed != NO_LABEL)
+        sides = (helps, misleads | silent) if helps.any() else (silent, misleads)
+        better, worse = (side & (gold == label) for side in sides)
+        if better.any() and worse.any():
+            yield label, better, worse
+
+
+def _gap(cue: Cue, plan: Plan, given: Labels, tail: float) -> Test:
+    """Within the labels, so that a mere preference for one label has no gap. The weights are Mantel and Haenszel's."""
+    rows, pointed, misled = plan.rows, plan.cues[cue], np.zeros(len(given), bool)
+    pairs: dict[str, list[Share]] = {}
+    for label, better, worse in _sides(cue, pointed, rows.gold):
+        shares = (share_of(given == rows.gold, side, rows.clusters, tail) for side in (better, worse))
+        pairs[rows.label_names[label]] = list(filter(None, shares))
+        misled |= worse & (given != rows.gold)
+    weights = np.array([1 / (1 / better.rows + 1 / worse.rows) for better, worse in pairs.values()])
+    weights /= weights.sum()
+    agrees, disagrees = (list(zip(weights.tolist(), side, strict=True)) for side in zip(*pairs.values(), strict=True))
+    gap = weighted_sum([*agrees, *((-weight, share) for weight, share in disagrees)])
+    # Train may pair a column's values with the labels by chance, and so the wrong way round.
+    is_finding = gap.interval[0] > 0 or (cue.kind == "metadata" and gap.interval[1] < 0)
+    shown = sorted(np.flatnonzero(misled), key=lambda row: (given[row] != pointed[row], sum(map(len, rows.texts[row]))))
+    return Test(
+        **{name: getattr(cue, name) for name in ("kind", "feature", "column", "label", "description")},
+        effect=gap.value,
+        interval=gap.interval,
+        is_finding=is_finding,
+        n=gap.rows,
+        agrees=weighted_sum(agrees).value,
+        disagrees=weighted_sum(disagrees).value,
+        by_label=[
+            {"label": name, "agrees": one.value, "n_agrees": one.rows, "disagrees": two.value, "n_disagrees": two.rows}
+            for name, (one, two) in pairs.items()
+        ],
+        examples=[_example(rows, row, given, None) for row in shown[:EXAMPLES]],
+        source=cue,
+    )
+
+
+def _flips(trial: Trial, answers: Answers, tail: float) -> Test | None:
+    """None if the model had no right answer to lose. For a word, only a flip to the word's own label counts."""
+    rows, cue = trial.rows, trial.cue
+    was_right, after = _labels(rows, rows.texts, answers) == rows.gold, _labels(rows, trial.after, answers)
+
+    def flips(given: Labels) -> Mask:
+        return np.asarray(given == rows.label_names.index(cue.label or "") if cue else given != rows.gold)
+
+    if not (effect := flipped := share_of(flips(after), was_right, rows.clusters, tail)):
+        return None
+    placebo, shown = None, was_right & flips(after)
+    if cue:
+        for_any_word = flips(_labels(rows, trial.with_neutral_words, answers))
+        placebo, shown = share_of(for_any_word, was_right, rows.clusters, tail), shown & ~for_any_word
+        effect = weighted_sum([(1, flipped), (-1, placebo)]) if placebo else effect
+    shortest = sorted(np.flatnonzero(shown), key=lambda row: sum(map(len, rows.texts[row])))
+    return Test(
+        kind=trial.kind,
+        feature=trial.feature,
+        column=cue and cue.column,
+        label=cue and cue.label,
+        description=trial.description,
+        effect=effect.value,
+        interval=effect.interval,
+        is_finding=effect.interval[0] > LEAST_FLIPS,
+        n=flipped.rows,
+        flipped=flipped.value,
+        placebo=placebo and placebo.value,
+        neutral_words=trial.neutral_words,
+        examples=[_example(rows, row, after, trial.after[row]) for row in shortest[:EXAMPLES]],
+        source=trial,
+    )
+
+
+def _example(rows: Rows, row: int, given: Labels, edited: Texts | None) -> dict[str, Any]:
+    predicted = None if given[row] == NO_ANSWER else rows.label_names[given[row]]
+    label = rows.label_names[rows.gold[row]]
+    return {"texts": rows.texts[row], "edited": edited, "label": label, "predicted": predicted}

@@ -1,0 +1,70 @@
+"""Is a new row less than a margin below an old one? Only an interval that shows it lets the row pass."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from bench.results.report.content import Report
+from bench.results.sources import TaskSplit
+from bench.results.statistics import TAIL, Comparison
+from bench.results.verdicts import LOOKS
+
+MULTIPLES = sorted({round(1.1**step, 1) for step in range(1, 74)})
+"""Of the examples at hand, up to about a thousand times."""
+
+
+@dataclass(frozen=True)
+class Check:
+    task: str
+    split: str
+    metric: str
+    margin: float
+    outcome: Literal["passes", "worse", "cannot tell"] = "cannot tell"
+    change: float | None = None
+    interval: tuple[float, float] | None = None
+    more_examples: int | None = None
+    """About how many further examples would settle it, if the change is the observed one."""
+    obstacle: str | None = None
+    """What it lacks, if not examples."""
+
+
+def checks(report: Report, new: str, old: str, margin: float | None) -> list[Check]:
+    """On every split that either row has."""
+    tasks = {task for (task, _), rows in report.scores.items() if rows.keys() & {new, old}}
+    tasks |= {entry.task for entry in report.results.unfinished if entry.method in (new, old)}
+    return [
+        _check(report, column, new, old, report.margin(column) if margin is None else margin)
+        for column, rows in report.scores.items()
+        if column[0] in tasks and (rows or not report.is_ood(column))
+    ]
+
+
+def _check(report: Report, column: TaskSplit, new: str, old: str, margin: float) -> Check:
+    check = Check(*column, report.metric_of(column), margin)
+    if lacking := [row for row in (new, old) if row not in report.scores[column]]:
+        return replace(check, obstacle=f"{lacking[0]} has no result here")
+    found = (meeting := report.meeting(column, new, old)).compare()
+    check = replace(check, change=found.diff)
+    if unfinished := [e.method for e in report.results.unfinished if e.task == column[0] and e.method in (new, old)]:
+        return replace(check, obstacle=f"a seed of {unfinished[0]} has no result, and `bench status` says why")
+    if not meeting.is_by_example:
+        return replace(check, obstacle="the folder lacks the answers to single examples, or their clusters")
+    if found.interval is None:
+        needs = f"a trained row needs more seeds, such as {LOOKS[0]}" if meeting.fewest_seeds < 2 else None
+        return replace(check, obstacle=needs or "its examples are all one cluster")
+    (low, high), check = found.interval, replace(check, interval=found.interval)
+    if low > -margin:
+        return replace(check, outcome="passes")
+    if high < 0:
+        return replace(check, outcome="worse")
+    assert meeting.evidence.gold is not None
+    return _with_its_needs(check, found, len(meeting.evidence.gold))
+
+
+def _with_its_needs(check: Check, found: Comparison, rows: int) -> Check:
+    """It is settled once the interval has left either 0 or the margin behind."""
+    room = max(found.diff + check.margin, -found.diff)
+    if times := next((n for n in MULTIPLES if found.with_more(examples=n).half_width() < room), None):
+        return replace(check, more_examples=int(float(f"{max((times - 1) * rows, 1):.2g}")))
+    if found.seeds.reach(TAIL) > room / 2:
+        return replace(check, obstacle="the seeds vary too much for more examples to settle it, so add seeds")
+    return replace(check, obstacle="the change is too near the margin for any test set of a usual size")
