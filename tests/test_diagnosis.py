@@ -62,8 +62,20 @@ def test_finds_a_word_and_a_column_with_their_evidence_and_opens_no_test_set(tmp
     assert not any(
         finding["feature"].startswith("w") and " " not in finding["feature"] for finding in found["findings"]
     )
-    strengths = [finding["strength"] for finding in found["findings"]]
+    strengths = [finding["strength"] for finding in found["findings"] if finding["kind"] != "metadata"]
     assert strengths == sorted(strengths, reverse=True)
+
+
+def test_a_weak_confounder_is_tested_on_all_the_rows_and_comes_before_the_words(tmp_path):
+    table, random = reviews(2400), np.random.RandomState(1)
+    good = table["label"] == "good"
+    table["site"] = np.where(good == (random.rand(len(table)) < 0.56), "shop", "forum")
+    table["stars"] += 0.1 * good
+    first, second, third, *_ = diagnosed(task_of(tmp_path, table))["findings"]
+    by_column = {finding["column"]: finding for finding in (first, second)}
+    assert by_column["site"]["strength"] == pytest.approx(good.corr(table["site"] == "shop"))
+    assert (by_column["stars"]["label"], by_column["site"]["split"]) == ("good", "train and dev")
+    assert third["kind"] == "token" and third["strength"] > first["strength"]
 
 
 def test_finds_overlap_negation_length_and_bigrams(tmp_path):

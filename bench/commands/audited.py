@@ -94,14 +94,14 @@ def _prompted(options: verbs.AuditOptions, task: Task) -> Audited:
         return responder.respond(questions, examples, progress).classes
 
     requests = (lambda texts: len(server.still_to_ask(questions, texts))) if isinstance(server, Endpoint) else None
-    return Audited(f"{shareable_name(options.model)}, prompt {prompt.name},", answer, requests=requests)
+    return Audited(f"{shareable_name(options.model)} (prompt {prompt.name})", answer, requests=requests)
 
 
 def _labelled(name: str, opened: Callable[[], Labeller], task: Task) -> Audited:
     def answer(examples: Sequence[Texts], progress: Progress) -> Labels:
         if ("second" in ((model := opened()).column_names or ())) != ("second" in task.column_names):
             raise UsageError(f"{name} reads another number of texts than {task.name} has. Name its own task.")
-        return _as_classes(model.classes, name, task)[model.decide(_columns(examples))[0].argmax(1)]
+        return _as_classes(model.classes, name, task).take(model.decide(_columns(examples))[0].argmax(1))
 
     return Audited(name, answer)
 
@@ -117,7 +117,7 @@ def _of_a_run_folder(root: Path, options: verbs.AuditOptions, task: Task, plugin
     if options.prompt or options.labels:
         raise UsageError("--prompt and --labels are not for a row of a run folder. Leave them out.")
     record = _record(sources.from_folder(root), options, task)
-    name = f"{record.method}, seed {record.seed},"
+    name = f"{record.method} (seed {record.seed})"
     if record.external:
         stored = _stored_answers(root, record, task)
         return Audited(name, lambda examples, _: np.array([stored[texts] for texts in examples]), stored)
@@ -144,7 +144,7 @@ def _record(results: sources.Results, options: verbs.AuditOptions, task: Task) -
 
 
 def _stored_answers(root: Path, record: Record, task: Task) -> dict[Texts, int]:
-    key, stored = AnswerKey.of_record(root, record), {}
+    key, stored = AnswerKey.of_record(root, record), dict[Texts, int]()
     classes = _as_classes(key.task.classes, record.method, task)
     for split, score in record.scores.items():
         if (labels := score.predicted_labels) is not None:

@@ -149,7 +149,7 @@ def _calibrated(interview: Interview, to: Destination, warn: Warn) -> Iterator[R
 def _forecast(evaluation: Evaluation, wordings: Sequence[tuple[Task, Questions]]) -> str:
     options, count = evaluation.options, 0
     for model in options.models:
-        requests: dict[object, object] = {}
+        requests: dict[str, list[str]] = {}
         server = open_responder(model, options, evaluation.settings, options.out) if options.endpoint else None
         for task, questions in wordings:
             examples = [texts for split in task.scored for texts in split.texts.to_numpy().tolist()]

@@ -75,9 +75,9 @@ def _seeds(options: verbs.ScoreOptions, warn: Warn) -> Iterator[tuple[Prediction
 
 
 def score_command(options: verbs.ScoreOptions) -> int:
-    for row in score(options).itertuples():
-        lacking = f", of which {row.unanswered:,} have no answer" if row.unanswered else ""
-        show(f"{row.method} on {row.task} {row.split}, seed {row.seed}: {row.accuracy:.2f}% of {row.n:,}{lacking}")
+    for row in score(options).to_dict("records"):
+        lacking = ", of which {unanswered:,} have no answer" if row["unanswered"] else ""
+        show(("{method} on {task} {split}, seed {seed}: {accuracy:.2f}% of {n:,}" + lacking).format_map(row))
     return 0
 
 

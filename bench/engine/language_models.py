@@ -153,7 +153,7 @@ class LanguageModel:
 
     def _decoded(self, inputs: Tensor, answers: Sequence[Ids]) -> Tensor:
         """Answers that differ in their last token only share a pass of the decoder."""
-        encoded, logits = self.model.get_encoder()(input_ids=inputs), {}
+        encoded, logits = self.model.get_encoder()(input_ids=inputs), dict[tuple[int, ...], Tensor]()
         for answer in sorted(answers, key=len, reverse=True):
             if (start := tuple(answer[:-1])) not in logits:
                 labels = self._tensor([answer] * len(inputs))

@@ -110,7 +110,7 @@ def _stored_order(ids: list[str], left_out: pd.DataFrame | None, data: SplitData
     order = np.full(len(ids) + len(left_out), None)
     order[left_out.get(ROW, [])] = left_out["id"].to_numpy(object)
     order[pd.isna(order)] = ids
-    return order.tolist()
+    return list(order)
 
 
 @dataclass(frozen=True)

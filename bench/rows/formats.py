@@ -157,7 +157,7 @@ def _heading(rows: Mapping[int, list[str]], labels: Collection[str], width: int,
     """The lines above the first answers."""
     if len(rows) in counts and not any(cells for cells in rows.values() if len(cells) != width):
         return []
-    heading = []
+    heading: list[int] = []
     for number, cells in rows.items():
         numbers_columns = [cell for cell in cells if cell] in (list(map(str, range(n))) for n in (width, width - 1))
         is_header = numbers_columns and sum(map(any, rows.values())) - sum(any(rows[n]) for n in heading) - 1 in counts

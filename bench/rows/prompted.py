@@ -122,7 +122,7 @@ def draw_shots(task: Task, count: int, seed: int) -> list[tuple[Sequence[str], i
     for label in np.unique(labels):
         turn[labels == label] = np.arange(np.count_nonzero(labels == label))
     rows = random.permutation(order[np.argsort(turn, kind="stable")[:count]])
-    return [(task.train.texts.iloc[row].tolist(), int(task.train.labels[row])) for row in rows]
+    return list(zip(task.train.texts.to_numpy()[rows].tolist(), task.train.labels[rows].tolist(), strict=True))
 
 
 def without_content(task: Task) -> Examples:

@@ -111,7 +111,9 @@ def _gap(cue: Cue, plan: Plan, given: Labels, tail: float) -> Test:
     gap = weighted_sum([*agrees, *((-weight, share) for weight, share in disagrees)])
     # Train may pair a column's values with the labels by chance, and so the wrong way round.
     is_finding = gap.interval[0] > 0 or (cue.kind == "metadata" and gap.interval[1] < 0)
-    shown = sorted(np.flatnonzero(misled), key=lambda row: (given[row] != pointed[row], sum(map(len, rows.texts[row]))))
+    shown = sorted(
+        np.flatnonzero(misled).tolist(), key=lambda row: (given[row] != pointed[row], sum(map(len, rows.texts[row])))
+    )
     return Test(
         **{name: getattr(cue, name) for name in ("kind", "feature", "column", "label", "description")},
         effect=gap.value,
@@ -137,30 +139,33 @@ def _flips(trial: Trial, answers: Answers, tail: float) -> Test | None:
     def flips(given: Labels) -> Mask:
         return np.asarray(given == rows.label_names.index(cue.label or "") if cue else given != rows.gold)
 
-    if not (effect := flipped := share_of(flips(after), was_right, rows.clusters, tail)):
+    if not (flipped := share_of(flips(after), was_right, rows.clusters, tail)):
         return None
-    placebo, shown = None, was_right & flips(after)
+    effect, placebo, shown = flipped, None, was_right & flips(after)
     if cue:
         for_any_word = flips(_labels(rows, trial.with_neutral_words, answers))
         placebo, shown = share_of(for_any_word, was_right, rows.clusters, tail), shown & ~for_any_word
         effect = weighted_sum([(1, flipped), (-1, placebo)]) if placebo else effect
-    shortest = sorted(np.flatnonzero(shown), key=lambda row: sum(map(len, rows.texts[row])))
     return Test(
         kind=trial.kind,
         feature=trial.feature,
-        column=cue and cue.column,
-        label=cue and cue.label,
+        column=cue.column if cue else None,
+        label=cue.label if cue else None,
         description=trial.description,
         effect=effect.value,
         interval=effect.interval,
         is_finding=effect.interval[0] > LEAST_FLIPS,
         n=flipped.rows,
         flipped=flipped.value,
-        placebo=placebo and placebo.value,
+        placebo=placebo.value if placebo else None,
         neutral_words=trial.neutral_words,
-        examples=[_example(rows, row, after, trial.after[row]) for row in shortest[:EXAMPLES]],
+        examples=[_example(rows, row, after, trial.after[row]) for row in _shortest_first(rows, shown)[:EXAMPLES]],
         source=trial,
     )
+
+
+def _shortest_first(rows: Rows, among: Mask) -> list[int]:
+    return sorted(np.flatnonzero(among).tolist(), key=lambda row: sum(map(len, rows.texts[row])))
 
 
 def _example(rows: Rows, row: int, given: Labels, edited: Texts | None) -> dict[str, Any]:

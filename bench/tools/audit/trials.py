@@ -210,7 +210,7 @@ def _insertion(cue: Cue, pointed: Labels, rows: Rows, task: Task, spec: TaskFile
     by_word = [_edited(rows.texts, edit.model_copy(update={"prepend": word}), task, spec) for word in words]
     placebo = [by_word[row % len(words)][row] for row in range(len(rows.texts))]
     after = _edited(rows.texts, edit, task, spec)
-    return Trial("insertion", cue.feature, f"{cue.description}, inserted", edit, rows, after, cue, words, placebo)
+    return Trial("insertion", cue.feature, f"inserting {cue.description}", edit, rows, after, cue, words, placebo)
 
 
 def _harmless(name: str, rows: Rows, task: Task, spec: TaskFile) -> Trial:

@@ -5,8 +5,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.metrics import matthews_corrcoef
 
 from bench.results import metrics, scoring
@@ -120,13 +119,14 @@ def _finding(subject: Subject, probe: Probe, on_dev: Labels, tests: int) -> Find
 
 
 def _by_value(subject: Subject, probe: Probe, values: Labels, tests: int) -> Finding | None:
-    """Tests each value of a column as a word is tested. That fits no model, so it can use train and dev together."""
+    """Tests each value of a column by itself. That fits no model, so it can use train and dev together."""
     gold, sizes, with_label = subject.labels, np.bincount(values), np.bincount(subject.labels)
     tested = (sizes >= LEAST_ROWS) & (sizes < len(gold))
     hits = sparse.csr_array((tested[values].astype(np.int64), (values, gold)))
     hits.eliminate_zeros()
     value, label, count = sparse.find(hits)
-    p = p_values(count, sizes[value], with_label[label], len(gold)) * tested.sum() * tests
+    # The exact test alone: a value may cover half of the rows, where the z-test is far too strict.
+    p = stats.hypergeom.sf(count - 1, len(gold), with_label[label], sizes[value]) * tested.sum() * tests
     z = z_scores(count, sizes[value], with_label[label] / len(gold))
     if not len(passing := [place for place in np.argsort(z) if p[place] < ALPHA]):
         return None
@@ -135,7 +135,7 @@ def _by_value(subject: Subject, probe: Probe, values: Labels, tests: int) -> Fin
     pointed, named = meant[values], int(label[passing[-1]])
     if probe.amount is not None:
         pointed = probe.predict(np.ones(len(gold), bool))
-        named = int(pd.Series(probe.amount).groupby(pointed).mean().idxmax())
+        named = int((np.bincount(pointed, probe.amount) / np.maximum(np.bincount(pointed), 1)).argmax())
     evidence = {"strength": float(matthews_corrcoef(gold, pointed)), "z": z[passing[-1]], "p_adjusted": p.min()}
     return _of_probe(subject, probe, named, np.flatnonzero(pointed == named), "train and dev", **evidence)
 
