@@ -44,6 +44,7 @@ nav:
       - docs/verdicts.md
       - docs/data.md
       - docs/models.md
+      - docs/audit.md
       - docs/plugins.md
       - docs/running.md
       - docs/gpus.md

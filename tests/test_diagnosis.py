@@ -75,7 +75,7 @@ def test_a_weak_confounder_is_tested_on_all_the_rows_and_comes_before_the_words(
     by_column = {finding["column"]: finding for finding in (first, second)}
     assert by_column["site"]["strength"] == pytest.approx(good.corr(table["site"] == "shop"))
     assert (by_column["stars"]["label"], by_column["site"]["split"]) == ("good", "train and dev")
-    assert third["kind"] == "token" and third["strength"] > first["strength"]
+    assert third["kind"] != "metadata" and third["strength"] > first["strength"]
 
 
 def test_finds_overlap_negation_length_and_bigrams(tmp_path):

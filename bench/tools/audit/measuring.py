@@ -111,9 +111,7 @@ def _gap(cue: Cue, plan: Plan, given: Labels, tail: float) -> Test:
     gap = weighted_sum([*agrees, *((-weight, share) for weight, share in disagrees)])
     # Train may pair a column's values with the labels by chance, and so the wrong way round.
     is_finding = gap.interval[0] > 0 or (cue.kind == "metadata" and gap.interval[1] < 0)
-    shown = sorted(
-        np.flatnonzero(misled).tolist(), key=lambda row: (given[row] != pointed[row], sum(map(len, rows.texts[row])))
-    )
+    shown = sorted(_shortest_first(rows, misled), key=lambda row: given[row] != pointed[row])
     return Test(
         **{name: getattr(cue, name) for name in ("kind", "feature", "column", "label", "description")},
         effect=gap.value,
