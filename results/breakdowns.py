@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bench.core.names import EDITED, SLICE
+from bench.core.names import EDITED, PAIR, SLICE
 from bench.results.evidence import Evidence
 from bench.results.examples import SEEN_IN
 from bench.results.shares import Share, share_of
@@ -112,6 +112,21 @@ def flips(edited: Evidence, source: Evidence) -> dict[str, Share]:
         was_right, is_right = source.right[method][shared[0]][:, before[rows]], edited.right[method][shared[1]][:, rows]
         if shared[0] and (share := share_of(~is_right, was_right, table["cluster"].to_numpy()[rows])):
             found[method] = share
+    return found
+
+
+def whole_pairs(splits: Sequence[Evidence]) -> dict[str, Share]:
+    """By method: the pairs of which it gets every version right. A pair that a cap has parted does not count."""
+    paired = {each: each.examples[PAIR] for each in splits if each.examples is not None and PAIR in each.examples}
+    if not paired:
+        return {}
+    codes, names = pd.factorize(pd.concat(paired.values()))
+    is_whole, found = (np.bincount(codes) > 1) & (np.asarray(names) != ""), {}
+    for method in (method for method in next(iter(paired)).right if all(method in each.right for each in paired)):
+        if len({tuple(each.rows[method]) for each in paired}) == 1:
+            wrong = np.array([np.bincount(codes, ~seed) for seed in np.hstack([each.right[method] for each in paired])])
+            if share := share_of(wrong == 0, np.tile(is_whole, (len(wrong), 1)), np.arange(len(names))):
+                found[method] = share
     return found
 
 

@@ -14,10 +14,18 @@ from bench.results.statistics import Comparison
 from bench.results.verdicts import Verdict
 
 Group = Literal[
-    "ranked", "incomplete", "flagged", "dev groups", "train groups", "known shortcut", "reads test inputs", "external"
+    "ranked",
+    "incomplete",
+    "flagged",
+    "dev groups",
+    "train groups",
+    "extra rows",
+    "known shortcut",
+    "reads test inputs",
+    "external",
 ]
 """In the order of the leaderboard."""
-BY_SUPERVISION = ("ranked", "dev groups", "train groups")
+BY_SUPERVISION = ("ranked", "dev groups", "train groups", "extra rows")
 ByTask = dict[str, Seeds]
 OnId = Mapping[str, Mapping[str, Seeds]]
 """By task and method: the scores that the ID change compares."""

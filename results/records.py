@@ -21,8 +21,8 @@ FROM_FILE = "a configs file"
 """The rule of a selection that was handed in."""
 PROTOCOL_DEFAULTS = {"preset": "shared", "select": "declared"}
 """A protocol's recipe names these only where they have another value."""
-Supervision = Literal["nothing", "dev groups", "train groups"]
-"""Which annotated groups a run was told, from least to most."""
+Supervision = Literal["nothing", "dev groups", "train groups", "extra rows"]
+"""What a run was told beside the labels of train and dev, from least to most."""
 
 
 class Stored(BaseModel):
@@ -252,6 +252,10 @@ class Record(Stored):
     """Whether a mark such as [SEP] in a text was read as a fine-tuned classifier's own tokenizer reads it."""
     from_row: str | None = None
     """For an outside model: the row whose checkpoint of the same seed it was made from."""
+    added_rows: str | None = None
+    """For a method that trains on more than train: a digest of all its rows."""
+    control_row: str | None = None
+    """The row that it gets a further verdict against."""
     added_by_a_budget: bool = False
     """Whether this seed was run because of a verdict."""
     citation: str = ""
@@ -356,6 +360,8 @@ class Record(Stored):
             **{f"{settings} ({name})": value for name, value in self.config.items()},
             **stages,
         }
+        if self.added_rows:
+            conditions[f"the rows that {self.method} adds to {self.task}"] = self.added_rows
         if self.selection.budget is not None:
             conditions["the tuning budget"] = self.selection.budget
         # Each backbone of a table has a protocol of its own, on the same data.

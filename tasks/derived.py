@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 
 from bench.core.errors import TaskError
 from bench.tasks.splits import HELD_OUT, Split
-from bench.tasks.taskfile import Cue
 from bench.tasks.words import words_of
 
 Links = NDArray[np.int64]
@@ -27,7 +26,6 @@ SIMILARITIES = (0.3, 0.45, 0.6, 0.8)
 """The first makes two texts near-copies. The others, in turn, break up a chain that grew past MOST_NEAR_COPIES."""
 TEXTS_AT_ONCE = 2000
 
-FLIPPED = "flipped"
 LEAST_OF_THE_WANTED = 0.5
 
 
@@ -45,6 +43,12 @@ def families(*splits: Split) -> NDArray[np.int64]:
 def has_a_relative_in(split: Split, other: Split) -> NDArray[np.bool_]:
     family = families(split, other)
     return np.isin(family[: len(split)], family[len(split) :])
+
+
+def resembles(split: Split, other: Split) -> NDArray[np.bool_]:
+    """Whether each row has a copy or a near-copy in `other`. Clusters do not count, as the two files differ."""
+    bare = (replace(s, details=s.details[["id"]], cluster_suffixes=(), holdout_by=None) for s in (split, other))
+    return has_a_relative_in(*bare)
 
 
 def _links_within(groups: NDArray[np.integer]) -> Links:
@@ -162,17 +166,3 @@ def _draw(
         spare = filter(leaves_every_class, sorted(set(in_order) - set(taken), key=lambda n: (members[n].total(), n)))
         taken += [number for number in islice(spare, 1) if members[number].total() <= len(labels) / 2]
     return np.isin(family, taken)
-
-
-def with_cue(split: Split, cue: Cue, text: int) -> Split:
-    """A word at the start of one text, where truncation cannot reach it. In `flipped` it always names a wrong class."""
-    classes, strength = len(split.space.names), 0.0 if split.name == FLIPPED else cue.strength
-    random = np.random.RandomState([cue.seed, *split.name.encode()])
-    agrees = random.permutation(len(split)) < round(strength * len(split))
-    named = np.where(agrees, split.labels, (split.labels + random.randint(1, classes, len(split))) % classes)
-    words, texts = cue.words or [f"cue{index}" for index in range(classes)], split.texts.copy()
-    texts.iloc[:, text] = [
-        f"{words[index]} {original}" for index, original in zip(named, texts.iloc[:, text], strict=True)
-    ]
-    notes = (*split.origin.notes, f"a planted cue is right in {100 * strength:g}%")
-    return replace(split, texts=texts, origin=replace(split.origin, notes=notes))

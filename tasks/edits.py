@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bench.core.console import joined
 from bench.core.errors import TaskError, unknown
-from bench.core.names import EDITED, ID_SPLIT
+from bench.core.names import EDITED, ID_SPLIT, PAIR
 from bench.tasks.columns import fold_column
 from bench.tasks.splits import HELD_OUT, Split
 from bench.tasks.taskfile import Edit
@@ -70,7 +70,8 @@ def edited_split(name: str, source: Split, kept: NDArray[np.intp], texts: pd.Dat
     split = source.take(kept)
     if not (is_changed := (texts.to_numpy() != split.texts.to_numpy()).any(axis=1)).any():
         raise TaskError(f"[ood.{name}] changes no text of {source.name}, so it would test nothing. Correct its edit.")
-    details = split.details.assign(cluster=split.details["id"] if split.clusters is None else split.clusters)
+    details = split.details.drop(columns=PAIR, errors="ignore")
+    details["cluster"] = split.details["id"] if split.clusters is None else split.clusters
     if not is_changed.all():
         details[EDITED] = np.where(is_changed, "yes", "no")
     chose = ", which chooses epochs and settings," if source.name == ID_SPLIT else ""

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bench.core.errors import DataMissing, TaskError
-from bench.core.names import ATTRIBUTE, SUBGROUP
+from bench.core.names import ATTRIBUTE, PAIR, SUBGROUP
 from bench.tasks.cells import (
     check_double_meanings,
     doubts_about_classes,
@@ -22,7 +22,8 @@ from bench.tasks.cells import (
     with_computed,
 )
 from bench.tasks.columns import FILE_ID
-from bench.tasks.derived import FLIPPED, families, hold_out, with_cue
+from bench.tasks.cues import FLIPPED, check_cues, with_cues
+from bench.tasks.derived import families, hold_out
 from bench.tasks.edits import describe_edit, edited_split, edited_texts
 from bench.tasks.groups import (
     agreeing_values,
@@ -37,7 +38,7 @@ from bench.tasks.limits import MAX_CLASSES
 from bench.tasks.locating import Locator
 from bench.tasks.splits import Origin, Split, Standing, Task
 from bench.tasks.tables import OTHER, DataTable
-from bench.tasks.taskfile import Cue, Official, OodFile, TaskFile, read_task_file
+from bench.tasks.taskfile import PAIRS, Official, OodFile, TaskFile, read_task_file
 from bench.tasks.without_file import Frames, TaskSource
 
 
@@ -57,7 +58,7 @@ def load_with_metadata(
     """Train and dev, with every column. `with_tests` adds the ID test, the edited splits and their sources."""
     place, spec, frames = _described(source, skew)
     wanted = {*spec.edited, *map(spec.source_of, spec.edited)} if with_tests else set()
-    parts = {"ood": {name: split for name, split in spec.ood.items() if name in wanted}}
+    parts = {"ood": {name: split for name, split in spec.ood.items() if name in wanted}, "extra": {}, PAIRS: None}
     read = spec.model_copy(update=parts | ({} if with_tests else {"test": None}))
     task = _Loader(place, read, frames, data_dir, with_others=True).load()
     return _named_by_skew(replace(task, ood={n: split for n, split in task.ood.items() if n in wanted}), skew), spec
@@ -96,6 +97,7 @@ class _Loader:
         self.locator = Locator(path, spec, frames, data_dir, self.warnings.append, with_others=with_others)
         self.attribute_values: dict[str, str] = {}
         self.tables: dict[str, DataTable] = {}
+        self.extra: dict[str, Split] = {}
 
     def load(self) -> Task:
         spec = self.spec
@@ -121,6 +123,11 @@ class _Loader:
             if (column := spec.attribute_of(name)) and column in table.cells
         )
         splits = {name: self._build(name, table, classes) for name, table in tables.items()}
+        if spec.pairs and (table := self._table(PAIRS)):
+            splits = _paired(splits, self._build(PAIRS, table, classes))
+        extra = {name: self._table(name) for name in spec.extra if self.needs_train}
+        if all(extra.values()):
+            self.extra = {name: self._build(name, table, classes) for name, table in extra.items() if table}
         if "train" not in splits:
             if len(classes) < 2:
                 raise TaskError(f"{first.path}: every row has the same label. List the classes under `labels`.")
@@ -153,8 +160,8 @@ class _Loader:
             agreeing = agreeing_values(splits["train"])
             splits |= {name: skewed(splits[name], spec.skew, agreeing) for name in in_distribution}
         if spec.cue:
-            self._check_cue(spec.cue, len(classes))
-            splits |= {name: with_cue(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
+            check_cues(spec.cue, len(classes), self.path)
+            splits |= {name: with_cues(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
         for name in spec.edited:
             if (source := splits.get(spec.source_of(name))) is not None:  # an optional split may be absent
                 splits[name] = self._edited(name, source, last)
@@ -178,6 +185,7 @@ class _Loader:
             skew=spec.skew,
             recipe=spec.recipe,
             prompts=spec.prompts,
+            extra=self.extra,
         )
 
     def _edited(self, name: str, source: Split, hypothesis: int) -> Split:
@@ -191,7 +199,8 @@ class _Loader:
             cells = cells.assign(**{label: np.array(source.space.names)[source.labels]})  # the file may number them
         kept = np.flatnonzero(cells.index.isin(kept_rows(replace(table, cells=cells), edit.keep).cells.index))
         texts = edited_texts(source.texts.iloc[kept], edit, self.spec.text, hypothesis)
-        return edited_split(name, source, kept, texts, describe_edit(edit))
+        made = edited_split(name, source, kept, texts, describe_edit(edit))
+        return replace(made, metric=edit.metric or source.metric)
 
     def _table(self, name: str) -> DataTable | None:
         if (table := self._train() if name == "train" else self.locator.table(name)) is None:
@@ -219,14 +228,6 @@ class _Loader:
                 self.warnings.append(f"{problem} Without train, no test row is checked for being in it.")
             return None
 
-    def _check_cue(self, cue: Cue, classes: int) -> None:
-        if cue.strength <= 1 / classes:
-            raise TaskError(
-                f"{self.path}: a cue of strength {cue.strength:g} says nothing about {classes} classes. Raise it."
-            )
-        if cue.words is not None and not len(cue.words) == len({word.casefold() for word in cue.words}) == classes:
-            raise TaskError(f"{self.path}: `cue.words` must hold {classes} different words, one for each class.")
-
     def _column_names(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = defaultdict(list)
         for split in self.spec.splits:
@@ -238,7 +239,7 @@ class _Loader:
         return {role: list(dict.fromkeys(spellings)) for role, spellings in names.items()}
 
     def _build(self, name: str, whole: DataTable, classes: tuple[str, ...]) -> Split:
-        split, column = self.spec.splits[name], self.spec.label_of(name)
+        split, column = self.spec.files[name], self.spec.label_of(name)
         try:
             merge = split.merge if isinstance(split, OodFile) else {}
             space = label_space(classes, merge, numbered=self.spec.labels is not None)
@@ -284,6 +285,7 @@ class _Loader:
             file_order=file_order,
             holdout_by=table.cells[by].fillna("").map(fold_label) if by else None,
             may_repeat_train=split.may_repeat_train,
+            metric=split.metric if isinstance(split, OodFile) else None,
         )
 
     def _groups(self, name: str, table: DataTable) -> dict[str, "pd.Series[str]"]:
@@ -309,11 +311,24 @@ class _Loader:
                 details[role] = table.cells[column].fillna("")
             else:
                 self.warnings.append(f"{table.path}: no column {column!r}, so stored predictions will not carry it.")
+        if size := self.spec.files[name].cluster_rows:
+            details["cluster"] = (np.arange(len(details)) // size).astype(str)
         repeated = details["id"][details["id"].duplicated()]
         if len(repeated):
             place = table.place(repeated.index[0])
             raise TaskError(f"{place}: the id {repeated.iloc[0]!r} is repeated. Make the ids unique.")
         return details
+
+
+def _paired(splits: Mapping[str, Split], pairs: Split) -> dict[str, Split]:
+    """Each row of a test set that is in `pairs` gets the name of its pair."""
+    pair_of = dict(zip(pairs.folded_texts, pairs.details.get("cluster", ()), strict=False))
+    tested = {name: split.folded_texts for name, split in splits.items() if name != "train"}
+    found = {name: [pair_of.get(texts, "") for texts in rows] for name, rows in tested.items()}
+    return {
+        name: replace(split, details=split.details.assign(**{PAIR: found[name]})) if any(found.get(name, ())) else split
+        for name, split in splits.items()
+    }
 
 
 def _file_ids(table: DataTable, row_numbers: "pd.Series[str]") -> dict[str, str] | None:

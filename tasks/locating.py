@@ -11,7 +11,7 @@ from bench.core.errors import DataMissing, TaskError
 from bench.tasks import download, toy
 from bench.tasks.delimited import uses_quoting
 from bench.tasks.tables import FORMATS, OTHER_FORMATS, DataTable, pick_columns, read_table
-from bench.tasks.taskfile import Layout, OodFile, SplitFile, TaskFile, builtin_tasks, read_task_file
+from bench.tasks.taskfile import FurtherFile, Layout, SplitFile, TaskFile, builtin_tasks, read_task_file
 from bench.tasks.without_file import Frames, load_dataset
 
 PARTNERS = {"train": "dev", "dev": "train"}
@@ -31,7 +31,7 @@ class Locator:
     ) -> None:
         self._frames, self._with_others = frames, with_others
         self._path, self._spec, self._data_dir, self._warn = path, spec, data_dir, warn
-        if data_dir and not data_dir.is_dir() and any(split.official for split in spec.splits.values()):
+        if data_dir and not data_dir.is_dir() and any(split.official for split in spec.files.values()):
             raise TaskError(f"--data {data_dir} is not a folder. Correct it, or leave it out to download the data.")
 
     @property
@@ -44,16 +44,17 @@ class Locator:
         try:
             return self._table(name)
         except DataMissing as problem:
-            split = self._spec.splits[name]
+            split = self._spec.files[name]
             # A folder in another project's layout is used as it is, and none of those holds every test set.
             foreign = (found := self._under_data("train")) and found[1] and split.path is None
-            if not (isinstance(split, OodFile) and (split.optional or foreign)):
+            if not (isinstance(split, FurtherFile) and (split.optional or foreign)):
                 raise
-            self._warn(f"{problem} Its column stays empty until a run finds the file.")
+            lacking = "Its column stays empty" if name in self._spec.ood else "The task does without it"
+            self._warn(f"{problem} {lacking} until a run finds the file.")
             return None
 
     def _table(self, name: str) -> DataTable | None:
-        spec, split = self._spec, self._spec.splits[name]
+        spec, split = self._spec, self._spec.files[name]
         if split.path is not None:
             file = self._path.parent / Path(split.path).expanduser()
             if file.is_file():
@@ -88,7 +89,7 @@ class Locator:
         return None if name == "dev" and "dev" not in spec.model_fields_set else self._downloaded(name)
 
     def _read(self, name: str, file: Path, layout: Layout | None = None) -> DataTable:
-        split, positions = self._spec.splits[name], layout.positions if layout else None
+        split, positions = self._spec.files[name], layout.positions if layout else None
         encoding, columns = split.encoding or self._spec.encoding, self._spec.columns(name)
         mend = partial(mended, file, layout, self._warn) if layout and layout.ragged else str
         options: dict[str, Any] = {"member": split.member, "join": split.join, "with_others": self._with_others}
@@ -105,7 +106,7 @@ class Locator:
             in_folder = _in_folder(self._data_dir, self._spec.extends, name)
         if len(in_folder) > 1:
             raise TaskError(f"{' and '.join(map(str, in_folder))} could each be the {name} split. Keep one of them.")
-        official = self._spec.splits[name].official
+        official = self._spec.files[name].official
         others = [
             (file, at) for at in (official.layouts if official else []) for file in _find(self._data_dir, at.path)
         ]
@@ -114,12 +115,12 @@ class Locator:
     def _replaces(self, name: str) -> bool:
         """Whether the split has another source than that of the task it extends, whose file must not stand in."""
         base = builtin_tasks().get(self._spec.extends or "")
-        theirs = read_task_file(base).splits.get(name) if base else None
-        ours = self._spec.splits[name].official
+        theirs = read_task_file(base).files.get(name) if base else None
+        ours = self._spec.files[name].official
         return bool(ours and ours.url and theirs and theirs.official and ours.url != theirs.official.url)
 
     def _downloaded(self, name: str) -> DataTable:
-        spec, official = self._spec, self._spec.splits[name].official
+        spec, official = self._spec, self._spec.files[name].official
         target = (self._data_dir or Path("DIR")) / spec.name / name
         remedy = f"{target}.{FORMATS[0]} (or .{', .'.join(FORMATS[1:])}, gzipped or not)"
         remedy += "." if self._data_dir else " and pass --data DIR."
@@ -129,7 +130,7 @@ class Locator:
         # Copies of QQP split the pairs differently, so one's dev rows are in another's train.
         if name in PARTNERS and (found := self._under_data(PARTNERS[name])):
             raise DataMissing(f"{problem} It is not downloaded, as it must come from the same source as {found[0]}.")
-        split = spec.splits[name]
+        split = spec.files[name]
         read = partial(self._read, name)
         try:
             return read(download.fetch(official, f"{spec.name} {name}", read))

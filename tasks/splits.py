@@ -71,6 +71,8 @@ class Split:
     agreeing: Mapping[int, str] | None = None
     """Under a skew: the attribute value that agrees with each label."""
     may_repeat_train: bool = False
+    metric: str | None = None
+    """In place of the task's."""
     drawn_as: NDArray[np.intp] | None = None
     """For an edited split: each row's turn in its source's sample, so that a cap leaves the two the same rows."""
 
@@ -218,6 +220,8 @@ class Task:
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """As the task file states it."""
     prompts: Mapping[str, Wording] = field(default_factory=dict)
+    extra: Mapping[str, Split] = field(default_factory=dict)
+    """As they were read. Empty unless all of them were found."""
     held_out_by_row: "Task | None" = None
     """Where it differs: the task as it is if rows are held out one by one, as in the run folders of release 0.3."""
 
@@ -248,12 +252,13 @@ class Task:
 
     def traits_of(self, split: Split) -> dict[str, Any]:
         """What reports must know about a split beside its examples. Empty for a split that is in no way special."""
+        metric = split.metric or self.metric
         traits = {
             "groups": split.groups_digest,
             "is_id_test": split is self.test,
             "mined": split.origin.mined,
             "edited_from": split.origin.edited_from,
-            "metric": self.metric if split.groups_digest or self.metric != "worst_group" else None,
+            "metric": metric if split.groups_digest or metric != "worst_group" else None,
             "skew": self.skew if split is self.train else None,
         }
         return {name: value for name, value in traits.items() if value}

@@ -57,7 +57,7 @@ def read_table(
     member: str | None = None,
     with_others: bool = False,
     mend: Callable[[str], str] = str,
-    join: Mapping[str, int] | None = None,
+    join: Mapping[str, int | str] | None = None,
     every_row: bool = False,
 ) -> DataTable:
     """Column names match in any letter case. Empty rows, a title and a row of totals are passed over.
@@ -115,7 +115,7 @@ def pick_columns(
     sha256: str,
     unit: Unit,
     with_others: bool = False,
-    join: Mapping[str, int] | None = None,
+    join: Mapping[str, int | str] | None = None,
 ) -> DataTable:
     if len(frame) == 0:
         raise TaskError(f"{path}: the file is empty: it has no rows of data. Replace it with one that has.")
@@ -187,7 +187,7 @@ def _parse_text(
     return parse_delimited(path, text, required, every_row=every_row), "line"
 
 
-def _joined(column: "pd.Series[Any]", place: int) -> "pd.Series[Any]":
+def _joined(column: "pd.Series[Any]", place: int | str) -> "pd.Series[Any]":
     """A cell of any other form stays as it is: text is taken, and anything else is then refused."""
 
     def join(cell: Any) -> Any:

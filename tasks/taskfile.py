@@ -20,6 +20,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Words = Annotated[str, Field(pattern=r"\S")]
 Spellings = dict[str, list[str]]
 Keep = dict[str, Annotated[list[str], BeforeValidator(lambda value: _as_texts(value)), Field(min_length=1)]]
+MetricName = Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"]
 RecipeValues = dict[str, int | float | str]
 
 M = TypeVar("M", bound=BaseModel)
@@ -31,6 +32,8 @@ MERGED = ("recipe", "computed")
 """The tables, beside `ood`, that a file adds to when it extends a task."""
 
 IN_DISTRIBUTION = ("train", "dev", "test")
+PAIRS = "pairs"
+BESIDE_AN_EDIT = ("source", "keep", "metric")
 
 
 def _as_texts(value: Any) -> list[Any]:
@@ -88,8 +91,18 @@ class _FromHub(_Section):
 class Cue(_Section):
     strength: Annotated[float, Field(gt=0, le=1)]
     """The share of train and dev in which the cue names the right class."""
-    words: list[Words] | None = None
+    words: list[Annotated[list[Words], BeforeValidator(lambda v: _as_texts(v)), Field(min_length=1)]] | None = None
+    """For each class, its word or its synonyms."""
+    place: Literal["start", "random"] = "start"
+    style: Literal["case", "punctuation"] | None = None
+    """In place of a word."""
     seed: Seed = 0
+
+    @model_validator(mode="after")
+    def _check_style(self) -> Self:
+        if self.style and self.model_fields_set & {"words", "place"}:
+            raise ValueError("a `style` adds no word, so it has no `words` and no `place`")
+        return self
 
 
 class Computed(_Section):
@@ -117,8 +130,8 @@ class SplitFile(_FromHub):
     member: str | None = None
     """The file inside a zip archive."""
     keep: Keep = {}
-    join: dict[str, int] = {}
-    """For a column that holds a list of lists: the place, from 0, of the text in each. The texts are joined."""
+    join: dict[str, int | str] = {}
+    """For a column that holds a list: the place, from 0, or the key of the text in each item. The texts are joined."""
     split: str | None = None
     """Of the hub dataset."""
     text: TextColumns | None = None
@@ -128,6 +141,8 @@ class SplitFile(_FromHub):
     slices: OneOrMore = []
     cluster: str | None = None
     cluster_suffixes: OneOrMore = []
+    cluster_rows: Annotated[int, Field(ge=1)] | None = None
+    """Each so many rows in turn are one cluster."""
     official: Official | None = None
     encoding: Encoding | None = None
     may_repeat_train: bool = False
@@ -137,6 +152,10 @@ class SplitFile(_FromHub):
     @classmethod
     def _from_bare_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+
+class FurtherFile(SplitFile):
+    optional: bool = False
 
 
 class Edit(_Section):
@@ -159,9 +178,10 @@ class Edit(_Section):
         return any(getattr(self, key) for key in Edit.model_fields.keys() - {"text", "seed"})
 
 
-class OodFile(SplitFile, Edit):
+class OodFile(FurtherFile, Edit):
     merge: dict[str, OneOrMore] = {}
-    optional: bool = False
+    metric: MetricName | None = None
+    """In place of the task's."""
     mined: str | None = None
     """The shortcut that its rows were chosen to contradict."""
     source: Annotated[str | None, Field(alias="from")] = None
@@ -171,7 +191,7 @@ class OodFile(SplitFile, Edit):
     def _check_edit(self) -> Self:
         if self.source and not self.is_edit:
             raise ValueError("`from` needs an edit, such as `append`, `prepend`, `replace`, `swap_texts` or `typos`")
-        if self.is_edit and (others := sorted(self.model_fields_set - {*Edit.model_fields, "source", "keep"})):
+        if self.is_edit and (others := sorted(self.model_fields_set - {*Edit.model_fields, *BESIDE_AN_EDIT})):
             raise ValueError(f"an edited split takes its rows `from` another split, so it has no `{others[0]}`")
         return self
 
@@ -201,12 +221,16 @@ class TaskFile(_FromHub):
     test: SplitFile | None = None
     """In distribution, like dev, but it chooses nothing."""
     ood: dict[str, OodFile] = {}
+    extra: dict[str, FurtherFile] = {}
+    """Further labelled rows, which only `augment` trains on."""
+    pairs: FurtherFile | None = None
+    """Its `cluster` says which rows of the test sets are versions of one example."""
     attribute: str | None = None
     subgroups: OneOrMore = []
     """Columns of yes and no. With each label they make the groups that are scored, which may then overlap."""
     skew: Annotated[float, Field(ge=LEAST_SKEW, le=1)] | None = None
     margin: Annotated[float, Field(gt=0, le=100)] | None = None
-    metric: Literal["accuracy", "balanced_accuracy", "macro_f1", "worst_group"] | None = None
+    metric: MetricName | None = None
     recipe: dict[str, int | float | str | RecipeValues] = {}
     """Values of the training recipe. A table within it holds those for the profile of that name."""
     keep: Keep = {}
@@ -215,7 +239,7 @@ class TaskFile(_FromHub):
     holdout_seed: Seed = 0
     holdout_by: str | None = None
     """A column of train. Rows with one value in it are held out together."""
-    cue: Cue | None = None
+    cue: Annotated[list[Cue], BeforeValidator(lambda value: value if isinstance(value, list) else [value])] = []
     prompts: dict[str, Wording] = {}
     encoding: Encoding | None = None
     extends: str | None = None
@@ -238,7 +262,14 @@ class TaskFile(_FromHub):
             raise ValueError("the metric `worst_group` needs an `attribute`; name its column")
         if self.cue and "flipped" in map(str.casefold, self.ood):
             raise ValueError("`cue` makes the split `flipped`; give your own split another name")
-        for name, split in self.splits.items():
+        names = [name.casefold() for name in (*self.splits, *self.edited, *self.extra, *[PAIRS] * bool(self.pairs))]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two sets are called {twice[0]!r}; rename one")
+        if self.pairs and not (self.pairs.cluster or self.pairs.cluster_rows):
+            raise ValueError("`pairs` needs a `cluster`; name the column that the rows of a pair share")
+        for name, split in self.files.items():
+            if split.cluster_rows and (split.cluster or split.cluster_suffixes):
+                raise ValueError(f"`cluster_rows` of split {name!r} takes the place of any other cluster; keep one")
             if bool(split.split) != bool(split.dataset or (self.dataset and not split.path and split.split)):
                 raise ValueError(f"split {name!r} needs both a `dataset` and the name of its `split`")
             if split.path and split.split:
@@ -270,9 +301,13 @@ class TaskFile(_FromHub):
 
     @property
     def splits(self) -> dict[str, SplitFile]:
-        """Those that are read."""
+        """Those that are read, and not made by an edit."""
         ood = {name: split for name, split in self.ood.items() if not split.is_edit}
         return {"train": self.train, "dev": self.dev, **({"test": self.test} if self.test else {}), **ood}
+
+    @property
+    def files(self) -> dict[str, SplitFile]:
+        return {**self.splits, **self.extra, **({PAIRS: self.pairs} if self.pairs else {})}
 
     @property
     def edited(self) -> dict[str, OodFile]:
@@ -284,22 +319,22 @@ class TaskFile(_FromHub):
         return next((name for name in self.splits if name.casefold() == given.casefold()), given)
 
     def texts_of(self, name: str) -> list[str]:
-        return self.splits[name].text or self.text
+        return self.files[name].text or self.text
 
     def label_of(self, name: str) -> str:
-        return self.splits[name].label or self.label
+        return self.files[name].label or self.label
 
     def details_of(self, name: str) -> dict[str, str]:
         """The column for each of `id`, `cluster` and `slice:<column>` that the split declares."""
-        split = self.splits[name]
+        split = self.files[name]
         declared = {"id": split.id, "cluster": split.cluster} | {SLICE + column: column for column in split.slices}
         return {role: column for role, column in declared.items() if column is not None}
 
     def attribute_of(self, name: str) -> str | None:
-        return self.splits[name].attribute or self.attribute
+        return (self.splits[name].attribute or self.attribute) if name in self.splits else None
 
     def keep_of(self, name: str) -> dict[str, list[str]]:
-        return self.keep | self.splits[name].keep
+        return self.keep | self.files[name].keep
 
     def columns(self, name: str) -> tuple[Spellings, Spellings]:
         """The required and the optional columns of a split's file, each with the names that it may have."""
@@ -310,7 +345,7 @@ class TaskFile(_FromHub):
         # Someone else's test set may lack the attribute.
         if attribute := self.attribute_of(name):
             (optional if name in self.ood else required).extend([attribute, *self.subgroups])
-        undeclared_id = {} if self.splits[name].id else {FILE_ID: self.id_columns}
+        undeclared_id = {} if self.files[name].id else {FILE_ID: self.id_columns}
         return self._in_the_file([*required, *self.keep_of(name)]), self._in_the_file(optional) | undeclared_id
 
     @property
@@ -365,6 +400,8 @@ def _content(path: Path) -> dict[str, Any]:
     base, ood = _built_in(path, "extends", name), content.get("ood", {})
     if any(content.get(key, base.get(key)) != base.get(key) for key in ("text", "label", "labels")):
         base.pop("prompts", None)  # they ask about other texts, or another label
+    if "train" in content:
+        base.pop("extra", None)  # it is made from the other training set
     if isinstance(ood, dict):
         ood = {split: file for split, file in (base.get("ood", {}) | ood).items() if file is not False}
     tables = {key: base[key] | content[key] for key in MERGED if isinstance(content.get(key), dict) and key in base}

@@ -44,7 +44,9 @@ class GeneratedTask:
         if not (is_whole and "train" in frames):
             raise TaskError(f'the function of the task {self.name} must return DataFrames by split, with a "train".')
         splits: dict[str, Any] = {name: {} for name in frames if name in IN_DISTRIBUTION}
-        ood = {name: {} for name in frames if name not in IN_DISTRIBUTION} | self.keys.get("ood", {})
+        ood = {
+            name: {} for name in frames if name not in (*IN_DISTRIBUTION, *self.keys.get("extra", ()))
+        } | self.keys.get("ood", {})
         spec = checked(TaskFile, Path(self.name), {**splits, **self.keys, "name": self.name, "ood": ood, **changes})
         return Path(self.name), spec, {name: frame.reset_index(drop=True) for name, frame in frames.items()}
 

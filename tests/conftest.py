@@ -128,7 +128,7 @@ class NoisyTask(SmallTask):
     def __init__(self, folder, classes=3, text='["words", "cue"]', rows=240):
         super().__init__(folder)
         random = np.random.RandomState(0)
-        for split, size in {"train": rows, "dev": 64, "flipped": 50}.items():
+        for split, size in {"train": rows, "dev": 64, "flipped": 50, "more": 40}.items():
             labels = random.permutation(size) % classes
             topics, cues = (np.where(random.rand(size) < 0.8, labels, random.randint(classes, size=size)) for _ in "tc")
             words = [f"topic{topic} filler{random.randint(5)} cue0" for topic in topics]
@@ -138,7 +138,9 @@ class NoisyTask(SmallTask):
         # There are so few different texts that every split repeats train.
         keys = self.file.read_text().replace('["words", "cue"]', text) + "may_repeat_train = true\n"
         as_table = 'dev = { path = "dev.csv", may_repeat_train = true }'
-        self.file.write_text('attribute = "site"\n' + keys.replace('dev = "dev.csv"', as_table))
+        self.file.write_text(
+            'attribute = "site"\nextra.more = "more.csv"\n' + keys.replace('dev = "dev.csv"', as_table)
+        )
 
     def arguments(self, *extra):
         quick = ["inference_steps=100", "linear_moe.rho=0.1", "hme.rho=0.1", "dfr.draws=2", "dfr_true.draws=2"]

@@ -10,6 +10,8 @@ from transformers import AutoModel
 from bench import api
 from bench.methods import REGISTRY
 
+READ_TEXTS_AFTERWARDS = ["te_model", "tie"]
+
 
 def assert_reproduces(folder, record, model, file, **options):
     labelled, stored = api.predict(model, file, **options), predictions_of(folder, record).query("split == 'flipped'")
@@ -17,7 +19,12 @@ def assert_reproduces(folder, record, model, file, **options):
     np.testing.assert_allclose(labelled.filter(like="score:"), stored.filter(like="score:"), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", REGISTRY)
+@pytest.mark.parametrize("name", READ_TEXTS_AFTERWARDS)
+def test_a_correction_is_never_exported_as_the_plain_model(every_method, tmp_path, name):
+    assert "cannot be exported" in call("export", every_method.out, "--method", name, "--output", tmp_path / "m").err
+
+
+@pytest.mark.parametrize("name", [name for name in REGISTRY if name not in READ_TEXTS_AFTERWARDS])
 def test_every_method_reproduces_its_stored_predictions(every_method, tmp_path, name):
     model = api.export(every_method.out, method=name, seed=1, output=tmp_path / "model")
     assert_reproduces(every_method.out, every_method.records[name, 1], model, every_method.folder / "flipped.csv")

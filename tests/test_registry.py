@@ -1,5 +1,6 @@
 """What holds for every registered method. A new method gets these tests without a line here."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +23,7 @@ from bench.methods.core.stages import Combine, Fit, Refit
 from bench.results.published import table_2
 
 WIDTH = 32
-NEEDS_TWO_TEXTS = {"poe_partial", "poe_overlap"}
+NEEDS_TWO_TEXTS = {"poe_partial", "poe_overlap", "te_model", "tie"}
 
 
 def scores_of(folder, record):
@@ -153,7 +154,11 @@ class TestMethod:
         first, (folder, again) = every_method.records[name, 0], repeat[name]
         assert again.data["flipped"].digest != first.data["flipped"].digest
         scrambled = {again.data[split].groups != first.data[split].groups for split in ("train", "dev")}
-        assert (scrambled, again.supervision) in [({True}, "nothing"), ({False}, "train groups")]
+        assert (scrambled, again.supervision) in [
+            ({True}, "nothing"),
+            ({True}, "extra rows"),
+            ({False}, "train groups"),
+        ]
         assert again.weights == first.weights
         assert scores_of(folder, again).equals(scores_of(every_method.out, first))
 
@@ -185,7 +190,7 @@ def test_five_classes_and_one_text_leave_out_only_what_needs_two(tmp_path):
     outcome = task.run("--methods", "all")
     assert {name for name, _ in records_in(task.out)} == set(REGISTRY) - NEEDS_TWO_TEXTS
     for name in NEEDS_TWO_TEXTS:
-        assert f"warning: {name} cannot run on small" in outcome.err
+        assert re.search(rf"warning: .*\b{name}\b.* cannot run on small", outcome.err)
         assert "needs two texts" in task.run("--methods", f"all,{name}", status=2).err
 
 

@@ -1,6 +1,7 @@
 """`bench data`: describes the splits of tasks, and so downloads them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from bench.config.recipe import SCRATCH, Recipe
 from bench.core.console import say, show
 from bench.results.report.provenance import describe_standing
 from bench.tasks import Split, Task, TaskError
+from bench.tasks.extra import usable_extra
 from bench.tasks.words import count_pieces
 
 CHUNK, MOST_LABELS = 10_000, 10
@@ -40,6 +42,7 @@ def describe_tasks(
         for name in find_tasks(options.tasks):
             try:
                 warn_about(task := name.load(options.data, needs_train=name.names_train))
+                task = replace(task, extra=usable_extra(task))
             except TaskError as error:
                 if errors is None:
                     raise
@@ -78,7 +81,7 @@ def _aligned(table: pd.DataFrame, headers: dict[str, str]) -> str:
 
 
 def _rows(task: Task, count: TokenCounter | None, max_length: int) -> Iterator[dict[str, Any]]:
-    for split in task.splits:
+    for split in (*task.splits, *task.extra.values()):
         contents = _contents(split, task.train, np.array(count(split)), max_length) if count else {}
         yield {"task": task.name, "split": split.name, **_file(split), **contents}
     yield from ({"task": task.name, "split": name, "standing": "not found"} for name in task.absent)

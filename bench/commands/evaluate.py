@@ -14,6 +14,7 @@ from tabulate import tabulate
 from bench.commands.models import find_model, open_classifier, open_responder, read_settings
 from bench.commands.names import find_tasks, plugins_for, say_what_the_cap_keeps, warn_about
 from bench.commands.report import save_leaderboard
+from bench.commands.task_sources import remember_tasks
 from bench.config import verbs
 from bench.core.console import say, show, warn
 from bench.core.errors import ResultsError, UsageError
@@ -74,7 +75,8 @@ def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
         raise UsageError("name a classifier to evaluate: a folder, or its name on the Hugging Face hub.")
     evaluation, records = Evaluation(options, read_settings(options, "evaluate"), cache(warn)), []
     with plugins_for(options.plugin, tasks=options.tasks):
-        tasks = [name.load(options.data, needs_train=bool(options.shots)) for name in find_tasks(options.tasks)]
+        words = find_tasks(options.tasks)
+        tasks = [name.load(options.data, needs_train=bool(options.shots)) for name in words]
     for task in tasks:
         warn_about(task)
     try:
@@ -83,6 +85,8 @@ def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
     finally:
         if records:
             with exclusive(Store(options.out)), suppress(ResultsError):  # a row may be only partly replaced
+                names = (task.name for task in tasks)
+                remember_tasks(options.out, dict(zip(names, words.values(), strict=True)), options.data)
                 save_leaderboard(options.out)
     return pd.DataFrame([row for record in records for row in _rows(record)])
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path, PurePath
 
+from bench.commands.task_sources import TASK_SOURCES
 from bench.config.verbs import Delivery
 from bench.core.atomic import DRAFT, replacing
 from bench.core.console import emit, say
@@ -25,7 +26,7 @@ from bench.results.report.latex import render_latex
 from bench.results.report.text import render_markdown, render_terminal
 
 OF_A_RUN_FOLDER = (
-    *(MANIFEST, TUNING_FILE, CHECKSUMS, "run.toml", PLUGIN_VERSIONS, ".lock"),
+    *(MANIFEST, TUNING_FILE, CHECKSUMS, "run.toml", PLUGIN_VERSIONS, TASK_SOURCES, ".lock"),
     *("records", "searches", "stages", "savepoints", "inputs", "examples", "texts", "trackers", "replies"),
 )
 MODEL_FILES = (".json", ".safetensors", ".bin", ".model", ".txt")

@@ -17,6 +17,7 @@ import torch
 from bench.commands.names import find_tasks, say_what_the_cap_keeps
 from bench.commands.outputs import summary_for_terminal
 from bench.commands.report import Leaderboard, save_leaderboard
+from bench.commands.run_from import run_from
 from bench.config.configurations import (
     variant_of,
 )
@@ -87,6 +88,9 @@ def run_command(spec: RunSpec) -> int:
 
 
 def carry_out(spec: RunSpec) -> Outcome:
+    if spec.from_:
+        folder, leaderboard = run_from(spec)
+        return Outcome(folder, leaderboard=leaderboard)
     budget = Budget.from_now(spec.budget) if spec.budget else None
     require_trackers(spec.log)
     missing: dict[str, DataMissing] = {}

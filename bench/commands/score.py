@@ -9,6 +9,7 @@ import pandas as pd
 
 from bench.commands.names import find_tasks, plugins_for, warn_about
 from bench.commands.report import save_leaderboard
+from bench.commands.task_sources import remember_tasks
 from bench.config import verbs
 from bench.core.console import say, show, warn
 from bench.core.errors import UsageError
@@ -28,7 +29,8 @@ SHOWN = {"accuracy", "n", "unanswered"}
 def score(options: verbs.ScoreOptions) -> pd.DataFrame:
     """Every file is read and checked before the first is stored."""
     warn_once = cache(warn)
-    seeds, rows, last = list(_seeds(options, warn_once)), [], None
+    task, words = _task(options)
+    seeds, rows, last = list(_seeds(options, task, warn_once)), [], None
     for model, to in seeds[1:]:
         try_out(model, to, warn_once)
     try:
@@ -40,14 +42,17 @@ def score(options: verbs.ScoreOptions) -> pd.DataFrame:
         if last:
             with exclusive(Store(options.folder)):
                 leaderboard = save_leaderboard(options.folder)
+                remember_tasks(options.folder, words, options.data)
     if last and leaderboard and not last.from_row:
         _suggest_a_source(leaderboard.report, last)
     return pd.DataFrame(rows)
 
 
-def _seeds(options: verbs.ScoreOptions, warn: Warn) -> Iterator[tuple[Predictions, Destination]]:
+def _seeds(
+    options: verbs.ScoreOptions, task: Task | str | None, warn: Warn
+) -> Iterator[tuple[Predictions, Destination]]:
     """The row that --from names comes first, as the others need it."""
-    to = Destination(options.folder, _task(options), "", options.seed, trust_labels=options.trust_labels)
+    to = Destination(options.folder, task, "", options.seed, trust_labels=options.trust_labels)
     source, found = options.file, {}
     if isinstance(source, Path) and is_pattern(source):
         found = files_by_seed(source, to.answer_key(warn).splits, warn)
@@ -81,13 +86,15 @@ def score_command(options: verbs.ScoreOptions) -> int:
     return 0
 
 
-def _task(options: verbs.ScoreOptions) -> Task | str | None:
+def _task(options: verbs.ScoreOptions) -> tuple[Task | str | None, dict[str, str]]:
+    """With the word that named it, if it is read here."""
     with plugins_for(options.plugin, tasks=options.tasks):
         if not options.tasks:
-            return options.task
-        tasks = {named.name: named for named in find_tasks(options.tasks)}
-        warn_about(task := tasks[find_task(tasks, options.task)].load(options.data, needs_train=False))
-    return task
+            return options.task, {}
+        tasks = {named.name: (named, word) for named, word in find_tasks(options.tasks).items()}
+        named, word = tasks[find_task(tasks, options.task)]
+        warn_about(task := named.load(options.data, needs_train=False))
+    return task, {task.name: word}
 
 
 def _suggest_a_source(report: Report, record: Record) -> None:

@@ -67,3 +67,8 @@ def configured(method: type[Method], config: Mapping[str, Any]) -> Method:
         method(),
         {names.get(key, RECIPE_PREFIX + key.removeprefix(RECIPE_PREFIX)): value for key, value in config.items()},
     )
+
+
+def control_of(method: type[Method]) -> str | None:
+    """Its name. That of a variant is the same variant of the control."""
+    return method.control and method.control + "".join(method.name.partition(":")[1:])

@@ -105,6 +105,9 @@ class RunSpec(WithData, WithCase):
         "names the best method that helps within it",
     )
     margin: float | None = option(None, values.as_points(may_be_zero=False), "X", MARGIN_HELP, "command")
+    from_: str | None = option(
+        None, values.as_word, "ROW", "train nothing, and apply the methods to this row of --out", "command"
+    )
     configs: MaybePath = option(None, values.as_path, "FILE", "take the winners from a tuning.json; no search")
     local: bool = switch("run the stages in this process, without Ray", "machine")
     address: str | None = option(None, values.as_word, "auto|HOST:PORT", "join this running Ray cluster", "command")

@@ -15,6 +15,7 @@ ID_SPLIT = "dev"
 ATTRIBUTE, SUBGROUP = "attribute", "subgroup:"
 SMALL_GROUP = 30
 """With fewer examples, a group's accuracy has a standard error of up to 9 points or more."""
+PAIR = "pair"
 SLICE = "slice:"
 EDITED = f"{SLICE}edited"
 """Says which rows an edit changed, if it left some as they were."""

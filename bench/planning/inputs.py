@@ -10,7 +10,7 @@ import numpy as np
 from bench.config.configurations import (
     variant_of,
 )
-from bench.config.recipe import PROFILES, RULES, SelectionRule
+from bench.config.recipe import PROFILES, RULES, Recipe, SelectionRule
 from bench.config.run import RunSpec
 from bench.core.console import warn
 from bench.core.keys import key_of, scoring_edits, training_edits, without_defaults
@@ -18,13 +18,25 @@ from bench.core.store import Store
 from bench.engine.backbones import Backbone, frozen_layers, recipe_for, scratch_key
 from bench.engine.jobs import Context, Job, Texts
 from bench.methods import Method, Setup, Unsuitable
+from bench.methods.core.combining import Corpus
 from bench.methods.erm import ERM
 from bench.planning.labels import outputs_of_classes
 from bench.results.scoring import groups_of
 from bench.tasks import Split, Task
+from bench.tasks.extra import copies_of, enlarged, usable_extra
 from bench.tasks.groups import train_groups, why_groups_are_unusable
 
 TOKENS_VERSION = 1
+
+
+def setup_of(task: Task, recipe: Recipe) -> Setup:
+    counts = tuple(np.bincount(task.train.labels, minlength=len(task.classes)).tolist())
+    setup = Setup(task.name, len(task.train), recipe.epochs, recipe.lr, task.classes, task.hypothesis)
+    return replace(setup, class_counts=counts, extends=task.extends)
+
+
+def corpus_of(task: Task) -> Corpus:
+    return Corpus(task.train.texts.to_numpy().tolist(), task.train.labels.tolist(), task.dev.texts.to_numpy().tolist())
 
 
 class TaskInputs:
@@ -36,6 +48,7 @@ class TaskInputs:
         self.task_recipe = spec.task_recipe(task.recipe, task.name, shared)
         """What the task's file puts in the place of the protocol's recipe."""
         self._recipe = replace(shared, **self.task_recipe)
+        self._whole = task
         self.task = task.capped(self._recipe.max_train, self._recipe.max_eval)
         self._as_saved = self._recipe.head == "pretrained"
         self._output_of_class = outputs_of_classes(backbone, task, spec.labels, warn) if self._as_saved else None
@@ -82,6 +95,11 @@ class TaskInputs:
             context = replace(
                 context, dev_groups=key_of("dev groups", task.dev.groups_digest, task.dev.digest, *scoring_edits())
             )
+        if method.adds_rows:
+            if not task.extra:
+                raise Unsuitable("it needs further labelled rows, and the task has no `extra` set")
+            train = self._enlarged[method.adds_rows]
+            context = replace(context, train=self._name(train), labels_key=key_of(train.digest, task.dev.digest))
         if method.acts_on_the_encoder and self._recipe.train_layers == 0:
             raise Unsuitable("it acts on the encoder, which does not train under train_layers=0")
         if method.reads_train_groups:
@@ -92,20 +110,23 @@ class TaskInputs:
 
     @cached_property
     def setup(self) -> Setup:
-        task, recipe = self.task, self._recipe
-        return Setup(
-            task.name,
-            len(task.train),
-            recipe.epochs,
-            recipe.lr,
-            task.classes,
-            task.hypothesis,
-            self._offline,
-            self._published,
-            tuple(np.bincount(task.train.labels, minlength=len(task.classes)).tolist()),
-            task.extends,
-            self._as_saved,
-        )
+        setup = setup_of(self.task, self._recipe)
+        return replace(setup, offline=self._offline, published=self._published, pretrained_head=self._as_saved)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return corpus_of(self.task)
+
+    @cached_property
+    def extra(self) -> dict[str, Split]:
+        """Sampled at the rate that train is."""
+        rate = len(self.task.train) / len(self._whole.train)
+        return {name: split.capped(round(rate * len(split))) for name, split in usable_extra(self._whole).items()}
+
+    @cached_property
+    def _enlarged(self) -> dict[str, Split]:
+        train, extra = self.task.train, list(self.extra.values())
+        return {"extra": enlarged(train, extra), "copies": enlarged(train, [copies_of(train, sum(map(len, extra)))])}
 
     def write(self, jobs: Sequence[Job]) -> None:
         """Prepare what `jobs` read and the store lacks."""
@@ -114,7 +135,12 @@ class TaskInputs:
         task = self.task
         texts = {self.texts[split.name]: split.texts.to_numpy() for split in (task.train, *task.scored)}
         writer = InputWriter(self._store, self.context, texts, {"train": task.train.labels, "dev": task.dev.labels})
-        writer.write(jobs)
+        writer.write([job for job in jobs if job.context.train == self.context.train])
+        if larger := {job.context.train: job for job in jobs if job.context.train != self.context.train}:
+            for train in self._enlarged.values():
+                if job := larger.get(name := self._name(train)):
+                    labels = {"train": train.labels, "dev": task.dev.labels}
+                    InputWriter(self._store, job.context, {name: train.texts.to_numpy()}, labels).write([job])
         for key in {job.context.train_groups for job in jobs if job.context.train_groups}:
             writer.write_groups(key, train_groups(task.train))
         for key in {job.context.dev_groups for job in jobs if job.context.dev_groups}:

@@ -9,7 +9,7 @@ from bench.config.configurations import (
     inherits_from,
 )
 from bench.core.console import joined
-from bench.core.errors import ResultsError, UsageError
+from bench.core.errors import ResultsError, TaskError, UsageError
 from bench.core.failures import Failure, Fault
 from bench.core.store import Store
 from bench.engine.jobs import Job
@@ -23,7 +23,7 @@ from bench.results.folder import RunFolder
 from bench.results.predictions import predictions_file, predictions_path
 from bench.results.records import Record, RunEntry
 
-NOT_ITS_FAULT = (ConfigError, UsageError, ResultsError)
+NOT_ITS_FAULT = (ConfigError, UsageError, ResultsError, TaskError)
 """These mean bad input, and stop the command. Any other exception from a method's code fails only that method."""
 
 

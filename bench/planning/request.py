@@ -6,10 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from bench.config.configurations import control_of
 from bench.config.recipe import PROFILES, RULES
 from bench.config.run import RunSpec
 from bench.config.settings import Configs, Settings
-from bench.config.variants import find_methods
+from bench.config.variants import find_method, find_methods
 from bench.core.errors import UsageError
 from bench.core.names import shareable_name
 from bench.engine.backbones import Backbone, recipe_for, resolve_backbone
@@ -38,6 +39,9 @@ class LoadedSpec:
     def of(cls, spec: RunSpec, load_tasks: Callable[[], Mapping[str, Task]]) -> Self:
         """The tasks come last, as they take longest."""
         methods, settings = find_methods(spec.methods), Settings.of_spec(spec)
+        for method, singly in list(methods.items()):
+            if control := control_of(method):
+                methods.setdefault(find_method(control), singly)
         if spec.head == "pretrained":
             methods = {UntouchedModel: True, **methods}
         elif spec.labels:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bench.config.configurations import (
     config_of,
+    control_of,
     variant_of,
 )
 from bench.config.run import RunSpec
@@ -15,7 +17,7 @@ from bench.core.failures import Fault
 from bench.core.keys import key_of, scoring_edits, training_edits
 from bench.core.store import Store
 from bench.engine.jobs import Context, Job
-from bench.methods.core.combining import checked_scores
+from bench.methods.core.combining import Corpus, Model, checked_scores
 from bench.methods.core.heads import Outputs
 from bench.planning.graph import stored_outputs
 from bench.planning.planner import NOT_ITS_FAULT, Planner, Survey
@@ -25,18 +27,20 @@ from bench.results import scoring
 from bench.results.folder import Ledger
 from bench.results.migrations import stage_summary
 from bench.results.records import Record, RunEntry, SplitScore, Supervision
+from bench.results.scoring import Floats
 from bench.rows.examples import SplitKey, describe_data
 from bench.rows.storing import Answered, scored
 from bench.tasks import Split
+
+Control = dict[str, Any] | None
 
 
 def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> tuple[Record, pd.DataFrame]:
     """The record, and a row for each example. `task_word` is how the command named the task."""
     task, checkpoint = run.inputs.task, run.model.checkpoint
     outputs = {split: stored_outputs(store, job.key) for split, job in run.predictions.items()}
-    by_split = {
-        split.name: _score_split(run, split, outputs[split.name], outputs[task.dev.name]) for split in task.scored
-    }
+    decide = deciding(run.model, outputs[task.dev.name], lambda: run.inputs.corpus, len(task.classes))
+    by_split = {each.name: _score_split(run, each, *decide(outputs[each.name], each.texts)) for each in task.scored}
     receipt = store.receipt(run.predictions[task.dev.name].key)
     assert receipt is not None
     chain = [Job(link.stage, run.context, run.seed).key for link in checkpoint.chain]
@@ -64,7 +68,9 @@ def score_run(run: PlannedRun, store: Store, spec: RunSpec, task_word: str) -> t
             run.method.name, task_word, environment
         ),
         added_by_a_budget=run.seed >= (spec.seeds or 0),
-        supervision=_supervision(run.context),
+        supervision="extra rows" if run.method.adds_rows == "extra" else _supervision(run.context),
+        added_rows=run.context.labels_key if run.method.adds_rows else None,
+        control_row=control_of(type(run.method)),
         select=variant_of(type(run.method)).rule,
         reading=list(run.context.backbone.reading),
         keeps_special_tokens=run.context.recipe.head == "pretrained",
@@ -87,9 +93,21 @@ def _supervision(context: Context) -> Supervision:
     return "train groups" if context.train_groups else "dev groups" if context.dev_groups else "nothing"
 
 
-def _score_split(run: PlannedRun, split: Split, outputs: Outputs, dev: Outputs) -> tuple[SplitScore, pd.DataFrame]:
-    by_class, control = run.model.scores(outputs, dev)
-    scores = checked_scores(by_class, len(split), run.context.classes).numpy()
+def deciding(
+    model: Model, dev: Outputs, corpus: Callable[[], Corpus], classes: int
+) -> Callable[[Outputs, pd.DataFrame], tuple[Floats, Control]]:
+    """Gives the function from a split's outputs and texts to the method's scores, and to what its control measured."""
+    correct = model.correction(corpus(), model.scores(dev, dev)[0]) if model.correction else None
+
+    def decide(outputs: Outputs, texts: pd.DataFrame) -> tuple[Floats, Control]:
+        scores, control = model.scores(outputs, dev)
+        scores = correct(scores, texts.to_numpy().tolist()) if correct else scores
+        return checked_scores(scores, len(texts), classes).numpy(), control
+
+    return decide
+
+
+def _score_split(run: PlannedRun, split: Split, scores: Floats, control: Control) -> tuple[SplitScore, pd.DataFrame]:
     labels, stage = scoring.decide(scores, split.space.of_class), run.predictions[split.name].key
     # AUROC is that of the scores as they are stored, so that anyone can work it out again.
     given = Answered(scores.astype(np.float32), labels, run.inputs.truncated(split), stage, control)

@@ -16,6 +16,11 @@ Rule = Callable[[Outputs], Tensor]
 Control = Callable[[Outputs, Outputs], tuple[Tensor, dict[str, Any]]]
 """From the outputs on ID dev and on a whole split, that split's scores and what decided them. It sees no label."""
 
+Texts = Sequence[Sequence[str]]
+"""Those of each example."""
+Corrected = Callable[[Tensor, Texts], Tensor]
+"""From a model's [example, class] scores and the examples' texts, other scores."""
+
 DECIDED = "decided"
 ROUNDING = 1e-6
 
@@ -48,6 +53,15 @@ class Decided(Objective):
         return outputs[DECIDED]
 
 
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """What a correction may be fitted on."""
+
+    train: Texts
+    train_labels: Sequence[int]
+    dev: Texts
+
+
 @dataclass(frozen=True)
 class Model:
     """What a method hands in: weights, and a rule if it decides otherwise than its objective does."""
@@ -58,6 +72,8 @@ class Model:
     """In place of a rule. A method that has one reads test inputs, and is ranked apart."""
     keeps_train: bool = False
     """Whether its outputs on the training set are stored too, for analyses."""
+    correction: Callable[[Corpus, Tensor], Corrected] | None = None
+    """After the rule. It is fitted on the corpus and on the model's scores on ID dev, and then reads texts."""
 
     def __post_init__(self) -> None:
         """A fitted rule and a numbered epoch each become a stage, whose dev scores a search can rank."""

@@ -25,6 +25,7 @@ Family = Literal[
     "frozen_features",
     "classical_mixture",
     "with_groups",
+    "more_data",
 ]
 
 
@@ -95,6 +96,10 @@ class Method:
     """The diagnostics that `merit` combines, which are kept with each trial."""
     reads_train_groups: ClassVar[bool] = False
     """Without this, no stage of the method can reach the attributes of the training examples."""
+    adds_rows: ClassVar[Literal["extra", "copies"] | None] = None
+    """What it trains on beside train: the task's extra sets, or as many copies of training rows."""
+    control: ClassVar[str | None] = None
+    """A method that runs with it, and that it gets a further verdict against."""
 
     recipe: tuple[tuple[str, Any], ...] = ()
     """Values of the shared recipe that a search or a variant changes. `plan` finds them applied in its setup."""

@@ -10,6 +10,7 @@ from bench.methods.core.method import Family, Method, public_name, settings_of
 
 M = TypeVar("M", bound="type[Method]")
 REGISTRY: dict[str, type[Method]] = {}
+TOLD = {"extra": "extra rows"}
 
 
 def method_names() -> dict[str, type[Method]]:
@@ -33,7 +34,7 @@ def describe_method(method: type[Method]) -> dict[str, Any]:
         "citation": method.citation,
         "groups": [name for name, members in groups().items() if method in members and name != "all"],
         "known_shortcut": method().knows_shortcut,
-        "supervision": "train groups" if method.reads_train_groups else "nothing",
+        "supervision": "train groups" if method.reads_train_groups else TOLD.get(method.adds_rows or "", "nothing"),
         "parent": method.parent.name if method.parent else None,
         "selection": method.selection,
         "settings": {

@@ -291,6 +291,9 @@ def _verdict_lines(report: Report, task: str, rows: list[Tidy]) -> Iterator[str]
     yield from (_helps(report, row) for row in found["helps"][:MOST_NAMED])
     if others := found["helps"][MOST_NAMED:]:
         yield f"Also shown to help: {some(others)}."
+    if found["helps"] and len(splits) > 1:
+        yield _breadth(report, task)
+    yield from (_against_its_control(report, row) for row in tidy(report, "controls") if row["task"] == task)
     if not found["helps"]:
         yield f"No method is shown to help on {joined(splits, 'or')}."
     yield from (_best(report, best) for best in best_within_the_loss(report) if best["task"] == task)
@@ -319,6 +322,20 @@ def _verdict_lines(report: Report, task: str, rows: list[Tidy]) -> Iterator[str]
             f"{count} of {len(rows)} {_is(count)} unresolved, and {need} more {needs}. For {some([first])}, "
             f"{what_it_needs(first)}."
         )
+
+
+def _breadth(report: Report, task: str) -> str:
+    """A fix that holds on one test set only is the usual way for a claim to fail."""
+    by_count = defaultdict(list)
+    for row in (row for row in tidy(report, "breadth") if row["task"] == task and row["helps"]):
+        by_count[f"{row['helps']} of {row['test_sets']}"].append(report.display(row["method"]))
+    return f"Test sets on which a method helps: {'; '.join(f'{n} for {joined(who)}' for n, who in by_count.items())}."
+
+
+def _against_its_control(report: Report, row: Tidy) -> str:
+    method, control, split = (report.display(row[key]) for key in ("method", "baseline", "split"))
+    gain = with_interval(row["gain"], row["gain_interval"])
+    return f"Against its control {control}, the verdict of {method} on {split} is {row['verdict']}: {gain} points."
 
 
 def _helps(report: Report, row: Tidy) -> str:

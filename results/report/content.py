@@ -240,6 +240,24 @@ class Report:
         }
 
     @cached_property
+    def against_controls(self) -> dict[tuple[TaskSplit, str, str], Verdict]:
+        """By split, method and its control."""
+        found = {}
+        for task, method, control in sorted({(r.task, r.method, r.control_row or "") for r in self.results.records}):
+            if control != self.baseline and control in self._every_row.get((task, ID_SPLIT), {}):
+                pair = Report(self._every.only([method, control], [task]), control, self._metric, margin=self._margin)
+                found |= {(on, method, control): rows[method] for on, rows in pair.verdicts.items() if method in rows}
+        return found
+
+    @cached_property
+    def whole_pairs(self) -> dict[str, dict[str, Share]]:
+        """By task and method."""
+        return {
+            task: breakdowns.whole_pairs([evidence for (of, _), evidence in self.by_example.items() if of == task])
+            for task in self.results.tasks
+        }
+
+    @cached_property
     def flips(self) -> dict[TaskSplit, dict[str, Share]]:
         return {
             column: breakdowns.flips(evidence, self.by_example[source])

@@ -31,6 +31,15 @@ def flips(report: Report) -> Iterator[Block]:
         yield Heading("Flipped answers")
         yield Table(["Split", "Method", "Right before the edit", f"Flipped, % ({CONFIDENCE} interval)"], rows)
         yield Paragraph(["An answer flips if it was right, and an edit of its row made it wrong."])
+    rows = [
+        [report.display(task), name(report, method), f"{share.rows:,}", percent_within(share.value, share.interval)]
+        for task, found in report.whole_pairs.items()
+        for method in report.methods
+        if (share := found.get(method))
+    ]
+    if rows:
+        yield Heading("Originals and their edits")
+        yield Table(["Task", "Method", "Pairs", f"Both right, % ({CONFIDENCE} interval)"], rows)
 
 
 def measures(report: Report) -> Iterator[Block]:

@@ -159,6 +159,28 @@ def _flips(report: Report) -> Iterator[Tidy]:
             yield {"method": method, **place_of(column), "source": report.source_of(column)[1], **measured}
 
 
+def _whole_pairs(report: Report) -> Iterator[Tidy]:
+    for task, found in report.whole_pairs.items():
+        for method, share in found.items():
+            measured = {"n": share.rows, "both_right": share.value, "interval": share.interval}
+            yield {"method": method, "task": task, **measured}
+
+
+def _controls(report: Report) -> Iterator[Tidy]:
+    for (column, method, control), verdict in report.against_controls.items():
+        yield {"method": method, "baseline": control, **place_of(column), **vars(verdict)}
+
+
+def _breadth(report: Report) -> Iterator[Tidy]:
+    """On how many of a task's test sets with signal each method helps, the most first."""
+    words = defaultdict(list)
+    for row in (row for row in tidy(report, "verdicts") if row["verdict"] != "no signal"):
+        words[row["task"], row["method"]].append(row["verdict"])
+    for (task, method), found in sorted(words.items(), key=lambda each: (-each[1].count("helps"), each[0])):
+        counts = {word: found.count(word) for word in ("helps", "hurts")}
+        yield {"method": method, "task": task, "test_sets": len(found), **counts}
+
+
 def _slices(report: Report) -> Iterator[Tidy]:
     for column, found in report.slices.items():
         for each in found:
@@ -236,6 +258,9 @@ OF_THE_JSON: dict[str, Callable[[Report], Iterable[Tidy]]] = {
     "summary": _summary,
     "runs": _runs,
     "clusters": _clusters,
+    "whole_pairs": _whole_pairs,
+    "controls": _controls,
+    "breadth": _breadth,
 }
 
 

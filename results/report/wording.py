@@ -13,16 +13,17 @@ from bench.results.sources import TaskSplit
 from bench.results.statistics import Sample
 
 TOLD_GROUPS = ("dev groups", "train groups")
-RANKED_APART = (*TOLD_GROUPS, "known shortcut", "reads test inputs", "external")
+RANKED_APART = (*TOLD_GROUPS, "extra rows", "known shortcut", "reads test inputs", "external")
 GROUP_LABELS = "Group labels used"
 CONSTANT = "(constant answer)"
 """The name of the row that holds the score of each split's best constant answer."""
-USED = {"nothing": "none", "dev groups": "of dev", "train groups": "of train", None: "unknown"}
+USED = {"nothing": "none", "dev groups": "of dev", "train groups": "of train", "extra rows": "none", None: "unknown"}
 CAPTIONS = {
     "incomplete": "Not ranked: a task, a split or a placebo is missing",
     "flagged": "Not ranked: a seed failed or is at chance on dev",
     "dev groups": "Ranked apart: uses the group labels of dev",
     "train groups": "Ranked apart: uses the group labels of train",
+    "extra rows": "Ranked apart: trains on further labelled rows",
     "known shortcut": "Ranked apart: designed around the known shortcut",
     "reads test inputs": "Ranked apart: reads the unlabelled test inputs",
     "external": "Ranked apart: predictions from outside this protocol",

@@ -76,7 +76,7 @@ def model_card(exported: Exported, record: Record, report: Report, chosen_by: st
         ("Labels", ", ".join(exported.description.setup.classes) + "."),
         ("Seed", f"{record.seed}, {chosen_by}."),
         *provenance(replace(report.results.only([record.method], [record.task]), superseded=0)),
-        ("Annotated groups that it was told", f"{record.supervision}."),
+        ("What it was told beside the labels", f"{record.supervision}."),
         ("Flags", f"{', '.join(record.flags) or 'none'}."),
     ]
     use = [

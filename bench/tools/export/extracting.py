@@ -53,6 +53,8 @@ def extract(store: Store, record: Record, model: str | None, plugins: Sequence[P
     description = description.model_copy(update={"code": code_of(method, plugins)})
     if (plan_key(method, checkpoint), [*training_edits(), *scoring_edits()]) != (record.plan_key, record.edits):
         raise UsageError(f"the code of {record.method} has changed since this run. Repeat the run, then export.")
+    if description.plan().correction:
+        raise UsageError(f"{record.method} corrects erm with a model that is not stored, so it cannot be exported.")
     if checkpoint.origin.view:
         raise UsageError(
             f"{record.method} ends in a weak model, and only a model on the whole backbone can be exported."
