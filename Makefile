@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 LOWEST := .venv-lowest
 QUICK_TESTS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
 
-.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation pin docs site leaderboard install
+.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation benchmark-audit pin docs site leaderboard reproduce positive-controls install
 
 demo: $(RUNNABLE)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -44,7 +44,7 @@ speed: $(INSTALLED)
 	$(BIN)/pip install --quiet --constraint constraints.txt lm-eval==0.4.13
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation: benchmark-%: $(INSTALLED)
+benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation benchmark-audit: benchmark-%: $(INSTALLED)
 	$(BIN)/python -m benchmarks.$* $(ARGS)
 
 # Installs nothing, as a GPU machine may have no network.
@@ -63,6 +63,13 @@ site: $(INSTALLED)
 
 leaderboard: $(INSTALLED)
 	$(BIN)/python -m leaderboard.build
+
+# Reads the data in $BENCH_DATA, or that of ARGS="--data DIR".
+reproduce: $(INSTALLED)
+	$(BIN)/python -m leaderboard.reproduce $(ARGS)
+
+positive-controls: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.positive_controls $(ARGS)
 
 install: $(INSTALLED)
 

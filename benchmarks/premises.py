@@ -4,15 +4,19 @@ Each example has four signal words. Each of those names the label with a fixed c
 takes some training to learn. A cue word is learned at once, and in the OOD split `shifted` it is always wrong.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import tomli_w
 
+from bench import api
+
 CLASSES = np.array(["red", "blue"])
-SIGNAL_WORDS, DEV_ROWS, TEST_ROWS = 4, 400, 1000
+SIGNAL_WORDS, DEV_ROWS, TEST_ROWS, BACKBONE_ROWS = 4, 400, 1000, 4000
+QUICK: dict[str, Any] = {"profile": "smoke", "trials": 0, "local": True, "gpus_per_trial": 0}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Premise:
     signal: float = 0.8
     vocabulary: int = 20
     """Signal words for each class."""
+    cue_words: int = 1
+    """How often the cue is repeated."""
     rows: int = 2000
     first_class: float = 0.5
     """Its share of train and dev."""
@@ -39,11 +45,14 @@ class Premise:
         cues = np.where(random.rand(rows) < cue, labels, 1 - labels)
         meant = np.where(random.rand(rows, SIGNAL_WORDS) < self.signal, labels[:, None], 1 - labels[:, None])
         words = np.char.add(CLASSES[meant], random.randint(self.vocabulary, size=meant.shape).astype(str))
-        first, second = list(map(" ".join, words)), np.char.add(CLASSES[cues], "cue")
+        first, second = (
+            list(map(" ".join, words)),
+            [" ".join([f"{name}cue"] * self.cue_words) for name in CLASSES[cues]],
+        )
         if self.by_overlap:
             topics = random.randint(2, size=rows)
             first = [f"{text} topic{topic}" for text, topic in zip(first, topics, strict=True)]
-            second = np.char.add("topic", np.where(cues == 0, topics, 2).astype(str))
+            second = [f"topic{topic}" for topic in np.where(cues == 0, topics, 2)]
         return pd.DataFrame({"first": first, "second": second, "label": CLASSES[labels], "cue": CLASSES[cues]})
 
     def write(self, folder: Path, name: str, seed: int) -> Path:
@@ -61,3 +70,15 @@ class Premise:
         stated = tomli_w.dumps({**keys, **files, "extra": {"more": "more.csv"}, "attribute": "cue"})
         (file := folder / "task.toml").write_text(stated)
         return file
+
+    def options(self, folder: Path, name: str, seed: int) -> dict[str, Any]:
+        """For `api.run`."""
+        options = {"tasks": self.write(folder, name, seed), "set": ["threads=1", *self.settings], **QUICK}
+        return options | ({"model": self._backbone(folder / "backbone", seed)} if self.has_a_backbone else {})
+
+    def _backbone(self, folder: Path, seed: int) -> Path:
+        if not (model := folder / "model").exists():
+            task = replace(self, cue=0.5, first_class=0.5, rows=BACKBONE_ROWS).write(folder, "backbone", seed + 1000)
+            api.run(tasks=task, methods="erm", seeds=1, set=["threads=1", "head=standard"], out=folder / "run", **QUICK)
+            api.export(folder / "run", method="erm", format="transformers", output=model)
+        return model

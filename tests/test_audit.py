@@ -130,7 +130,16 @@ def test_a_trained_row_its_export_and_its_repair(small, tmp_path):
     assert call(*shlex.split(outcome.err.rpartition("Next: bench")[2]), *quick).status == 0
     assert report_json(tmp_path / "repaired")["verdicts"]
     pd.read_csv(tmp_path / "train.csv").head(60).to_csv(tmp_path / "dev.csv", index=False)
-    assert "may have been trained on them" in call("audit", small.out, "--tasks", small.file).err
+    assert "also in train" in call("audit", small.out, "--tasks", small.file).err
+
+
+def test_a_row_is_audited_only_on_rows_that_its_run_held_out(small):
+    small.file.write_text(keys := small.file.read_text().replace('dev = "dev.csv"\n', "").partition("[ood")[0])
+    small.run()
+    small.file.write_text(keys + "cue.strength = 0.9")
+    assert call("audit", small.out, "--tasks", small.file).status == 0
+    small.file.write_text(keys + "holdout_seed = 1")
+    assert "trained on some of these" in call("audit", small.out, "--tasks", small.file).err
 
 
 def test_a_classifier_its_stored_row_and_a_prompted_model(small, tmp_path):

@@ -121,13 +121,20 @@ def _of_a_run_folder(root: Path, options: verbs.AuditOptions, task: Task, plugin
     if record.external:
         stored = _stored_answers(root, record, task)
         return Audited(name, lambda examples, _: np.array([stored[texts] for texts in examples]), stored)
-    for split in filter(None, (task.dev, task.test)):
-        if not any(split.capped(record.data[key].rows).digest == record.data[key].digest for key in record.scores):
-            raise UsageError(
-                f"{record.method} was not run with the {split.name} rows of {task.name}, so it may have been trained "
-                "on them. Give --tasks the run's own task. To audit it on any other, export it first."
-            )
+    _check_is_unseen(root, record, task)
     return _labelled(name, lambda: Labeller.of(extract(Store(root), record, None, plugins), tell=lambda _: None), task)
+
+
+def _check_is_unseen(root: Path, record: Record, task: Task) -> None:
+    """Rows from the very file that the run trained on must be those that it held out."""
+    if not (task.dev.is_held_out and task.dev.origin.sha256 == record.data["train"].file_sha256):
+        return
+    held_out = AnswerKey.of_record(root, record).split(ID_SPLIT).ids
+    if task.dev.capped(len(held_out)).details["id"].tolist() != held_out:
+        raise UsageError(
+            f"{record.method} held out other rows of {task.dev.origin.file} than {task.name} does, so it was trained "
+            "on some of these. Give --tasks the run's own task."
+        )
 
 
 def _record(results: sources.Results, options: verbs.AuditOptions, task: Task) -> Record:

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bench.core.errors import TaskError
 from bench.results.scoring import Labels
 from bench.tasks import Split, Task, TaskFile
 from bench.tasks.columns import fold_column
@@ -110,6 +111,8 @@ def plan_audit(
     every_row = Rows.of(held_out, _clusters(task.dev, *filter(None, [task.test])))
     if known is not None:
         places = np.flatnonzero([texts in known for texts in every_row.texts])
+    if not len(places := places[_are_new(task)[places]]):
+        raise TaskError(f"every held-out row of {task.name} is also in train. Give the task rows that are new.")
     rows, all_of_train = every_row.take(places), np.ones(len(task.train), bool)
     in_texts = [_as_cue(finding) for finding in diagnosis.findings if finding.kind not in ("metadata", "duplicate")]
     cues = {cue: cue.points_to(all_of_train)[len(task.train) + places] for cue in (*_columns(subject), *in_texts)}
@@ -148,6 +151,12 @@ def _measured_places(task: Task, most: int) -> NDArray[np.intp]:
     """In a random order, so that the first of them are a sample too."""
     on_test = len(task.dev) + task.test.sampling_order[:most] if task.test else np.arange(0)
     return np.random.RandomState(0).permutation(np.concatenate([task.dev.sampling_order[:most], on_test]))
+
+
+def _are_new(task: Task) -> Mask:
+    """On a copy of a training row, a model shows its memory."""
+    splits = filter(None, (task.dev, task.test))
+    return np.concatenate([~split.repeats(task.train) | split.may_repeat_train for split in splits])
 
 
 def _as_cue(found: Finding) -> Cue:
