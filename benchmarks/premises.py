@@ -30,6 +30,8 @@ class Premise:
     """Signal words for each class."""
     cue_words: int = 1
     """How often the cue is repeated."""
+    without_the_cue: float = 0.0
+    """The share of train and dev in which a neutral word takes its place."""
     rows: int = 2000
     first_class: float = 0.5
     """Its share of train and dev."""
@@ -45,10 +47,9 @@ class Premise:
         cues = np.where(random.rand(rows) < cue, labels, 1 - labels)
         meant = np.where(random.rand(rows, SIGNAL_WORDS) < self.signal, labels[:, None], 1 - labels[:, None])
         words = np.char.add(CLASSES[meant], random.randint(self.vocabulary, size=meant.shape).astype(str))
-        first, second = (
-            list(map(" ".join, words)),
-            [" ".join([f"{name}cue"] * self.cue_words) for name in CLASSES[cues]],
-        )
+        is_silent = (random.rand(rows) < self.without_the_cue) & (cue == self.cue) if self.without_the_cue else False
+        first = list(map(" ".join, words))
+        second = [" ".join([f"{name}cue"] * self.cue_words) for name in np.where(is_silent, "no", CLASSES[cues])]
         if self.by_overlap:
             topics = random.randint(2, size=rows)
             first = [f"{text} topic{topic}" for text, topic in zip(first, topics, strict=True)]

@@ -6,12 +6,14 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import jinja2
+import pandas as pd
 
 from bench.core.console import joined
 from bench.results.report.document import Figure, Link, image
 from bench.results.report.text import render_block
 from bench.results.report.wording import interval, signed
 from leaderboard import paper
+from leaderboard.reproduce import as_markdown
 from leaderboard.shift import Shift
 from leaderboard.study import Study, far_below
 
@@ -38,6 +40,7 @@ class Pages:
             **self.studies,
             "shift": Shift(folder / "bert_shift.csv", folder / "bert_verdicts.csv"),
             "paper": paper,
+            "reproduced": as_markdown(pd.read_csv(folder / "reproduced.csv")),
         }
         self._templates.globals |= {"claim": _claim, "far_below": far_below}
 

@@ -25,7 +25,8 @@ from leaderboard.shift import Shift
 
 FOLDER = ROOT / "leaderboard"
 PAGE = (ROOT / "LEADERBOARD.md").read_text(encoding="utf-8")
-NEED_TWO_TEXTS = {"poe_partial", "poe_overlap"}
+NEED_TWO_TEXTS = {"poe_partial", "poe_overlap", "te_model", "tie"}
+NEED_AN_EXTRA_SET = {"augment", "augment_copies"}
 
 
 @pytest.fixture(scope="module")
@@ -117,8 +118,8 @@ def test_it_covers_what_it_says(pages):
     def seeds(study, method):
         return min(cells[method].n_seeds for cells in pages.studies[study].report.summary.values())
 
-    assert all(seeds("toy", name) == 10 for name, method in REGISTRY.items() if not method.reads_train_groups)
-    assert {name for name in REGISTRY if name not in pages.studies["cebab"].report.methods} == NEED_TWO_TEXTS
+    assert all(seeds("toy", name) == 10 for name, m in REGISTRY.items() if not (m.reads_train_groups or m.adds_rows))
+    assert REGISTRY.keys() - pages.studies["cebab"].report.methods == NEED_TWO_TEXTS | NEED_AN_EXTRA_SET
     for study in ("cebab", "skews", "hans"):
         assert {seeds(study, name) for name in pages.studies[study].report.methods} == {5}
     assert all(seeds("cpu", name) >= 3 for name, method in REGISTRY.items() if method.in_paper)
