@@ -115,6 +115,7 @@ def test_the_repair_is_judged_on_rows_from_train(audit, task, tmp_path, output, 
     assert (f'attribute = "{attribute}' in keys) == ("worst_group" in keys) == bool(attribute)
     assert sum(map(len, (repair.train, repair.dev, held := repair.ood["held_out"]))) == 1500
     assert not (held.occurs_in(repair.train) | held.occurs_in(repair.dev)).any()
+    assert [len(extra) for extra in repair.extra.values()] == [len(repair.train)] * bool(options)
     assert "exists" in audit(by_the_food, "--output", tmp_path / output).err
 
 

@@ -23,8 +23,6 @@ from bench.tools.audit.repairing import HELD_OUT, chosen_finding, plan_repair
 from bench.tools.audit.trials import Plan, plan_audit
 from bench.tools.writing_tasks import TASK_FILE, as_task_file, write_tables
 
-WITH_GROUPS, WITHOUT_GROUPS = "erm,rwg,dfr_true", "erm,jtt,poe_weak"
-
 
 def audit(options: verbs.AuditOptions) -> dict[str, pd.DataFrame]:
     found, model = _audited(options)
@@ -99,7 +97,8 @@ def _write_repair(found: Audit, model: Audited, output: Path, name: str | None) 
     with filling(folder) as draft:
         write_tables(draft, repair.tables)
     write_file(file, as_task_file(repair.keys, "audit"), "--output")
-    methods = WITH_GROUPS if repair.has_every_group else WITHOUT_GROUPS
+    # Under head=pretrained, the model as it is now is the baseline.
+    methods = ",".join(repair.methods if "head=pretrained" in model.to_repair_it else ["erm", *repair.methods])
     command = shlex.join(["bench", "run", "--tasks", str(file), *model.to_repair_it, "--methods", methods])
     rows = len(repair.tables[HELD_OUT])
     say(f"Wrote {file}, for {repair.finding.description}. It judges on {rows:,} rows from train. Next: {command}")

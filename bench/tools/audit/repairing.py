@@ -12,6 +12,7 @@ from bench.core.names import slug
 from bench.results.scoring import Labels
 from bench.tasks.columns import fold_column
 from bench.tasks.derived import families
+from bench.tasks.edits import edited_texts
 from bench.tasks.taskfile import Edit
 from bench.tools.audit.measuring import Audit, Test
 from bench.tools.audit.trials import Cue, Plan
@@ -20,6 +21,7 @@ from bench.tools.diagnosis.probes import NO_LABEL
 from bench.tools.writing_tasks import as_table, data_file, shared_keys, some_families, text_columns
 
 HELD_OUT, HELD_OUT_SHARE = "held_out", 0.3
+EDITED_TRAIN = "edited_train"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +30,8 @@ class Repair:
     keys: dict[str, Any]
     """Those of the task file."""
     tables: dict[str, pd.DataFrame]
-    has_every_group: bool
+    methods: list[str]
+    """Those that suit the finding."""
 
 
 def chosen_finding(audit: Audit, name: str | None) -> Test:
@@ -43,14 +46,14 @@ def plan_repair(plan: Plan, finding: Test, folder: str) -> Repair:
     task, spec, source = plan.task, plan.spec, finding.source
     is_held = some_families(family := families(task.train), HELD_OUT_SHARE)
     parts = [as_table(split, task, spec) for split in (task.train, task.dev, task.test) if split]
-    keys, has_every_group = shared_keys(task, spec, "repair"), False
+    keys, methods = shared_keys(task, spec, "repair"), ["jtt"]
     if cue := source if isinstance(source, Cue) else source.cue:
         column, values = _attribute(cue, cue.points_to(~is_held), parts, task.classes)
         ends = np.cumsum(list(map(len, parts)))[:-1]
         parts = [part.assign(**{column: each}) for part, each in zip(parts, np.split(values, ends), strict=True)]
         keys |= {"attribute": column, "subgroups": None, "metric": "worst_group"}
         groups = pd.crosstab(task.train.labels[~is_held], values[: len(is_held)][~is_held])
-        has_every_group = bool((groups > 0).all(axis=None))
+        methods = ["rwg", "dfr_true"] if (groups > 0).all(axis=None) else methods
     cluster = _free("family", parts[0])
     tables = {"train": parts[0][~is_held], **dict(zip(("dev", "test"), parts[1:], strict=False))}
     keys |= {name: data_file(name, folder) for name in tables}
@@ -58,9 +61,12 @@ def plan_repair(plan: Plan, finding: Test, folder: str) -> Repair:
     edits: dict[str, Edit] = {name: edit for name, edit in spec.edited.items() if name != HELD_OUT}
     if not isinstance(source, Cue) and source.kind != "edited_split":
         edits[f"with_{slug(source.feature)}" if source.cue else source.feature] = source.edit
+    if not isinstance(source, Cue) and len(edited := _edited(tables["train"], source.edit, plan)):
+        tables[EDITED_TRAIN], keys["extra"] = edited, {EDITED_TRAIN: data_file(EDITED_TRAIN, folder)}
+        methods = ["augment"]
     keys["ood"] = {HELD_OUT: {"path": data_file(HELD_OUT, folder), "cluster": cluster}}
     keys["ood"] |= {name: _from_held_out(edit, plan) for name, edit in edits.items() if _applies(edit, parts[0])}
-    return Repair(finding, keys, tables, has_every_group)
+    return Repair(finding, keys, tables, methods)
 
 
 def _attribute(cue: Cue, pointed: Labels, parts: Sequence[pd.DataFrame], classes: Sequence[str]) -> tuple[str, Labels]:
@@ -74,6 +80,13 @@ def _attribute(cue: Cue, pointed: Labels, parts: Sequence[pd.DataFrame], classes
     usual = np.bincount(pointed[pointed != NO_LABEL]).argmax()  # a rare value would be a group too small to measure
     labels = np.array(classes)[np.where(pointed == NO_LABEL, usual, pointed)]
     return _free(f"{slug(cue.feature)}_points_to", parts[0]), labels
+
+
+def _edited(train: pd.DataFrame, edit: Edit, plan: Plan) -> pd.DataFrame:
+    """The rows that the edit changes, with their labels as they were."""
+    texts = train[text_columns(plan.task)]
+    after = edited_texts(texts, edit, plan.spec.text, plan.task.hypothesis or 0)
+    return train.assign(**{name: after[name] for name in texts.columns})[(after != texts).any(axis="columns")]
 
 
 def _free(name: str, table: pd.DataFrame) -> str:

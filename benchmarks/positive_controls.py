@@ -1,0 +1,110 @@
+"""Runs each debiasing method where its own premise holds, and writes the verdicts that the methods' reference shows.
+
+The settings were found on the data of seed 1, and are judged on that of another seed.
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+from bench import api
+from bench.results.verdicts import LOOKS
+from benchmarks.premises import Premise
+
+TABLE = Path(__file__).with_suffix(".csv")
+DATA_SEED, MOST_SEEDS = 0, 20
+TWO_EXPERTS = ":ell=0:experts=2:lambda=1"
+PREMISES = {
+    "drowned": Premise(
+        "a loud cue keeps plain training from learning the signal", cue=0.97, signal=0.9, vocabulary=100, cue_words=6
+    ),
+    "leaning": Premise("plain training learns the signal, and also leans on a cue in the second text"),
+    "overlap": Premise("word overlap is the cue", form="overlap"),
+    "sometimes": Premise("70% of the rows have the cue, which is always right", 1, 0.9, cue_words=6, form="sometimes"),
+    "forgotten": Premise("rows that contradict the cue are learned late or never", 0.97, vocabulary=10, cue_words=2),
+    "last_layer": Premise(
+        "the encoder holds the signal, and the last layer prefers the cue",
+        cue=0.97,
+        vocabulary=5,
+        rows=8000,
+        settings=("epochs=2",),
+    ),
+    "pretrained": Premise(
+        "the model knew the signal before it was fine-tuned on the cue",
+        cue=0.95,
+        cue_words=3,
+        has_a_backbone=True,
+        settings=("head=pretrained",),
+    ),
+    "rare_class": Premise("one class has 5% of train, and half of the test set", 0.5, rows=4000, first_class=0.95),
+    "by_context": Premise(
+        "a context word says which of two features decides, and out of distribution names the wrong one",
+        signal=1,
+        vocabulary=10,
+        cue_words=2,
+        form="by context",
+        rows=3000,
+        settings=("epochs=6",),
+    ),
+}
+METHODS = {
+    "drowned": [
+        *("poe", "poe_ce", "poe_weak", "bias_experts", "debiased_focal", "interpoll", "learned_mixin", "reweight"),
+        *("jtt", "xrm", "irm:lambda=1", "vrex", "risk", "cvar_dro", "focal:gamma=4", "spectral_decoupling:lambda=1"),
+    ],
+    "leaning": ["poe_partial", "subg", "rwg", "lisa", "groupdro_true", "augment"],
+    "overlap": ["poe_overlap", "te_model", "tie"],
+    "sometimes": [
+        *(f"{name}:alpha=1:bias_model=partial" for name in ("confreg", "confreg_last")),
+        "blind:gamma=1",
+    ],
+    "forgotten": ["forgettables:lr_scale=1"],
+    "last_layer": ["afr:gamma=4:lambda=0.1", "dfr_true:c=1", "self_disagreement"],
+    "pretrained": ["wise_ft", "nfl_cp", "nfl_co:lambda=30", "lff"],
+    "rare_class": ["erm_balanced", "groupdro_label", "dfr", "reweight_crt", "logit_adjusted"],
+    "by_context": [
+        *(f"mos_{rule}{TWO_EXPERTS}" for rule in ("uniform", "argmin", "adaptive")),
+        *(f"{name}_{rule}" for name in ("linear_moe", "hme") for rule in ("uniform", "argmin")),
+        *("eiil", "bai"),
+    ],
+}
+COLUMNS = ["method", "premise", "seeds", "verdict", "gain", "net_gain"]
+
+
+def judged(name: str, folder: Path) -> pd.DataFrame:
+    """A method that is unresolved for lack of seeds gets more, as it would under a budget."""
+    options, open_rows = PREMISES[name].options(folder, name, DATA_SEED) | {"out": folder / "run"}, METHODS[name]
+    for seeds in (seeds for seeds in LOOKS[1:] if seeds <= MOST_SEEDS):
+        if open_rows:
+            api.run(methods=["erm", *open_rows], seeds=seeds, **options)
+        verdicts = api.report(folder / "run", section="verdicts", baseline="erm").set_index("method")
+        verdicts = verdicts.loc[METHODS[name]]
+        open_rows = verdicts.index[verdicts["next_seeds"].notna()].tolist()
+    return verdicts.assign(premise=name, seeds=verdicts["placebo_seeds"]).reset_index()[COLUMNS]
+
+
+def main() -> int:
+    """Fails if a method that the table shows to help no longer does."""
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.positive_controls", description=__doc__)
+    parser.add_argument("--premises", nargs="+", choices=PREMISES, default=list(PREMISES))
+    parser.add_argument("--out", type=Path, help="keep the runs here, so that a repeat goes on")
+    options, lost = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.premises:
+            found = judged(name, (options.out or Path(scratch)) / name)
+            print(found.round(1).to_string(index=False), flush=True)
+            before = pd.read_csv(TABLE) if TABLE.exists() else found.head(0)
+            helped = set(before["method"][before["verdict"] == "helps"])
+            lost += [method for method in found["method"][found["verdict"] != "helps"] if method in helped]
+            table = pd.concat([before[before["premise"] != name], found]).sort_values(["premise", "method"])
+            table.round(1).to_csv(TABLE, index=False)
+    if lost:
+        print(f"These no longer help where their premise holds: {', '.join(lost)}.", file=sys.stderr)
+    return int(bool(lost))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
