@@ -55,7 +55,7 @@ pin: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/python tests/pinning.py
 
 docs: $(INSTALLED)
-	$(BIN)/python docs/generate_methods.py
+	$(BIN)/python -m docs.generate_methods
 
 # Builds the manual into site/, and fails on a broken link or a page that the menu lacks.
 site: $(INSTALLED)

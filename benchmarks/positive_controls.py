@@ -1,6 +1,6 @@
 """Runs each debiasing method where its own premise holds, and writes the verdicts that the methods' reference shows.
 
-The settings were found on the data of seed 1, and are judged on that of another seed.
+The settings were found on the data of seeds 0 and 1, and are judged on that of another seed.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from bench.results.verdicts import LOOKS
 from benchmarks.premises import Premise
 
 TABLE = Path(__file__).with_suffix(".csv")
-DATA_SEED, MOST_SEEDS = 0, 20
+DATA_SEED, MOST_SEEDS = 2, 20
 TWO_EXPERTS = ":ell=0:experts=2:lambda=1"
 PREMISES = {
     "drowned": Premise(
@@ -53,7 +53,8 @@ PREMISES = {
 METHODS = {
     "drowned": [
         *("poe", "poe_ce", "poe_weak", "bias_experts", "debiased_focal", "interpoll", "learned_mixin", "reweight"),
-        *("jtt", "xrm", "irm:lambda=1", "vrex", "risk", "cvar_dro", "focal:gamma=4", "spectral_decoupling:lambda=1"),
+        *("jtt", "xrm", "irm:lambda=1", "vrex:lambda=1", "risk", "cvar_dro", "focal:gamma=4"),
+        "spectral_decoupling:lambda=1",
     ],
     "leaning": ["poe_partial", "subg", "rwg", "lisa", "groupdro_true", "augment"],
     "overlap": ["poe_overlap", "te_model", "tie"],
@@ -71,15 +72,22 @@ METHODS = {
         *("eiil", "bai"),
     ],
 }
+WITHOUT_A_CONTROL = {
+    "erm": "it is the baseline",
+    "augment_copies": "it is a control itself",
+    **dict.fromkeys(("swa", "ensemble", "token_dropout"), "it models no shortcut"),
+    **dict.fromkeys(("mos", "linear_moe", "hme"), "it is the model that its post-hoc rules correct"),
+}
+WHY_NOT: dict[str, str] = {}
 COLUMNS = ["method", "premise", "seeds", "verdict", "gain", "net_gain"]
 
 
 def judged(name: str, folder: Path) -> pd.DataFrame:
     """A method that is unresolved for lack of seeds gets more, as it would under a budget."""
-    options, open_rows = PREMISES[name].options(folder, name, DATA_SEED) | {"out": folder / "run"}, METHODS[name]
+    options, open_rows = PREMISES[name].options(folder, name, DATA_SEED), METHODS[name]
     for seeds in (seeds for seeds in LOOKS[1:] if seeds <= MOST_SEEDS):
         if open_rows:
-            api.run(methods=["erm", *open_rows], seeds=seeds, **options)
+            api.run(methods=["erm", *open_rows], seeds=seeds, out=folder / "run", **options)
         verdicts = api.report(folder / "run", section="verdicts", baseline="erm").set_index("method")
         verdicts = verdicts.loc[METHODS[name]]
         open_rows = verdicts.index[verdicts["next_seeds"].notna()].tolist()

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from tabulate import tabulate
 
 from bench.config.configurations import (
@@ -18,6 +19,7 @@ from bench.methods.core.setup import PAPER_EPOCHS, PAPER_LR
 from bench.methods.core.stages import Features, Fit, Stage, Train
 from bench.results.report.paper import CITATIONS
 from bench.tasks import builtin_tasks, read_task_file
+from benchmarks import positive_controls
 
 PAGE = Path(__file__).with_name("methods.md")
 MARKER = "<!-- The rest of this page is generated from the registry by `make docs`. -->"
@@ -74,6 +76,7 @@ def section(method: type[Method]) -> Iterator[str]:
     facts += [f"Also called `{alias}`." for alias in method.aliases] + (
         ["**Known shortcut.**"] if entry["known_shortcut"] else []
     )
+    facts.append(positive_control(method.name))
     yield "\n".join([*facts, f"Its settings are those of `{method.parent.name}`."] if method.parent else facts)
     if method.parent:
         return
@@ -94,6 +97,18 @@ def section(method: type[Method]) -> Iterator[str]:
         yield f"Tuned by {method.selection}."
     if entry["notes"]:
         yield f"Departures and choices: {entry['notes']}"
+
+
+def positive_control(name: str) -> str:
+    table = pd.read_csv(positive_controls.TABLE)
+    if not (rows := table[table["method"].str.partition(":")[0] == name].to_dict("records")):
+        return f"Positive control: none, as {positive_controls.WITHOUT_A_CONTROL[name]}."
+    (row,) = rows
+    premise, settings = positive_controls.PREMISES[row["premise"]].words, row["method"].split(":")[1:]
+    variant = f", with `{'`, `'.join(settings)}`" if settings else ""
+    gains = f"{row['gain']:+.1f} points over `erm` and {row['net_gain']:+.1f} over its placebo, in {row['seeds']} seeds"
+    found = f"[Positive control](#positive-controls), where {premise}{variant}: **{row['verdict']}**, at {gains}."
+    return found if row["verdict"] == "helps" else f"{found} {positive_controls.WHY_NOT[name]}"
 
 
 def in_order(stage: Stage) -> Iterator[Stage]:

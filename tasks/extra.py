@@ -20,7 +20,7 @@ def usable_extra(task: Task) -> dict[str, Split]:
         for split in unseen:
             if (leaks := extra.repeats(split)).any():
                 raise TaskError(
-                    f"{extra.origin.file}: {extra.texts.iloc[leaks.argmax(), 0][:60]!r} is also in {split.name} of "
+                    f"{extra.origin.file}: {extra.texts.to_numpy()[leaks][0, 0][:60]!r} is also in {split.name} of "
                     f"{task.name} ({leaks.sum():,} such row(s)), so a gain there would be memory. Remove them."
                 )
         usable[name] = extra

@@ -101,7 +101,7 @@ def _labelled(name: str, opened: Callable[[], Labeller], task: Task) -> Audited:
     def answer(examples: Sequence[Texts], progress: Progress) -> Labels:
         if ("second" in ((model := opened()).column_names or ())) != ("second" in task.column_names):
             raise UsageError(f"{name} reads another number of texts than {task.name} has. Name its own task.")
-        return _as_classes(model.classes, name, task).take(model.decide(_columns(examples))[0].argmax(1))
+        return np.asarray(_as_classes(model.classes, name, task)[model.decide(_columns(examples))[0].argmax(1)])
 
     return Audited(name, answer)
 

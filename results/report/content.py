@@ -242,7 +242,7 @@ class Report:
     @cached_property
     def against_controls(self) -> dict[tuple[TaskSplit, str, str], Verdict]:
         """By split, method and its control."""
-        found = {}
+        found: dict[tuple[TaskSplit, str, str], Verdict] = {}
         for task, method, control in sorted({(r.task, r.method, r.control_row or "") for r in self.results.records}):
             if control != self.baseline and control in self._every_row.get((task, ID_SPLIT), {}):
                 pair = Report(self._every.only([method, control], [task]), control, self._metric, margin=self._margin)
