@@ -15,7 +15,7 @@ from bench.results.verdicts import LOOKS
 from benchmarks.premises import Premise
 
 TABLE = Path(__file__).with_suffix(".csv")
-DATA_SEED, MOST_SEEDS = 2, 20
+DATA_SEED = 2
 TWO_EXPERTS = ":ell=0:experts=2:lambda=1"
 PREMISES = {
     "drowned": Premise(
@@ -54,7 +54,7 @@ METHODS = {
     "drowned": [
         *("poe", "poe_ce", "poe_weak", "bias_experts", "debiased_focal", "interpoll", "learned_mixin", "reweight"),
         *("jtt", "xrm", "irm:lambda=1", "vrex:lambda=1", "risk", "cvar_dro", "focal:gamma=4"),
-        "spectral_decoupling:lambda=1",
+        *("spectral_decoupling:lambda=1", "lff:q=0.4"),
     ],
     "leaning": ["poe_partial", "subg", "rwg", "lisa", "groupdro_true", "augment"],
     "overlap": ["poe_overlap", "te_model", "tie"],
@@ -62,9 +62,9 @@ METHODS = {
         *(f"{name}:alpha=1:bias_model=partial" for name in ("confreg", "confreg_last")),
         "blind:gamma=1",
     ],
-    "forgotten": ["forgettables:lr_scale=1"],
+    "forgotten": ["forgettables:lr_scale=0.5"],
     "last_layer": ["afr:gamma=4:lambda=0.1", "dfr_true:c=1", "self_disagreement"],
-    "pretrained": ["wise_ft", "nfl_cp", "nfl_co:lambda=30", "lff"],
+    "pretrained": ["wise_ft", "nfl_cp", "nfl_co:lambda=30"],
     "rare_class": ["erm_balanced", "groupdro_label", "dfr", "reweight_crt", "logit_adjusted"],
     "by_context": [
         *(f"mos_{rule}{TWO_EXPERTS}" for rule in ("uniform", "argmin", "adaptive")),
@@ -78,14 +78,26 @@ WITHOUT_A_CONTROL = {
     **dict.fromkeys(("swa", "ensemble", "token_dropout"), "it models no shortcut"),
     **dict.fromkeys(("mos", "linear_moe", "hme"), "it is the model that its post-hoc rules correct"),
 }
-WHY_NOT: dict[str, str] = {}
+WHY_NOT = {
+    **dict.fromkeys(METHODS["rare_class"], "It repairs the labels' shares, and so does its placebo."),
+    **dict.fromkeys(("eiil", "bai"), "No bug was found. Its gain is about what its placebo gains."),
+    **dict.fromkeys(
+        (f"{name}_{rule}" for name in ("linear_moe", "hme") for rule in ("uniform", "argmin")),
+        "No bug was found. Nothing in its loss makes the experts take different features.",
+    ),
+    "mos_adaptive": "No bug was found. It keeps the accuracy on dev that the other two rules give up for their gain.",
+    "afr": "A weaker `gamma` gained nothing, and this one leaves some seeds at chance on dev.",
+    "self_disagreement": "No bug was found, and no other `n` or `lr_scale` that was tried did better.",
+    "blind": "No bug was found. It gives the scores of `erm` here.",
+    **dict.fromkeys(("cvar_dro", "forgettables", "lff", "mos_uniform", "mos_argmin"), "PENDING"),
+}
 COLUMNS = ["method", "premise", "seeds", "verdict", "gain", "net_gain"]
 
 
 def judged(name: str, folder: Path) -> pd.DataFrame:
     """A method that is unresolved for lack of seeds gets more, as it would under a budget."""
     options, open_rows = PREMISES[name].options(folder, name, DATA_SEED), METHODS[name]
-    for seeds in (seeds for seeds in LOOKS[1:] if seeds <= MOST_SEEDS):
+    for seeds in LOOKS[1:]:
         if open_rows:
             api.run(methods=["erm", *open_rows], seeds=seeds, out=folder / "run", **options)
         verdicts = api.report(folder / "run", section="verdicts", baseline="erm").set_index("method")
