@@ -89,7 +89,12 @@ WHY_NOT = {
     "afr": "A weaker `gamma` gained nothing, and this one leaves some seeds at chance on dev.",
     "self_disagreement": "No bug was found, and no other `n` or `lr_scale` that was tried did better.",
     "blind": "No bug was found. It gives the scores of `erm` here.",
-    **dict.fromkeys(("cvar_dro", "forgettables", "lff", "mos_uniform", "mos_argmin"), "PENDING"),
+    "forgettables": "A seed falls to chance on dev, as the rows that it fine-tunes on contradict the cue.",
+    "lff": "No bug was found. At the default `q` it gains far more, but a seed falls to chance on dev.",
+    **dict.fromkeys(
+        ("mos_uniform", "mos_argmin"),
+        "It beats `erm`, but the seeds differ too much to show that it beats its placebo.",
+    ),
 }
 COLUMNS = ["method", "premise", "seeds", "verdict", "gain", "net_gain"]
 

@@ -68,7 +68,7 @@ class CounterfactualInference(Method):
     def plan(self, setup: Setup) -> Model:
         if setup.hypothesis is None:
             raise Unsuitable("its bias model needs two texts, and the task has one")
-        return replace(ERM().plan(setup), correction=partial(self._fitted, setup.hypothesis))
+        return replace(ERM().plan(setup), correction=TakeOutBias(self, setup.hypothesis))
 
     def without_the_texts(self, c: float, p: Floats, b: Floats) -> Floats:
         """The logits that c is fitted to bring near the bias model."""
@@ -91,10 +91,16 @@ class CounterfactualInference(Method):
             c -= RATE * mean / (1 - BETAS[0] ** step) / (math.sqrt(square / (1 - BETAS[1] ** step)) + EPSILON)
         return c
 
-    def _fitted(self, hypothesis: int, corpus: Corpus, on_dev: Tensor) -> Corrected:
-        bias = bias_model(corpus, self.bias, hypothesis, on_dev.shape[1])
-        c = self.constant(on_dev.numpy(), bias(corpus.dev))
-        return lambda scores, texts: torch.from_numpy(self.corrected(c, scores.numpy(), bias(texts)))
+
+@dataclass(frozen=True)
+class TakeOutBias:
+    method: CounterfactualInference
+    hypothesis: int
+
+    def __call__(self, corpus: Corpus, on_dev: Tensor) -> Corrected:
+        bias = bias_model(corpus, self.method.bias, self.hypothesis, on_dev.shape[1])
+        c = self.method.constant(on_dev.numpy(), bias(corpus.dev))
+        return lambda scores, texts: torch.from_numpy(self.method.corrected(c, scores.numpy(), bias(texts)))
 
 
 @register("te_model")

@@ -134,7 +134,7 @@ class SplitScore(Stored):
         planes = np.frombuffer(zlib.decompress(base64.b64decode(self.labels)), np.uint8).reshape(-1, -(-self.n // 8))
         bits = np.unpackbits(planes, axis=1, count=self.n).astype(np.int32)
         places = (bits << np.arange(len(bits), dtype=np.int32)[:, None]).sum(0, dtype=np.int32)
-        return np.where(places == len(self.predicted), np.int32(NO_ANSWER), places)
+        return np.where(places == len(self.predicted), np.int32(NO_ANSWER), places) if self.unanswered else places
 
 
 def pack_labels(labels: NDArray[np.integer]) -> str:

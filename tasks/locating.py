@@ -175,9 +175,7 @@ def read_hub_split(
     source = split if split.dataset else spec
     name = source.dataset or ""
     local = folder / Path(name).expanduser()
-    rows = load_dataset(
-        str(local) if local.is_dir() else name, source.config, split=split.split, revision=source.revision
-    )
+    rows = load_dataset(name, source.config, local=local, split=split.split, revision=source.revision)
     frame = rows.to_pandas().set_axis(range(1, len(rows) + 1))
     for column, feature in rows.features.items():
         if isinstance(feature, datasets.ClassLabel) and column.casefold() in map(str.casefold, label_names):

@@ -415,7 +415,7 @@ def _built_in(path: Path, key: str, name: object) -> dict[str, Any]:
 
 
 def _explain(kind: str, location: tuple[int | str, ...], message: str) -> str:
-    key = ".".join(map(str, location))
+    key = ".".join(map(str, location)).replace("cue.0.", "cue.")  # a single [cue] is read as a list of one
     if kind == "extra_forbidden":
         valid = [*TaskFile.model_fields, *OodFile.model_fields, *Official.model_fields, *Cue.model_fields, "from"]
         if key in ("max_length", "epochs", "lr", "batch_size"):

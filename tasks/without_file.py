@@ -97,12 +97,12 @@ class HubTask:
 TaskSource = Path | GeneratedTask | HubTask
 
 
-def load_dataset(name: str, config: str | None = None, **options: str | None) -> Any:
+def load_dataset(name: str, config: str | None = None, *, local: Path | None = None, **options: str | None) -> Any:
     import datasets  # takes a second or more
 
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False
     try:
-        return datasets.load_dataset(name, config, **options)
+        return datasets.load_dataset(str(local) if local and local.is_dir() else name, config, **options)
     except Exception as error:  # it raises many kinds, its own and those of its HTTP client
         part, reason = f"split {options['split']!r} of " if options else "", " ".join(str(error).split())[:300]
         raise TaskError(f"cannot load {part}the dataset {name!r}: {reason} Check the names and the network.") from error

@@ -89,6 +89,17 @@ def test_each_fault_is_found_first_by_its_own_check(tmp_path, parts, check, advi
     assert first["check"].startswith(check) and advice in first["advice"], first["advice"]
 
 
+@pytest.mark.parametrize(
+    ("edit", "advice"), [("text.title()", ""), ("f'{text} {random.random()}'", "Seed"), ("None", "return a text")]
+)
+def test_an_edit_must_give_the_same_text_on_every_call(tmp_path, edit, advice):
+    (plugin := tmp_path / "mine.py").write_text(
+        f"import random\nfrom bench.extend import register_edit\nregister_edit('mine')(lambda text: {edit})\n"
+    )
+    (row,) = api.check(plugin=plugin).to_dict("records")
+    assert (row["passed"], advice in row["advice"]) == (not advice, True)
+
+
 def test_unseeded_task_and_a_metric_that_is_a_fraction_fail(tmp_path):
     (plugin := tmp_path / "mine.py").write_text(
         "import random, pandas as pd\nfrom bench.extend import *\n"

@@ -139,7 +139,13 @@ def test_only_small_records_with_no_machine_path_are_committed():
     assert sum(path.stat().st_size for path in files) < 25e6
     assert {path.suffix for path in files} == {".json", ".parquet", ".png", ".md"}
     assert [path.name for path in files if path.suffix == ".json" and re.search(r'[ "]/\w', path.read_text())] == []
-    tables = [path for path in files if path.suffix == ".parquet"]
+    slow_rows = list((FOLDER / "slow_rows").iterdir())
+    assert {name.partition(":")[0] for path in slow_rows for name in read_schema(path).names} == {
+        "id",
+        "split",
+        "score",
+    }
+    tables = [path for path in files if path.suffix == ".parquet" and path not in slow_rows]
     assert {path.name.split("-")[1] for path in tables if "hub" not in path.relative_to(FOLDER).parts} == {"erm"}
     columns = {name.partition(":")[0] for path in tables for name in read_schema(path).names}
     assert columns <= {"split", "gold", "predicted", "attribute", "block", "score"}

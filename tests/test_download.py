@@ -192,16 +192,20 @@ def test_snli_downloads_and_counts_its_unlabelled_rows(server):
     assert len(cached(server)) == 2
 
 
+FURTHER_NLI = [f"anli_r{number}" for number in (1, 2, 3)]
+FURTHER_NLI += ["breaking", "snli_hard", "snli_revised_premise", "snli_revised_hypothesis"]
+
+
 def test_every_builtin_split_has_an_address_except_paws():
     specs = {name: read_task_file(path) for name, path in builtin_tasks().items() if name != "toy"}
     lacking = [
         (name, split)
         for name, spec in specs.items()
         for split, declared in spec.splits.items()
-        if not declared.official.url
+        if split not in spec.edited and not declared.official.url
     ]
     assert lacking == [("qqp", "paws")]
-    assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", "anli_r1", "anli_r2", "anli_r3"]
+    assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", *FURTHER_NLI]
 
 
 def write(root, files):
@@ -231,7 +235,7 @@ def test_mnli_as_glue_and_the_bundle_keep_it(tmp_path, folder):
     write(tmp_path, {f"{folder}/{name}.tsv": table for name in ("train", "dev_matched", "dev_mismatched")})
     task = load_task(builtin_tasks()["mnli_extended"], tmp_path)
     assert [contents(split) for split in (task.train, *task.scored)] == [NLI] * 3
-    assert task.absent == ("hans", "anli_r1", "anli_r2", "anli_r3")
+    assert task.absent == ("hans", *FURTHER_NLI)
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,7 @@ def test_a_plugins_edit_makes_a_split_on_which_methods_get_verdicts(small, tmp_p
     report = report_json(small.out)
     assert "doubled" in {row["split"] for row in report["verdicts"]}
     assert {row["method"] for row in report["flips"]} == {"erm", "focal"}
+    assert set(api.report(small.out, section="flips")["method"]) == {"erm", "focal"}
     assert "edits of dev, which chose the epochs" in outcome.out
 
 

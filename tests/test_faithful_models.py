@@ -112,14 +112,17 @@ def test_a_repair_and_its_exports_read_special_tokens_so_too(small):
     np.testing.assert_allclose(own_scores(theirs, small), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["multi_label_classification", "regression"])
-def test_a_model_whose_highest_output_is_not_its_answer_is_refused(small, kind):
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("multi_label_classification", "a sigmoid for each output"), ("regression", "highest output is not its answer")],
+)
+def test_a_model_whose_highest_output_is_not_its_answer_is_refused(small, kind, message):
     model = write_model(small.folder / "model", "bert", LABELS, problem_type=kind)
     for outcome in (
         evaluate(small, model),
         call(*small.arguments("--local", "--model", model, "--set", "head=pretrained")),
     ):
-        assert (outcome.status, "its highest output is not its answer" in outcome.err) == (2, True)
+        assert (outcome.status, message in outcome.err) == (2, True)
 
 
 @pytest.fixture

@@ -72,7 +72,8 @@ def test_every_method_runs_and_all_share_the_stored_vectors(tmp_path):
     task.run("--methods", "all", "--model", model_of(tmp_path / "model", layers=2), *TOP)
     assert {method for method, _ in records_in(task.out)} == set(REGISTRY)
     frozen = [key for key, kind in kinds_of_stages(task.out).items() if kind == "FrozenLayers"]
-    assert len(frozen) == 3 + 2  # train, dev and flipped; and train and dev as poe_partial's bias model reads them
+    # Train, dev and flipped; train and dev as poe_partial's bias model reads them; train with extra rows, and copies.
+    assert len(frozen) == 3 + 2 + 2
     task.run(
         "--methods", "erm,focal", "--seeds", 2, "--trials", 2, "--model", tmp_path / "model", *TOP, "--set", "lr=0.01"
     )

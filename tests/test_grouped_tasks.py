@@ -56,7 +56,9 @@ def test_a_test_set_without_the_attribute_is_scored_by_accuracy(write_task, tmp_
     options = {"tasks": path, "profile": "smoke", "seeds": 1, "local": True, "set": {"epochs": 1}}
     board = api.run(methods="erm", out=tmp_path / "o", **options)
     assert dict(zip(board["split"], board["metric"], strict=True)) == {"dev": "worst_group", "bare": "accuracy"}
-    assert "no worst-group accuracy on bare" in call("report", tmp_path / "o", "--metric", "worst_group").err
+    assert "Worst-group accuracy on own dev and accuracy elsewhere" in call("report", tmp_path / "o").out
+    named = api.report(tmp_path / "o", metric="worst_group")
+    assert dict(zip(named["split"], named["metric"], strict=True)) == {"dev": "worst_group", "bare": "accuracy"}
 
 
 @pytest.mark.parametrize(

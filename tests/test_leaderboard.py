@@ -113,10 +113,12 @@ def test_row_with_one_label_for_a_split_loses_its_rank_only_where_no_placebo_ran
 
 def test_methods_that_know_the_shortcut_or_read_test_inputs_are_ranked_apart(every_method):
     rows = overall(every_method.out)
-    assert [(name, rows[name]["group"]) for name in sorted(list(rows)[-3:])] == [
+    assert [(name, rows[name]["group"]) for name in sorted(list(rows)[-5:])] == [
         ("mos_adaptive", "reads test inputs"),
         ("poe_overlap", "known shortcut"),
         ("poe_partial", "known shortcut"),
+        ("te_model", "known shortcut"),
+        ("tie", "known shortcut"),
     ]
     assert "*Ranked apart: reads the unlabelled test inputs*" in every_method.outcome.out
 

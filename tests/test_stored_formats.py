@@ -128,7 +128,11 @@ def test_grouped_project_gives_what_it_gave(grouped, command, expected):
     Path("task.toml").write_text(f"{allowed}may_repeat_train = true\n")
     assert "Nothing to train" in call("run", "--config", grouped / "run.toml").err
     found = json.loads(call(*command, "--format", "json").out)
-    assert_keeps(found, json.loads(Path(f"expected_{expected}.json").read_bytes()))
+    given = json.loads(Path(f"expected_{expected}.json").read_bytes())
+    if expected == "diagnosis":  # the column `site` was tested on dev alone, and listed last
+        now, then = found["findings"].pop(0), given["findings"].pop()
+        assert (now["feature"], then["feature"], now["p_adjusted"] < then["p_adjusted"]) == ("site", "site", True)
+    assert_keeps(found, given)
 
 
 def test_stored_config_repeats_nothing_even_after_a_comment_in_the_plugin(grouped):

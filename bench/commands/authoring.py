@@ -19,7 +19,16 @@ from bench.core.console import say, show
 from bench.core.errors import UsageError
 from bench.methods.core.registry import check_name, groups, method_names
 from bench.plugins.loading import REGISTRIES, loaded
-from bench.tools.plugin_checks import NEEDS, TRAINS, Advice, MethodChecks, advice_of, check_metric, check_task
+from bench.tools.plugin_checks import (
+    NEEDS,
+    TRAINS,
+    Advice,
+    MethodChecks,
+    advice_of,
+    check_edit,
+    check_metric,
+    check_task,
+)
 
 Checked = tuple[str, str, Advice]
 
@@ -67,12 +76,13 @@ def check(options: verbs.CheckOptions) -> pd.DataFrame:
     with loaded([]) if files else nullcontext():
         known = [dict(registry) for registry in REGISTRIES]
     with loaded(files):
-        methods, tasks, metrics = (
+        methods, tasks, metrics, edits = (
             [name for name in registry if name not in before]
             for registry, before in zip(REGISTRIES, known, strict=True)
         )
         rows = [(name, "equal rows on every call", advice_of(partial(check_task, name))) for name in tasks]
         rows += [(name, "higher is better", advice_of(partial(check_metric, name))) for name in metrics]
+        rows += [(name, "equal texts on every call", advice_of(partial(check_edit, name))) for name in edits]
     rows += [row for name in methods for row in _check_method(name, files)]
     if not rows:
         raise UsageError("no plugin is installed. Name a file, as in `bench check --plugin my_method.py`.")

@@ -111,12 +111,12 @@ def _with_paths(options: Mapping[str, Any], base: Path, rewrite: Callable[[Path]
 
 def _stored_form(spec: RunSpec, here: Path, folder: Path) -> dict[str, Any]:
     names = ["methods", "tasks", *(item.name for item in spec.given("protocol", "results", "machine"))]
-    options = _with_paths({name: getattr(spec, name) for name in names}, here, partial(_way_from, folder))
+    options = _with_paths({name: getattr(spec, name) for name in names}, here, partial(way_from, folder))
     tables = {name: {key: _plain(text) for key, text in options[name].items()} for name in TABLES if name in options}
     return {"version": CONFIG_FORMAT} | options | tables
 
 
-def _way_from(folder: Path, place: Path) -> str:
+def way_from(folder: Path, place: Path) -> str:
     """A way that would lead through the home folder, and so name the user, starts from there."""
     place, home = place.resolve(), Path.home().resolve()
     if place.is_relative_to(home) and not folder.is_relative_to(home):

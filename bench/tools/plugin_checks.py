@@ -34,6 +34,7 @@ from bench.planning.inputs import TaskInputs
 from bench.plugins.loading import loaded
 from bench.results.metrics import METRICS, Counts, GroupCounts
 from bench.tasks import Task, load_task
+from bench.tasks.edits import EDITS
 from bench.tasks.without_file import GENERATED, GeneratedTask
 
 ROWS = {"train": 193, "dev": 64, "ood": 80}
@@ -275,6 +276,14 @@ def check_metric(name: str) -> Advice:
     if (best := METRICS[name](perfect)) < max(others) or best <= 1:
         return f"Perfect answers score {best:g}. Give a percentage, where higher is better."
     return None
+
+
+def check_edit(name: str) -> Advice:
+    texts = [f"Review {number}: the food was good, but they didn't serve it quickly." for number in range(50)]
+    first, second = ([EDITS[name].of(text) for text in texts] for _ in range(2))
+    if not all(isinstance(text, str) for text in first):
+        return "It must return a text. Where there is nothing to change, return the one that it was given."
+    return None if first == second else "Two calls edit a text differently. Seed the function with the text."
 
 
 def advice_of(check: Callable[[], Advice]) -> Advice:

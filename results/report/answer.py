@@ -293,9 +293,9 @@ def _verdict_lines(report: Report, task: str, rows: list[Tidy]) -> Iterator[str]
         yield f"Also shown to help: {some(others)}."
     if found["helps"] and len(splits) > 1:
         yield _breadth(report, task)
-    yield from (_against_its_control(report, row) for row in tidy(report, "controls") if row["task"] == task)
     if not found["helps"]:
         yield f"No method is shown to help on {joined(splits, 'or')}."
+    yield from (_against_its_control(report, row) for row in tidy(report, "controls") if row["task"] == task)
     yield from (_best(report, best) for best in best_within_the_loss(report) if best["task"] == task)
     if found["placebo"]:
         yield (

@@ -15,6 +15,8 @@ SEARCH = "--trials 5"
 MANY_TRUNCATED = 5.0
 """In percent of a split."""
 
+MOST_AT_CHANCE = 8
+
 
 def cautions(report: Report) -> list[str]:
     kinds = (
@@ -180,7 +182,10 @@ def collapses(report: Report, among: Collection[tuple[str, str]] | None = None) 
             by_remedy[record.task, _remedy(record)][record.method] = None
     for (task, remedy), methods in by_remedy.items():
         doubted = "every comparison with this baseline" if report.baseline in methods else "a comparison with it"
-        yield f"On {task}, a seed of {joined(list(methods))} is at chance on dev, so {doubted} says little. {remedy}"
+        names = list(methods)
+        if len(names) > MOST_AT_CHANCE + 1:  # the tables mark each of them
+            names[MOST_AT_CHANCE:] = [f"{len(names) - MOST_AT_CHANCE} more methods"]
+        yield f"On {task}, a seed of {joined(names)} is at chance on dev, so {doubted} says little. {remedy}"
 
 
 def _remedy(record: Record) -> str:

@@ -67,11 +67,12 @@ def place(report: Report, row: Tidy) -> list[str]:
 
 
 def metric_name(report: Report, columns: Iterable[TaskSplit] | None = None, *, capital: bool = False) -> str:
-    """Where the splits differ in their metric, each but accuracy is followed by its tasks."""
+    """Where the splits differ in their metric, each but accuracy is followed by its tasks, or by its splits of one."""
     tasks: dict[str, dict[str, None]] = defaultdict(dict)
-    for column in report.columns if columns is None else columns:
-        if report.scores[column]:
-            tasks[report.metric_of(column)][column[0]] = None
+    metrics = {at: report.metric_of(at) for at in (report.columns if columns is None else columns) if report.scores[at]}
+    for (task, split), metric in metrics.items():
+        is_whole = all(other == metric for (of, _), other in metrics.items() if of == task)
+        tasks[metric][task if is_whole else f"{task} {split}"] = None
     placed = [f"{METRICS[metric].words} on {joined(list(tasks[metric]))}" for metric in tasks if metric != ACCURACY]
     words = (
         METRICS[next(iter(tasks))].words

@@ -62,7 +62,7 @@ def examine(task: Task) -> Diagnosis:
     subject = Subject(task)
     tokens, probes = find_tokens(subject), [probe for kind in PROBES for probe in kind(subject)]
     findings, predictors = list(tokens.findings), []
-    tests = (len(probes) + sum(probe.values is not None for probe in probes)) * len(task.classes)
+    tests = len(probes) * len(task.classes)
     for probe in probes:
         on_dev = probe.predict(np.arange(len(subject.labels)) < subject.train_rows)[subject.train_rows :]
         above = _finding(subject, probe, on_dev, tests)
