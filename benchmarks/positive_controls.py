@@ -93,7 +93,7 @@ WHY_NOT = {
     "lff": "No bug was found. At the default `q` it gains far more, but a seed falls to chance on dev.",
     **dict.fromkeys(
         ("mos_uniform", "mos_argmin"),
-        "It beats `erm`, but the seeds differ too much to show that it beats its placebo.",
+        "Both intervals lie above 0, but not after the correction for the nine methods of its setting.",
     ),
 }
 COLUMNS = ["method", "premise", "seeds", "verdict", "gain", "net_gain"]

@@ -202,9 +202,9 @@ def test_every_builtin_split_has_an_address_except_paws():
         (name, split)
         for name, spec in specs.items()
         for split, declared in spec.splits.items()
-        if split not in spec.edited and not declared.official.url
+        if split not in spec.edited and not (declared.official and declared.official.url)
     ]
-    assert lacking == [("qqp", "paws")]
+    assert lacking == [("hatecheck", "train"), ("hatecheck", "dev"), ("qqp", "paws")]  # a suite has no train or dev
     assert list(specs["mnli_extended"].ood) == ["hans", "mismatched", *FURTHER_NLI]
 
 

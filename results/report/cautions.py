@@ -14,7 +14,6 @@ from bench.results.signals import at_chance_on_dev
 SEARCH = "--trials 5"
 MANY_TRUNCATED = 5.0
 """In percent of a split."""
-
 MOST_AT_CHANCE = 8
 
 
