@@ -11,16 +11,18 @@ import torch
 from numpy.typing import NDArray
 from tabulate import tabulate
 
+from bench.core.console import say
 from bench.engine.backbones import resolve_model
 from bench.engine.devices import configure_torch
 from bench.engine.language_models import LanguageModel
 from bench.rows.prompted import Examples, LocalModel, Questions
 from bench.tasks import Task, builtin_tasks, load_task
 from bench.tasks.prompts import EVERY_PROMPT, find_prompts
-from benchmarks.workload import BATCH
 
 MODELS = ("google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct")
-ROWS, ROWS_ALONE = 500, 8
+ROWS, ROWS_ALONE = 48, 3
+BATCH = 4
+"""The harness's. With so few rows, a larger one would be mostly padding, and flatter us."""
 HEADERS = ["Model", "Ours, rows/s", "Harness", "Ratio, with its range", "Same answer", "Largest gap to one row alone"]
 Scores = NDArray[np.float64]
 
@@ -33,6 +35,8 @@ class Contenders:
 
         self.model = LanguageModel.open(resolve_model(name), None)
         self.harness = HFLM(name, device="cpu", dtype="float32", batch_size=BATCH)
+        # The harness ties the output layer to the embeddings, which under transformers 5 ruins FLAN-T5.
+        self.harness._model = type(self.harness.model).from_pretrained(name, dtype=torch.float32).eval()
 
     def ours(self, questions: Questions, rows: Examples) -> Scores:
         return np.asarray(LocalModel("", "", self.model).respond(questions, rows, lambda _: None).log_scores)
@@ -70,6 +74,7 @@ def compare(name: str, task: Task, size: int) -> list[str]:
             began = time.perf_counter()
             scores.append(contender(questions, rows))
             rates[turn, place] = len(rows) / (time.perf_counter() - began)
+        say(f"{name}, wording {turn + 1}: {rates[turn, 0]:.1f} rows a second against {rates[turn, 1]:.1f}.")
         same += int((scores[0].argmax(1) == scores[1].argmax(1)).sum())
         gap = max(gap, float(np.abs(scores[0][:ROWS_ALONE] - alone).max()))
     ratios = rates[:, 0] / rates[:, 1]
