@@ -15,6 +15,7 @@ def usable_extra(task: Task) -> dict[str, Split]:
     usable = {}
     for name, extra in task.extra.items():
         unseen = [split for split in task.scored if not split.may_repeat_train]
+        unseen += [task.before_cues[split.name] for split in unseen if split.name in task.before_cues]
         for split in (split for split in unseen if split.is_held_out):  # the user cannot know which rows we draw
             extra = extra.take(np.flatnonzero(~resembles(extra, split)))
         for split in unseen:

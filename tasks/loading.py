@@ -159,9 +159,9 @@ class _Loader:
         if spec.skew is not None:
             agreeing = agreeing_values(splits["train"])
             splits |= {name: skewed(splits[name], spec.skew, agreeing) for name in in_distribution}
-        if spec.cue:
-            check_cues(spec.cue, len(classes), self.path)
-            splits |= {name: with_cues(splits[name], spec.cue, last) for name in (*in_distribution, FLIPPED)}
+        check_cues(spec.cue, len(classes), self.path)
+        before_cues = {name: splits[name] for name in (*in_distribution, FLIPPED) if spec.cue}
+        splits |= {name: with_cues(split, spec.cue, last) for name, split in before_cues.items()}
         for name in spec.edited:
             if (source := splits.get(spec.source_of(name))) is not None:  # an optional split may be absent
                 splits[name] = self._edited(name, source, last)
@@ -186,6 +186,7 @@ class _Loader:
             recipe=spec.recipe,
             prompts=spec.prompts,
             extra=self.extra,
+            before_cues=before_cues if self.extra else {},
         )
 
     def _edited(self, name: str, source: Split, hypothesis: int) -> Split:

@@ -222,6 +222,8 @@ class Task:
     prompts: Mapping[str, Wording] = field(default_factory=dict)
     extra: Mapping[str, Split] = field(default_factory=dict)
     """As they were read. Empty unless all of them were found."""
+    before_cues: Mapping[str, Split] = field(default_factory=dict)
+    """Where there are extra sets, which get no planted cue: the splits that have one, without it."""
     held_out_by_row: "Task | None" = None
     """Where it differs: the task as it is if rows are held out one by one, as in the run folders of release 0.3."""
 

@@ -54,6 +54,15 @@ def test_copies_of_the_rows_that_we_hold_out_are_left_out_of_an_extra_set(task):
     assert usable_extra(loaded)["more"].digest == loaded.train.digest
 
 
+def test_a_planted_cue_hides_no_leak(task):
+    stated = task.file.read_text().replace("flipped =", "other =").replace("ood.flipped", "ood.other")
+    task.file.write_text("cue.strength = 0.9\n" + stated.replace("more.csv", "train.csv"))
+    loaded = load_task(task.file)
+    assert len(usable_extra(loaded)["more"]) == len(loaded.train)
+    task.file.write_text("cue.strength = 0.9\n" + stated.replace("more.csv", "dev.csv"))
+    assert "is also in dev" in task.run("--methods", "augment", status=2).err
+
+
 def test_augment_needs_an_extra_set(small):
     assert "no `extra` set" in small.run("--methods", "augment", status=2).err
 
