@@ -3,9 +3,9 @@ BIN := .venv/bin
 RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 LOWEST := .venv-lowest
-QUICK_TESTS := --numprocesses 2 --dist loadgroup --no-loadscope-reorder -m 'not cluster and not install'
+TWO_PROCESSES := --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: demo test lint pytest test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation benchmark-audit pin docs site leaderboard reproduce positive-controls install
+.PHONY: demo test lint pytest test-slow test-cluster test-install test-lowest gpu-check speed benchmark-startup benchmark-sharing benchmark-scale benchmark-scheduling benchmark-report benchmark-diagnosis benchmark-evaluation benchmark-audit pin docs site leaderboard reproduce positive-controls install
 
 demo: $(RUNNABLE)
 	$(BIN)/bench run --tasks toy --methods erm,logit_adjusted,mos,mos_argmin,poe_weak --seeds 8 --trials 0
@@ -20,7 +20,10 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 pytest: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(QUICK_TESTS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TWO_PROCESSES) -m 'not cluster and not install and not slow'
+
+test-slow: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(TWO_PROCESSES) -m slow
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -m cluster
@@ -37,7 +40,8 @@ test-lowest:
 		$(addprefix --extra ,endpoint lora mlflow tensorboard wandb xlsx) > $(LOWEST)/versions.txt
 	$(LOWEST)/bin/uv pip install --quiet --compile-bytecode --python $(LOWEST) --requirement $(LOWEST)/versions.txt --editable . \
 		hypothesis pytest pytest-xdist
-	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(QUICK_TESTS) --ignore tests/test_committed_leaderboard.py $(ARGS)
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(TWO_PROCESSES) -m 'not cluster and not install' \
+		--ignore tests/test_committed_leaderboard.py $(ARGS)
 
 # Pass options as in `make speed ARGS=--random-init`.
 speed: $(INSTALLED)

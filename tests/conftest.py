@@ -34,7 +34,7 @@ os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DI
 os.environ.update({f"WANDB_{name}_DIR": _cache.name for name in ("CACHE", "CONFIG", "DATA")}, MLFLOW_TRACKING_URI="")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-SLOW_FILES = ("test_toy", "test_bert_logits")
+SLOW_FILES = ("test_toy", "test_bert_logits", "test_committed_leaderboard")
 TUNED = ["erm", "mos", "mos_uniform", "mos_argmin", "jtt", "confreg", "confreg_last", "groupdro_label", "reweight_crt"]
 
 

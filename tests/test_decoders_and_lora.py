@@ -111,6 +111,7 @@ def test_lora_without_peft_says_what_to_install(small, monkeypatch):
     assert "pip install peft" in small.run("--set", "lora=2", "--dry-run", status=2).err
 
 
+@pytest.mark.slow
 def test_every_method_trains_on_a_decoder_with_adapters_and_its_standard_head(tmp_path):
     task = NoisyTask(tmp_path, classes=2, rows=96)
     model = write_model(tmp_path / "model", "llama", num_hidden_layers=2)

@@ -68,6 +68,7 @@ def run_through_interruptions(task, *options):
     assert len(set(stops)) > 1
 
 
+@pytest.mark.slow
 def test_every_method_resumes_to_the_weights_of_an_uninterrupted_run(every_method, task):
     run_through_interruptions(task, "--methods", "all")
     records = records_in(task.out)

@@ -67,6 +67,7 @@ def kinds_of_stages(folder):
     return {key: Store(folder).receipt(key).summary["kind"] for key in stages_in(folder)}
 
 
+@pytest.mark.slow
 def test_every_method_runs_and_all_share_the_stored_vectors(tmp_path):
     task = NoisyTask(tmp_path)
     task.run("--methods", "all", "--model", model_of(tmp_path / "model", layers=2), *TOP)

@@ -156,6 +156,7 @@ def test_address_where_nothing_listens_fails_at_once(small):
     assert "HOST:PORT" in call(*small.arguments("--address", "http://127.0.0.1:8265")).err
 
 
+@pytest.mark.cluster
 def test_two_nodes_give_the_predictions_of_a_local_run(small, tmp_path):
     small.run("--seeds", 2, "--out", tmp_path / "local")
     with test_cluster.loopback_cluster() as cluster:

@@ -178,6 +178,7 @@ class TestMethod:
         assert accuracy == pytest.approx(record.lineage[-1].dev_at(record.checkpoint)["accuracy"])
 
 
+@pytest.mark.slow
 def test_two_classes_and_one_that_never_occurs_in_a_single_epoch(tmp_path):
     task = NoisyTask(tmp_path, classes=2, rows=97)  # the last batch has one example
     task.file.write_text('labels = ["class0", "unseen", "class1"]\n' + task.file.read_text())
@@ -185,6 +186,7 @@ def test_two_classes_and_one_that_never_occurs_in_a_single_epoch(tmp_path):
     assert {name for name, _ in records_in(task.out)} == set(REGISTRY)
 
 
+@pytest.mark.slow
 def test_five_classes_and_one_text_leave_out_only_what_needs_two(tmp_path):
     task = NoisyTask(tmp_path, classes=5, text='"words"')
     outcome = task.run("--methods", "all")
@@ -200,6 +202,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 @pytest.mark.parametrize(
     ("gpus", "precision"), [(0, "bf16"), *(pytest.param(1, name, marks=needs_gpu) for name in ("fp32", "bf16"))]
 )
+@pytest.mark.slow
 def test_two_classes_on_other_devices_and_precisions(tmp_path, gpus, precision):
     task = NoisyTask(tmp_path, classes=2, rows=100)
     task.run("--methods", "all", "--gpus-per-trial", gpus, "--set", f"precision={precision}")

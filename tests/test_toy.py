@@ -5,6 +5,8 @@ from statistics import fmean
 import pytest
 from conftest import call, report_json
 
+pytestmark = pytest.mark.slow
+
 SEEDS = {"erm": 12, "jtt": 12, "xrm": 5, "bias_experts": 3, "poe_weak": 3, "poe_partial": 3}
 """More where the seeds differ more: a seed of `jtt` escapes the cue wholly, by half or not at all."""
 UNINFORMED = ["jtt", "poe_weak", "bias_experts", "xrm"]
