@@ -97,6 +97,7 @@ def test_a_dry_run_counts_the_predictions_and_texts_stay_text(audit):
     page = audit(by_the_food, "--format", "html").out
     assert forecast == f"{audit.asked:,} predictions to make.\n"
     assert "&lt;b&gt;" in page and " staff</b>" not in page and "cannot know which cue is valid" in page
+    assert "<td>the column food</td>" in page and '<td class="prose">' in page
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,9 @@ from bench.results.report.document import (
     verdict_in,
 )
 
+LONGEST_UNBROKEN_CELL = 45
+"""A figure with its interval stays on one line. A sentence wraps, or it would push the table off the page."""
+
 
 def escape(text: str) -> str:
     return html.escape(plain(text))
@@ -88,5 +91,5 @@ def _body(rows: Sequence[Row]) -> str:
 
 
 def _cell(text: str) -> str:
-    verdict = verdict_in(text).replace(" ", "-")
-    return f'<td class="{verdict}">{escape(text)}</td>' if verdict else f"<td>{escape(text)}</td>"
+    style = verdict_in(text).replace(" ", "-") or ("prose" if len(text) > LONGEST_UNBROKEN_CELL else "")
+    return f'<td class="{style}">{escape(text)}</td>' if style else f"<td>{escape(text)}</td>"
