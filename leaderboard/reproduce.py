@@ -39,19 +39,16 @@ class Figure:
     ours: float
     tolerance: float
     source: str
-    caveat: str = ""
-    """Why it cannot count as reproduced, however near it is."""
 
     @property
     def holds(self) -> bool:
-        return not self.caveat and abs(self.ours - self.published) <= self.tolerance + 1e-9
+        return abs(self.ours - self.published) <= self.tolerance + 1e-9
 
 
 @dataclass(frozen=True)
 class Reproduction:
     data: Path
     scratch: Path
-    roberta_rows: int | None
 
     def figures(self) -> list[Figure]:
         results = self.by_heuristic, self.further_sets, self.gains, self.roberta, self.deberta, self.imdb
@@ -83,15 +80,12 @@ class Reproduction:
             yield Figure("Gain of BERT-base on HANS", method, published, ours[method] - ours["plain"], 0.5, INFERENCE)
 
     def roberta(self) -> Iterator[Figure]:
-        task, stored = self._task("mnli"), self._stored(ROBERTA)
-        whole = len(hans := task.ood["hans"])
-        hans = hans.capped(self.roberta_rows if stored is None else int((stored["split"] == "hans").sum()))
-        file = self._task_file(task, "roberta", dev=task.dev.capped(ROBERTA_DEV_ROWS), hans=hans)
+        task = self._task("mnli")
+        file = self._task_file(task, "roberta", dev=task.dev.capped(ROBERTA_DEV_ROWS), hans=task.ood["hans"])
         ours = self._corrected(self._evaluated(ROBERTA, file))
-        caveat = f"run on {len(hans):,} of the {whole:,} rows" if len(hans) < whole else ""
         for method, published in {"plain": 73.13, "tie": 73.96, "te_model": 75.07}.items():
             tolerance = 0.1 if method == "plain" else 0.5
-            yield Figure("roberta-large-mnli on HANS", method, published, ours[method], tolerance, INFERENCE, caveat)
+            yield Figure("roberta-large-mnli on HANS", method, published, ours[method], tolerance, INFERENCE)
 
     def deberta(self) -> Iterator[Figure]:
         task = self._task("mnli_extended")
@@ -169,8 +163,8 @@ def _place_of(model: str) -> Path:
 def as_markdown(table: pd.DataFrame) -> str:
     """A line for each result."""
     rows = []
-    for result, parts in table.fillna({"caveat": ""}).groupby("result", sort=False):
-        missed, caveat = parts["part"][~parts["holds"]], parts["caveat"].iloc[0]
+    for result, parts in table.groupby("result", sort=False):
+        missed = parts["part"][~parts["holds"]]
         digits = 3 if parts["tolerance"].min() < 0.01 else 2
         rows.append(
             [
@@ -178,7 +172,7 @@ def as_markdown(table: pd.DataFrame) -> str:
                 ", ".join(f"{value:g}" for value in parts["published"]),
                 ", ".join(f"{value:.{digits}f}" for value in parts["ours"]),
                 ", ".join(dict.fromkeys(f"{value:g}" for value in parts["tolerance"])),
-                f"**missed**: {caveat or '; '.join(missed)}" if len(missed) else "holds",
+                f"**missed**: {'; '.join(missed)}" if len(missed) else "holds",
                 parts["source"].iloc[0],
             ]
         )
@@ -189,12 +183,11 @@ def as_markdown(table: pd.DataFrame) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m leaderboard.reproduce", description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("BENCH_DATA", "data"), help="default: $BENCH_DATA")
-    parser.add_argument("--roberta-rows", type=int, help="if its scores are not stored: score only so many of HANS")
     options = parser.parse_args()
     if absent := [name for name in NEEDED if not (options.data / name).exists()]:
         parser.error(f"{options.data} lacks {absent[0]}. LEADERBOARD.md says where these files come from.")
     with tempfile.TemporaryDirectory() as scratch:
-        figures = Reproduction(options.data.resolve(), Path(scratch), options.roberta_rows).figures()
+        figures = Reproduction(options.data.resolve(), Path(scratch)).figures()
     table = pd.DataFrame([asdict(figure) | {"holds": figure.holds} for figure in figures])
     table.round(4).to_csv(TABLE, index=False)
     print(as_markdown(table))
