@@ -35,11 +35,21 @@ validation:
   unrecognized_links: warn
   anchors: warn
 
+not_in_nav: leaderboard/studies/*/README.md  # so that a new study needs no entry
+
 nav:
   - README.md
   - Results:
       - LEADERBOARD.md
-      - leaderboard/plan.md
+      - leaderboard/studies/main/README.md
+      - leaderboard/studies/hans/README.md
+      - leaderboard/studies/cebab/README.md
+      - leaderboard/studies/imdb/README.md
+      - leaderboard/studies/bert/README.md
+      - leaderboard/studies/prompts/README.md
+      - leaderboard/studies/hub/README.md
+      - leaderboard/README.md
+      - benchmarks/README.md
   - Manual:
       - docs/verdicts.md
       - docs/data.md

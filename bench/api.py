@@ -132,7 +132,10 @@ def score(options: verbs.ScoreOptions) -> pd.DataFrame:
 
 @_public_with_several(verbs.EvaluateOptions)
 def evaluate(options: verbs.EvaluateOptions) -> pd.DataFrame:
-    """Scores classifiers or prompted models. A row for each seed and split, with an interval over the examples."""
+    """Scores classifiers or prompted models. A row for each seed and split.
+
+    It holds the accuracy with its interval (`low`, `high`), AUROC, the share `truncated` and the count `unanswered`.
+    """
     from bench.commands.evaluate import evaluate
 
     return evaluate(options)

@@ -7,7 +7,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = ["README.md", "CHANGELOG.md", "LEADERBOARD.md", "leaderboard/plan.md", "docs/*.md"]
+PAGES = ["README.md", "CHANGELOG.md", "LEADERBOARD.md", "leaderboard/**/README.md", "benchmarks/README.md", "docs/*.md"]
 LINK = re.compile(r"\]\((?!https://)([^)#]+)")
 
 

@@ -1,7 +1,10 @@
-"""Writes LEADERBOARD.md, its plots, and the marked parts of other pages. `make leaderboard` runs it."""
+"""Writes LEADERBOARD.md, each study's page, their plots, and the marked parts of other pages."""
 
 import os
 import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -9,16 +12,20 @@ import jinja2
 import pandas as pd
 
 from bench.core.console import joined
+from bench.results.metrics import METRICS
 from bench.results.report.document import Figure, Link, image
-from bench.results.report.text import render_block
-from bench.results.report.wording import interval, signed
+from bench.results.report.text import escape, render_block
+from bench.results.report.wording import interval, signed, what_it_needs, with_interval
 from leaderboard import paper
+from leaderboard.grid import grid
+from leaderboard.plan import Plan, plans_in
 from leaderboard.reproduce import as_markdown
 from leaderboard.shift import Shift
-from leaderboard.study import Study, far_below
+from leaderboard.study import Study
 
 ROOT = Path(__file__).parents[1]
 PLOTS = PurePath("leaderboard/plots")
+PAGES = {"LEADERBOARD.md": "page", "leaderboard/README.md": "about"}
 PAGES_WITH_MARKED_PARTS = ("README.md", "docs/verdicts.md")
 MARKED_PART = re.compile(r"(<!-- make leaderboard: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
@@ -26,28 +33,43 @@ MARKED_PART = re.compile(r"(<!-- make leaderboard: (\w+) -->\n).*?(?=<!-- end --
 class Pages:
     """Fills the templates from what is committed under `root`, and keeps the plots that they place."""
 
-    def __init__(self, root: Path = ROOT) -> None:
+    def __init__(self, scratch: Path, root: Path = ROOT) -> None:
         self.root, folder = root, root / "leaderboard"
         self.plots: dict[Path, Figure] = {}
-        self.studies = {path.parent.name: Study(path.parent) for path in sorted(folder.glob("*/manifest.json"))}
+        plans = sorted((Plan.read(path.parent) for path in plans_in(folder / "studies")), key=lambda plan: plan.table)
+        self.studies = {plan.name: Study(plan, scratch) for plan in plans}
         self._templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(folder / "templates"),
             undefined=jinja2.StrictUndefined,
             keep_trailing_newline=True,
         )
-        self._templates.filters |= {"signed": signed, "interval": interval, "names": _names, "score": "{:.1f}".format}
+        self._templates.filters |= {
+            "signed": signed,
+            "interval": interval,
+            "score": "{:.1f}".format,
+            "names": _names,
+            "gain": lambda row: with_interval(row["gain"], row["gain_interval"]),
+            "net_gain": lambda row: with_interval(row["net_gain"], row["net_gain_interval"]),
+            "needs": what_it_needs,
+            "metric": lambda name: METRICS[name].words,
+        }
         self._templates.globals |= {
             **self.studies,
-            "shift": Shift(folder / "bert_shift.csv", folder / "bert_verdicts.csv"),
+            "studies": list(self.studies.values()),
+            "verdict_counts": sum((study.verdict_counts for study in self.studies.values()), Counter[str]()),
+            "grid": grid(self.studies.values()),
+            "shift": Shift(self.studies["bert"]),
             "paper": paper,
             "reproduced": as_markdown(pd.read_csv(folder / "reproduced.csv")),
+            "claim": _claim,
         }
-        self._templates.globals |= {"claim": _claim, "far_below": far_below}
 
     def texts(self) -> dict[Path, str]:
-        page = self.root / "LEADERBOARD.md"
-        marked = [self.root / name for name in PAGES_WITH_MARKED_PARTS]
-        return {page: self._fill("page", page), **{path: self._with_marked_parts(path) for path in marked}}
+        texts = {self.root / name: self._fill(template, self.root / name) for name, template in PAGES.items()}
+        texts |= {self.root / name: self._with_marked_parts(self.root / name) for name in PAGES_WITH_MARKED_PARTS}
+        for study in self.studies.values():
+            texts[page] = self._fill("study", page := study.plan.folder / "README.md", study=study)
+        return texts
 
     def files(self) -> dict[Path, bytes]:
         """What each generated file should hold."""
@@ -57,17 +79,26 @@ class Pages:
     def _with_marked_parts(self, page: Path) -> str:
         return MARKED_PART.sub(lambda part: part[1] + self._fill(part[2], page), page.read_text(encoding="utf-8"))
 
-    def _fill(self, template: str, page: Path) -> str:
+    def _fill(self, template: str, page: Path, **values: object) -> str:
         def plot(name: str, figure: Figure) -> str:
             self.plots[path := self.root / PLOTS / f"{name}.png"] = figure
             link = Link(figure.name, PurePath(os.path.relpath(path, page.parent)))
-            return f"{render_block(link)}\n\n*{figure.caption}*"
+            return f"{render_block(link)}\n\n*{escape(figure.caption)}*"
 
-        return self._templates.get_template(f"{template}.md").render(plot=plot)
+        return self._templates.get_template(f"{template}.md").render(plot=plot, **values)
 
 
-def _names(methods: list[str]) -> str:
-    return joined([f"`{method}`" for method in methods]) or "none"
+def write() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, content in Pages(Path(scratch)).files().items():
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(content)
+            print(f"Wrote {path.relative_to(ROOT)}")
+
+
+def _names(methods: Iterable[str]) -> str:
+    """A name that could end its code span is written as plain text."""
+    return joined([f"`{name}`" if re.fullmatch(r"[\w:=.+/-]+", name) else escape(name) for name in methods]) or "none"
 
 
 def _claim(words: str, holds: Any) -> str:
@@ -78,6 +109,4 @@ def _claim(words: str, holds: Any) -> str:
 
 
 if __name__ == "__main__":
-    for path, content in Pages().files().items():
-        path.write_bytes(content)
-        print(f"Wrote {path.relative_to(ROOT)}")
+    write()

@@ -185,7 +185,7 @@ def main() -> int:
     parser.add_argument("--data", type=Path, default=os.environ.get("BENCH_DATA", "data"), help="default: $BENCH_DATA")
     options = parser.parse_args()
     if absent := [name for name in NEEDED if not (options.data / name).exists()]:
-        parser.error(f"{options.data} lacks {absent[0]}. LEADERBOARD.md says where these files come from.")
+        parser.error(f"{options.data} lacks {absent[0]}. leaderboard/README.md says where these files come from.")
     with tempfile.TemporaryDirectory() as scratch:
         figures = Reproduction(options.data.resolve(), Path(scratch)).figures()
     table = pd.DataFrame([asdict(figure) | {"holds": figure.holds} for figure in figures])

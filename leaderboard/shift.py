@@ -1,6 +1,4 @@
-"""What a shift alone does to BERT-base: tables and plots from the accuracies that measure_shift.py stored."""
-
-from pathlib import Path
+"""What a shift alone does to BERT-base: tables and plots from the accuracies that measure_bert.py stored."""
 
 import matplotlib.figure
 import numpy as np
@@ -9,43 +7,25 @@ from matplotlib.axes import Axes
 
 from bench.results.report.charts import BLUE, FAINT, GREY, ORANGE
 from bench.results.report.document import Figure, Table
-from bench.results.report.wording import signed, with_interval
+from bench.results.report.wording import signed
 from leaderboard import paper
-from leaderboard.measure_shift import BLANKET, EXAMPLE_OFFSET, TARGETED
-from leaderboard.study import markdown
+from leaderboard.measure_bert import CURVE, EXAMPLE_OFFSET, SHIFT
+from leaderboard.study import Study, markdown
 
-SPLITS = ["dev", "hans"]
 SHIFT_LABEL = "BERT-base as its entailment logit moves"
 
 
 class Shift:
-    def __init__(self, measured: Path, judged: Path) -> None:
-        blanket = pd.read_csv(measured).set_index(["offset", "seed"])[SPLITS]
-        self.baseline = blanket.loc[[0.0]].droplevel("offset")
-        self.gains = blanket.sub(self.baseline, level="seed")
+    def __init__(self, study: Study) -> None:
+        scores = pd.read_csv(study.plan.folder / CURVE).set_index(["offset", "seed"])
+        self.gains = scores.sub(scores.loc[[0.0]].droplevel("offset"), level="seed")
         self.curve = self.gains.groupby("offset").mean()
-        self.verdicts = pd.read_csv(judged, index_col="method").to_dict("index")
+        self.everywhere, self.aimed = study["hans"][SHIFT.format(EXAMPLE_OFFSET)], study.outcome["example"]
 
     def gain_at_cost(self, dev_change: float) -> float:
         """What HANS gains from the fall of the logit that costs this much on dev. A rise on dev allows no fall."""
         falling = self.curve[self.curve.index <= 0]
         return float(np.interp(dev_change, falling["dev"].cummax(), falling["hans"]))
-
-    def verdict_table(self) -> str:
-        rows = [
-            [
-                str(name),
-                signed(row["id_change"]),
-                *(
-                    with_interval(row[gain], (row[f"{gain}_interval_low"], row[f"{gain}_interval_high"]))
-                    for gain in ("gain", "net_gain")
-                ),
-                row["verdict"],
-            ]
-            for name, row in self.verdicts.items()
-        ]
-        headers = ["Entailment logit", "Dev change", "Gain on HANS", "Gain over its placebo", "Verdict"]
-        return markdown([Table(headers, rows)])
 
     def published_table(self) -> str:
         rows = [
@@ -92,9 +72,8 @@ class Shift:
 
     def _draw_explained(self) -> matplotlib.figure.Figure:
         figure, axes = self._axes()
-        everywhere, aimed = self.verdicts[BLANKET.format(EXAMPLE_OFFSET)], self.verdicts[TARGETED]
-        blanket, fix = ((row["id_change"], row["gain"]) for row in (everywhere, aimed))
-        placebo = fix[0], aimed["placebo_gain"]
+        blanket, fix = ((row["id_change"], row["gain"]) for row in (self.everywhere, self.aimed))
+        placebo = fix[0], self.aimed["placebo_gain"]
         axes.plot(*blanket, "o", color=GREY)
         axes.plot(*fix, "o", color=BLUE)
         axes.annotate("", fix, placebo, arrowprops={"arrowstyle": "->", "color": BLUE, "shrinkA": 5, "shrinkB": 5})

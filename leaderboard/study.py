@@ -1,31 +1,29 @@
-"""What the templates may say about one committed run folder. Every figure is worked out from its records."""
+"""What the pages may say about one study. Every verdict is worked out again from its committed records."""
 
-from collections import Counter
+import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean, median
+from typing import Any
 
 from bench.commands.report import select
-from bench.core.names import ID_SPLIT
+from bench.core.errors import ResultsError
 from bench.results import sources
-from bench.results.comparisons import Test
-from bench.results.records import Supervision
-from bench.results.report import answer, figures
+from bench.results.report import answer, figures, scores
+from bench.results.report.cautions import cautions
 from bench.results.report.content import Report
 from bench.results.report.document import Block, Bullets, Facts, Figure, Heading, Table
 from bench.results.report.provenance import describe_standing
-from bench.results.report.scores import leaderboard, problems, protocol
+from bench.results.report.tables import Tidy, tidy
 from bench.results.report.text import render_block
-from bench.results.report.wording import spread
-from bench.results.signals import at_chance_on_dev
-from bench.results.sources import TaskSplit
-from bench.results.statistics import Sample
-from bench.results.verdicts import Verdict
+from bench.results.report.wording import GROUP_LABELS, USED, mean_and_std, what_it_needs, with_interval
+from leaderboard import packing
+from leaderboard.plan import Plan
 
-REGULARISERS = ("swa", "ensemble", "token_dropout")
-FAR_BELOW = 10
-"""Points of dev accuracy under the baseline's, at which a method needs an explanation."""
+STORED_OUTCOME = "outcome.json"
+"""Stands for the records of a study whose predictions are other people's, and so are not committed."""
 
 
 def markdown(blocks: Iterable[Block]) -> str:
@@ -33,153 +31,145 @@ def markdown(blocks: Iterable[Block]) -> str:
     return "\n\n".join(render_block(block) for block in blocks if not isinstance(block, Figure | Heading))
 
 
-class Study:
-    def __init__(self, folder: Path) -> None:
-        results = sources.from_folder(folder)
-        self.report = select(results, None if results.trained else results.methods[0])
+def outcome_of(report: Report) -> dict[str, Any]:
+    tables = {name: tidy(report, name) for name in ("verdicts", "summary", "controls")}
+    return {"version": 1, "answers": answer.answers(report), "cautions": cautions(report), **tables}
 
-    def on(self, split: str, task: str | None = None) -> "OnSplit":
-        return OnSplit(self.report, (task or self.report.results.tasks[0], split))
 
-    def figure(self, name: str) -> Figure:
-        return next(block for block in figures.plots(self.report) if isinstance(block, Figure) and block.name == name)
+@dataclass(frozen=True)
+class OnSplit:
+    """The verdicts on one test set, by method."""
 
-    def id_change(self, method: str) -> float | None:
-        return self.report.overall[method].id_change
+    task: str
+    split: str
+    rows: dict[str, Tidy]
 
-    def called(self, verdict: str) -> list[str]:
-        """The methods that get the verdict on any split."""
-        return [
-            method for method in self.report.methods if any(judged.verdict == verdict for judged in self._of(method))
-        ]
+    def __getitem__(self, method: str) -> Tidy:
+        return self.rows[method]
 
     @property
-    def always_ahead(self) -> list[str]:
-        """The methods whose gain and net gain are above zero on every split, whatever the tests say."""
-        merits = {method: [verdict.merit or 0 for verdict in self._of(method)] for method in self.report.methods}
-        return [method for method, of_method in merits.items() if min(of_method, default=0) > 0]
+    def has_signal(self) -> bool:
+        return not self.called("no signal")
+
+    def called(self, *verdicts: str) -> list[str]:
+        """The largest gain first."""
+        found = (row for row in self.rows.values() if row["verdict"] in verdicts)
+        return [row["method"] for row in sorted(found, key=lambda row: -row["gain"])]
+
+
+class Study:
+    def __init__(self, plan: Plan, scratch: Path) -> None:
+        """Its records are unpacked in `scratch`, which must last as long as the study is read."""
+        self.plan, self.report = plan, None
+        if packing.packs_of(plan.folder):
+            packing.unpack(plan.folder, folder := scratch / plan.name)
+            self.report = select(sources.from_folder(folder), plan.baseline)
+            _check_the_seeds(self.report)
+            self.outcome = outcome_of(self.report)
+        elif (plan.folder / STORED_OUTCOME).exists():
+            self.outcome = json.loads((plan.folder / STORED_OUTCOME).read_bytes())
+        else:
+            self.outcome = {
+                "answers": {"": ["Nothing has been run yet."]},
+                "cautions": [],
+                "verdicts": [],
+                "summary": [],
+            }
+        if {row["margin"] for row in self.outcome["verdicts"]} - {plan.margin}:
+            raise ResultsError(f"the study {plan.name} is not judged by the margin that its plan states.")
+
+    @cached_property
+    def splits(self) -> dict[str, OnSplit]:
+        """Those that the plan names come first, in its order."""
+        rows: dict[tuple[str, str], dict[str, Tidy]] = defaultdict(dict)
+        for row in self.outcome["verdicts"]:
+            rows[row["task"], row["split"]][row["method"]] = row
+        found = {split: OnSplit(task, split, by_method) for (task, split), by_method in rows.items()}
+        return {split: found[split] for split in (*self.plan.columns, *found) if split in found}
+
+    def __getitem__(self, split: str) -> OnSplit:
+        return self.splits[split]
+
+    @property
+    def with_signal(self) -> list[OnSplit]:
+        return [split for split in self.splits.values() if split.has_signal]
+
+    @property
+    def verdict_counts(self) -> Counter[str]:
+        return Counter(row["verdict"] for split in self.with_signal for row in split.rows.values())
+
+    @property
+    def methods(self) -> set[str]:
+        return {row["method"] for row in self.outcome["summary"]}
+
+    def score(self, method: str, split: str, task: str | None = None) -> Tidy:
+        place = method, task or next(iter(self.splits.values())).task, split
+        return next(row for row in self.outcome["summary"] if (row["method"], row["task"], row["split"]) == place)
+
+    def seeds(self) -> str:
+        counts = sorted({row["n_seeds"] for row in self.outcome["summary"]})
+        return " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
 
     def answers(self) -> str:
-        by_task = answer.answers(self.report)
-        titles = {task: f"**{task}**\n\n" if len(by_task) > 1 else "" for task in by_task}
-        lacking = [Facts([("Missing", line) for line in lines])] if (lines := list(answer.missing(self.report))) else []
-        return "\n\n".join(
-            filter(
-                None,
-                [*(titles[task] + markdown([Bullets(lines)]) for task, lines in by_task.items()), markdown(lacking)],
-            )
-        )
+        by_task = self.outcome["answers"]
+        lines = [f"{task}: {line}" if len(by_task) > 1 else line for task in by_task for line in by_task[task]]
+        return markdown([Bullets([*lines, *(f"Caution: {caution}" for caution in self.outcome["cautions"])])])
 
-    def verdicts(self) -> str:
-        tasks = self.report.results.tasks
-        tables = {task: table for task in tasks if (table := answer.verdict_table(self.report, task)).rows}
-        return "\n\n".join(
-            (f"**{task}**\n\n" if len(tasks) > 1 else "") + markdown([table]) for task, table in tables.items()
-        )
+    def table(self, split: OnSplit) -> str:
+        """The baseline, and then the methods by their gain. An unresolved row says what would settle it."""
 
-    def scores(self) -> str:
-        return markdown([*leaderboard(self.report), *problems(self.report)])
+        def start(method: str) -> dict[str, str]:
+            score = self.score(method, split.split, split.task)
+            return {"Method": method, "Seeds": str(score["n_seeds"]), "Score": mean_and_std(score)}
 
-    def protocol(self) -> str:
-        return markdown([Facts([*protocol(self.report).items, self._processors()])])
+        def judged(row: Tidy) -> dict[str, str]:
+            return start(row["method"]) | {
+                "Verdict": row["verdict"],
+                "Gain": with_interval(row["gain"], row["gain_interval"]),
+                "Over its placebo": with_interval(row["net_gain"], row["net_gain_interval"]),
+                "ID change": with_interval(row["id_change"], None),
+                GROUP_LABELS: USED[row["supervision"]] if row["metric"] == "worst_group" else "",
+                "What it needs": what_it_needs(row) if row["verdict"] == "unresolved" else "",
+            }
 
-    def files(self) -> str:
-        data = {(r.task, split): used for r in self.report.results.records for split, used in r.data.items()}
-        rows = [
+        rows = [start(self.plan.baseline), *map(judged, sorted(split.rows.values(), key=lambda row: -row["gain"]))]
+        headers = [header for header in rows[-1] if any(row.get(header) for row in rows)]
+        return markdown([Table(headers, [[row.get(header, "") for header in headers] for row in rows])])
+
+    def gains(self, *methods: str, split: str | None = None) -> Figure:
+        """The plot of the gains, of all methods and splits or of those named. Hiding a row changes no verdict."""
+        assert self.report
+        shown = select(self.report.results, self.plan.baseline, methods) if methods else self.report
+        if split:
+            shown.verdicts = {column: rows for column, rows in shown.verdicts.items() if column[1] == split}
+        return next(block for block in figures.plots(shown) if isinstance(block, Figure) and block.name == "gains")
+
+    def details(self) -> str:
+        """The flagged runs, the protocol and the files."""
+        assert self.report
+        runs = Counter(record.environment["hardware"] for record in self.report.results.trained)
+        processors = "; ".join(f"{hardware} for {count} runs" for hardware, count in sorted(runs.items()))
+        facts = [*scores.protocol(self.report).items, *([("Processors", f"{processors}.")] if runs else [])]
+        files = [
             [
-                f"{task}/{used.file}",
-                f"{used.file_rows:,}",
+                f"{task} {split}",
+                f"{used.rows:,} of {used.file_rows:,}",
                 describe_standing(used.standing, used.official_rows),
                 used.file_sha256 or "",
             ]
-            for (task, _), used in data.items()
+            for (task, split), used in self.report.results.data.items()
         ]
-        return markdown([Table(["File", "Rows", "Standing", "SHA-256, uncompressed"], rows)])
-
-    def far_below(self) -> list[list[str]]:
-        """Each row holds a method, a task, the method's dev accuracy and that of `erm`."""
-        rows = []
-        for task in self.report.results.tasks:
-            by_method = self.report.scores[task, ID_SPLIT].items()
-            on_dev = {method: Sample.of([score.accuracy for score in seeds.values()]) for method, seeds in by_method}
-            low = [method for method, sample in on_dev.items() if sample.mean < on_dev["erm"].mean - FAR_BELOW]
-            rows += [[method, task, spread(on_dev[method]), spread(on_dev["erm"])] for method in sorted(low)]
-        return rows
-
-    def _of(self, method: str) -> list[Verdict]:
-        return [by_method[method] for by_method in self.report.verdicts.values() if method in by_method]
-
-    def _processors(self) -> tuple[str, str]:
-        runs = Counter(record.environment["hardware"] for record in self.report.results.records)
-        return "Processors", "; ".join(f"{hardware} for {count} runs" for hardware, count in sorted(runs.items())) + "."
-
-
-def far_below(*studies: Study) -> str:
-    return markdown([Table(["Method", "Task", "Dev", "erm"], [row for study in studies for row in study.far_below()])])
-
-
-class OnSplit:
-    """The scores and verdicts on one split."""
-
-    def __init__(self, report: Report, column: TaskSplit) -> None:
-        self.report, self.column = report, column
-
-    def __getitem__(self, method: str) -> Verdict:
-        return self.report.verdicts[self.column][method]
-
-    @property
-    def compared(self) -> list[str]:
-        return [method for method in self.report.methods if method in self.report.verdicts[self.column]]
-
-    def mean(self, method: str) -> float:
-        return self.report.summary[self.column][method].mean
-
-    @property
-    def highest(self) -> str:
-        return max(self.report.summary[self.column], key=self.mean)
-
-    def called(self, verdict: str) -> list[str]:
-        return [method for method in self.compared if self[method].verdict == verdict]
-
-    def told(self, groups: Supervision) -> list[str]:
-        return [method for method in self.compared if self.report.overall[method].supervision == groups]
-
-    def best(self, among: list[str] | None = None) -> str:
-        """The method whose smaller of gain and net gain is the largest."""
-        return max(among or self.compared, key=lambda method: self[method].merit or 0)
-
-    def ahead(self, among: list[str] | None = None) -> list[str]:
-        """The methods whose intervals for gain and net gain are both above zero, before any correction."""
-        records = [record for record in self.report.results.records if record.task == self.column[0]]
-        at_chance = {record.method for record in records if at_chance_on_dev(record)}
-        return [
-            method for method in among or self.compared if method not in at_chance and (self[method].lower_end or 0) > 0
+        flags = [
+            block for block in scores.problems(self.report) if isinstance(block, Table) and "Flag" in block.headers
         ]
+        return markdown([Facts(facts), Table(["Split", "Rows", "Standing", "SHA-256, uncompressed"], files), *flags])
 
-    def detectable(self) -> float:
-        """The median over the methods of the smallest gain that the test would find 80% of the time, when corrected."""
-        return median(test.detectable_holm for test in self.report.tests[self.column].values() if test.detectable_holm)
 
-    def share_predicted(self, method: str, label: str) -> float:
-        records = [score.record for score in self.report.scores[self.column][method].values() if score.record]
-        return fmean(100 * score.predicted[label] / score.n for score in (r.scores[self.column[1]] for r in records))
-
-    @cached_property
-    def regulariser(self) -> str:
-        """The plain regulariser that ID dev prefers. The earliest wins a tie."""
-        on_dev = {name: self.report.on_dev(self.column[0], name).values() for name in REGULARISERS}
-        return max(REGULARISERS, key=lambda name: fmean(score.accuracy for score in on_dev[name]))
-
-    @cached_property
-    def against_regulariser(self) -> dict[str, Test]:
-        tests = select(self.report.results, baseline=self.regulariser).tests[self.column]
-        return {method: test for (method, _), test in tests.items()}
-
-    @property
-    def above_regulariser(self) -> list[str]:
-        tests = self.against_regulariser
-        return [
-            method
-            for method in self.compared
-            if method in tests and tests[method].significant and tests[method].comparison.diff > 0
-        ]
+def _check_the_seeds(report: Report) -> None:
+    """A row whose unlucky seeds were left out would get a verdict that it has not earned."""
+    seeds: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for run in (*report.results.records, *report.results.unfinished):
+        seeds[run.task, run.method].add(run.seed)
+    for (task, method), found in seeds.items():
+        if lacking := set(range(max(found))) - found:
+            raise ResultsError(f"{method} on {task} lacks seed {min(lacking)}. A row needs every seed from 0 on.")

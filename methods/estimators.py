@@ -24,6 +24,16 @@ class HierarchicalMixtureOfExperts:
 
     `fit` maximises the mean log-likelihood less `ridge` / 2 times the squared weights, intercepts included. It keeps
     the best of `starts` random starts, each ending when a round gains less than `tolerance` or after `max_rounds`.
+    A round is 10 L-BFGS iterations in float64: under the `algorithm` "em" on the M step's weighted regressions, and
+    under "gradient" on the objective itself. Neither ever lowers the objective. Bad options or data raise `ValueError`.
+
+    After `fit`, these hold the start that was kept:
+
+    - `classes_`, the labels in the order of the columns of `predict_proba`;
+    - `objective_trace_` and `log_likelihood_trace_`, at first and after each round. With a ridge, only the objective is
+      sure not to fall;
+    - `converged_`, whether `tolerance` ended it;
+    - `gate_weights_` as [node, child, feature], breadth first, and `expert_weights_` as [expert, class, feature].
     """
 
     def __init__(
@@ -77,7 +87,10 @@ class HierarchicalMixtureOfExperts:
         return self
 
     def predict_proba(self, x: ArrayLike, rule: RuleName = "mixture") -> Array:
-        """[example, class], in the order of `classes_`. The `argmin` scores are scaled to sum to 1."""
+        """[example, class], in the order of `classes_`. Rows sum to 1.
+
+        `rule` is "mixture", "uniform" or "argmin". The last two skip experts with under 0.1% of the responsibility.
+        """
         if rule not in RULES:
             raise ValueError(f"rule must be one of {', '.join(RULES)}, not {rule!r}")
         tree, fit, inputs = self._prepared(x)

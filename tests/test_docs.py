@@ -10,7 +10,8 @@ from bench.cli import build_parser
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", ROOT / "LEADERBOARD.md", ROOT / "leaderboard/plan.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "LEADERBOARD.md", *sorted(DOCS.glob("*.md"))]
+PAGES += [ROOT / "benchmarks/README.md", *sorted(ROOT.glob("leaderboard/**/README.md"))]
 
 
 def anchors_of(page):
@@ -18,7 +19,7 @@ def anchors_of(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
@@ -39,6 +40,19 @@ def test_readme_lists_every_page():
     }
 
 
+def test_manual_is_short():
+    written = (
+        page.read_text(encoding="utf-8").partition("<!-- The rest of this page")[0] for page in DOCS.glob("*.md")
+    )
+    assert sum(any(map(str.isalnum, word)) for page in written for word in page.split()) < 18_000
+
+
+def test_each_path_of_the_readme_is_at_most_three_commands():
+    paths = re.findall(r"^### I have .*?```sh\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.M | re.S)
+    assert len(paths) == 6
+    assert max(len(commands.splitlines()) for commands in paths) <= 3
+
+
 def test_guide_names_every_public_name_and_shows_the_examples_as_they_are():
     from bench import api, extend
 
@@ -46,7 +60,8 @@ def test_guide_names_every_public_name_and_shows_the_examples_as_they_are():
     assert [name for name in (*extend.__all__, *api.__all__) if not re.search(rf"`@?{name}\b", guide)] == []
     shown = re.findall(r"\(\.\./(examples/\w+\.py)\)[^`]*?```python\n(.*?)```", guide, re.DOTALL)
     assert {file for file, _ in shown} == {f"examples/{path.name}" for path in ROOT.glob("examples/*.py")}
-    assert [file for file, code in shown if code not in (ROOT / file).read_text(encoding="utf-8")] == []
+    parts = [(file, part) for file, code in shown for part in code.split("\n\n\n")]
+    assert [file for file, part in parts if part not in (ROOT / file).read_text(encoding="utf-8")] == []
 
 
 def test_citation_names_this_version():

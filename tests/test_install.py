@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -66,19 +67,27 @@ def follow(installed, tmp_path):
 
 
 def test_i_have_predictions(follow, tmp_path):
-    right = np.eye(3)[np.tile(np.arange(ROWS) % 3, 2)]
-    rows = pd.DataFrame({"split": np.repeat(["dev", "hans"], ROWS), "id": np.tile(np.arange(ROWS), 2)})
-    shortcut = np.outer(rows["split"] == "hans", [4, 0, 0])
-    for seed in range(3):
-        fixed = 3 * right + np.random.RandomState(seed).normal(size=right.shape)
-        for method, logits in {"plain": fixed + shortcut, "mine": fixed}.items():
-            columns = pd.DataFrame(logits, columns=[f"logit:{name}" for name in CLASSES])
-            rows.join(columns).to_csv(tmp_path / f"{method}_{seed}.csv", index=False)
-    assert "mine helps on hans" in follow("I have predictions")
+    right = 3 * np.eye(3)[np.arange(ROWS) % 3]
+    for seed, split in product(range(3), ("dev", "hans")):
+        fixed = right + np.random.RandomState(seed).normal(size=right.shape)
+        for method, logits in {"plain": fixed + np.multiply(split == "hans", [4, 0, 0]), "mine": fixed}.items():
+            (folder := tmp_path / f"out/{method}/seed{seed}").mkdir(parents=True, exist_ok=True)
+            np.save(folder / f"{split}.npy", logits)
+    printed = follow("I have predictions")
+    assert "mine helps on hans" in printed and "| te_model " in printed
 
 
 def test_i_have_a_model(follow):
-    assert re.search(r"nli-MiniLM2-L6-H768.*\d+\.\d", follow("I have a model"), re.IGNORECASE)
+    printed = follow("I have a model")
+    assert re.search(r"nli-MiniLM2-L6-H768.*\d+\.\d", printed, re.IGNORECASE) and "Audit" in printed
+
+
+def test_i_have_a_prompt(follow):
+    assert "| google/flan-t5-small+empty " in follow("I have a prompt")
+
+
+def test_i_have_gpus(follow):
+    assert re.search(r"^0 of 15 runs are done", follow("I have GPUs"), re.MULTILINE)
 
 
 def test_i_have_a_dataset(follow, tmp_path):

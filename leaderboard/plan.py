@@ -1,0 +1,59 @@
+"""A study's `study.toml`: its question, metric, margin and commands, which are written down before it runs."""
+
+import shlex
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from bench.core.errors import unknown
+
+STUDIES = Path(__file__).with_name("studies")
+PLAN = "study.toml"
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    folder: Path
+    version: Literal[1]
+    table: str
+    """Its number on the leaderboard, which related studies share."""
+    title: str
+    question: str
+    model: str
+    metric: str
+    margin: float
+    known_before: str
+    """The OOD scores that had been seen when the plan was written."""
+    baseline: str = "erm"
+    tasks: str = ""
+    protocol: str = ""
+    """The verb and the options that every row shares. A study without them takes no further rows."""
+    commands: list[str] = []
+    still_to_run: list[str] = []
+    columns: dict[str, str] = {}
+    """The header in the leaderboard's grid of each split that stands there."""
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / PLAN).exists():
+            raise unknown("study", folder.name, [path.parent.name for path in plans_in(folder.parent)])
+        return cls(folder=folder, **tomllib.loads((folder / PLAN).read_text(encoding="utf-8")))
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    def arguments(self, options: Sequence[str]) -> list[str]:
+        """Those of `bench`, for one command of the study."""
+        return [*shlex.split(self.protocol), *(() if "--tasks" in options else ("--tasks", self.tasks)), *options]
+
+    def command(self, options: str) -> str:
+        return shlex.join(["bench", *self.arguments(shlex.split(options)), "--out", f"runs/{self.name}"])
+
+
+def plans_in(studies: Path) -> list[Path]:
+    return sorted(studies.glob(f"*/{PLAN}"))
