@@ -93,11 +93,12 @@ def pack(run: Path, plan: Plan, *, apart: bool = False) -> Path:
 
 
 def _members(run: Path, entries: list[RunEntry], baseline: str) -> dict[str, bytes]:
-    """Each record holds its labels. The baseline's predictions add the gold labels, the blocks and the class scores."""
+    """Each record holds its labels. A row that others are judged against also needs its class scores, for placebos."""
     members, folder = {MANIFEST: Manifest(cells=entries).model_dump_json(indent=1).encode()}, RunFolder(run)
     records = [folder.record(entry.record) for entry in entries if entry.record]
+    judged_against = {baseline, *(record.control_row for record in records)}
     for record in records:
-        if record.method == baseline:
+        if record.method in judged_against:
             predictions = pd.read_parquet(predictions_path(run, record)).filter(regex=KEPT_COLUMNS)
             members[f"records/{record.name}.parquet"] = table = predictions.to_parquet(index=False, compression="zstd")
             record = record.model_copy(update={"predictions_sha256": hashlib.sha256(table).hexdigest()})
@@ -118,7 +119,8 @@ def _zipped(members: Mapping[str, bytes]) -> bytes:
 
 
 def _verdicts(folder: Path, plan: Plan) -> object:
-    return tidy(select(sources.from_folder(folder), plan.baseline), "verdicts")
+    report = select(sources.from_folder(folder), plan.baseline)
+    return tidy(report, "verdicts"), tidy(report, "controls")
 
 
 def _has_ended(entry: RunEntry | None) -> bool:

@@ -136,12 +136,10 @@ class Study:
         headers = [header for header in rows[-1] if any(row.get(header) for row in rows)]
         return markdown([Table(headers, [[row.get(header, "") for header in headers] for row in rows])])
 
-    def gains(self, *methods: str, split: str | None = None) -> Figure:
-        """The plot of the gains, of all methods and splits or of those named. Hiding a row changes no verdict."""
+    def gains(self, *methods: str) -> Figure:
+        """The plot of the gains, of all methods or of those named. Hiding a row changes no verdict."""
         assert self.report
         shown = select(self.report.results, self.plan.baseline, methods) if methods else self.report
-        if split:
-            shown.verdicts = {column: rows for column, rows in shown.verdicts.items() if column[1] == split}
         return next(block for block in figures.plots(shown) if isinstance(block, Figure) and block.name == "gains")
 
     def details(self) -> str:

@@ -21,15 +21,20 @@ MINE = ["--plugin", str(PLUGIN), "--methods", "erm,smoothing"]
 pytestmark = pytest.mark.xdist_group("adding_a_row")
 
 
-@pytest.fixture(scope="module")
-def joined(tmp_path_factory):
-    """A study of erm and logit_adjusted, which another machine has added `smoothing` to."""
-    task = NoisyTask(scratch := tmp_path_factory.mktemp("row"))
+def new_study(scratch):
+    task = NoisyTask(scratch)
     (folder := scratch / "noisy").mkdir()
     words = dict.fromkeys(["table", "title", "question", "model", "known_before"], "")
     protocol = "run --profile smoke --local --trials 0 --set epochs=1"
     keys = {"version": 1, "metric": "accuracy", "margin": 2, "tasks": str(task.file), "protocol": protocol}
     (folder / "study.toml").write_text(tomli_w.dumps(words | keys))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def joined(tmp_path_factory):
+    """A study of erm and logit_adjusted, which another machine has added `smoothing` to."""
+    folder = new_study(scratch := tmp_path_factory.mktemp("row"))
     add_row(Plan.read(folder), ["--methods", "erm,logit_adjusted"], scratch / "ours")
     ours = (folder / packing.OURS).read_bytes()
     added = add_row(Plan.read(folder), MINE, scratch / "theirs")
@@ -73,6 +78,14 @@ def test_row_has_a_file_of_its_own_and_the_verdict_of_the_authors_whole_folder(j
     recomputed = json.loads(json.dumps(judged(added).outcome["verdicts"]))
     assert recomputed == report_json(joined.parents[1] / "theirs")["verdicts"]
     assert {row["method"]: row["placebo_seeds"] for row in recomputed} == {"logit_adjusted": 3, "smoothing": 3}
+
+
+def test_verdict_against_a_control_keeps_its_placebo(tmp_path):
+    plan = Plan.read(new_study(tmp_path))
+    add_row(plan, ["--methods", "erm,augment"], tmp_path / "run")
+    (recomputed,) = json.loads(json.dumps(Study(plan, tmp_path / "scratch").outcome["controls"]))
+    assert [recomputed] == report_json(tmp_path / "run")["controls"]
+    assert (recomputed["baseline"], recomputed["placebo_seeds"]) == ("augment_copies", 3)
 
 
 def test_author_trains_no_seed_of_the_baseline(joined):
