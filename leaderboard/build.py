@@ -21,7 +21,7 @@ from leaderboard.grid import grid
 from leaderboard.plan import Plan, plans_in
 from leaderboard.reproduce import as_markdown
 from leaderboard.shift import Shift
-from leaderboard.study import Study
+from leaderboard.study import Study, rows_of
 
 ROOT = Path(__file__).parents[1]
 PLOTS = PurePath("leaderboard/plots")
@@ -62,6 +62,7 @@ class Pages:
             "paper": paper,
             "reproduced": as_markdown(pd.read_csv(folder / "reproduced.csv")),
             "claim": _claim,
+            "rows_of": rows_of,
         }
 
     def texts(self) -> dict[Path, str]:

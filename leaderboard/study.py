@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -55,6 +55,11 @@ class OnSplit:
         """The largest gain first."""
         found = (row for row in self.rows.values() if row["verdict"] in verdicts)
         return [row["method"] for row in sorted(found, key=lambda row: -row["gain"])]
+
+
+def rows_of(splits: Iterable[OnSplit], methods: Collection[str], verdict: str | None = None) -> list[Tidy]:
+    rows = (row for split in splits for row in split.rows.values() if row["method"] in methods)
+    return [row for row in rows if verdict in (None, row["verdict"])]
 
 
 class Study:
