@@ -69,7 +69,8 @@ class Pages:
         texts = {self.root / name: self._fill(template, self.root / name) for name, template in PAGES.items()}
         texts |= {self.root / name: self._with_marked_parts(self.root / name) for name in PAGES_WITH_MARKED_PARTS}
         for study in self.studies.values():
-            texts[page] = self._fill("study", page := study.plan.folder / "README.md", study=study)
+            page = study.plan.folder / "README.md"
+            texts[page] = self._fill("study", page, study=study)
         return texts
 
     def files(self) -> dict[Path, bytes]:

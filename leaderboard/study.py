@@ -11,6 +11,7 @@ from typing import Any
 from bench.commands.report import select
 from bench.core.errors import ResultsError
 from bench.results import sources
+from bench.results.records import Record, RunEntry
 from bench.results.report import answer, figures, scores
 from bench.results.report.cautions import cautions
 from bench.results.report.content import Report
@@ -109,7 +110,8 @@ class Study:
 
     def score(self, method: str, split: str, task: str | None = None) -> Tidy:
         place = method, task or next(iter(self.splits.values())).task, split
-        return next(row for row in self.outcome["summary"] if (row["method"], row["task"], row["split"]) == place)
+        rows: list[Tidy] = self.outcome["summary"]
+        return next(row for row in rows if (row["method"], row["task"], row["split"]) == place)
 
     def seeds(self) -> str:
         counts = sorted({row["n_seeds"] for row in self.outcome["summary"]})
@@ -171,7 +173,8 @@ class Study:
 def _check_the_seeds(report: Report) -> None:
     """A row whose unlucky seeds were left out would get a verdict that it has not earned."""
     seeds: dict[tuple[str, str], set[int]] = defaultdict(set)
-    for run in (*report.results.records, *report.results.unfinished):
+    runs: list[Record | RunEntry] = [*report.results.records, *report.results.unfinished]
+    for run in runs:
         seeds[run.task, run.method].add(run.seed)
     for (task, method), found in seeds.items():
         if lacking := set(range(max(found))) - found:
