@@ -7,6 +7,7 @@ theme:
   font: false  # or each page would load its fonts from Google
   features: [content.code.copy, navigation.sections]
 
+extra_css: [docs/site.css]
 hooks: [docs/site_files.py]
 
 plugins:

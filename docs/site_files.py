@@ -12,11 +12,11 @@ LINK = re.compile(r"\]\((?!https://)([^)#]+)")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    """The theme's files, the pages, and every plot or source file that a page links to."""
+    """The theme's files, the pages, their style sheet, and every plot or source file that a page links to."""
     pages = [path for pattern in PAGES for path in ROOT.glob(pattern)]
     linked = {(page.parent / link).resolve() for page in pages for link in LINK.findall(page.read_text("utf-8"))}
     ours = [
         File(path.relative_to(ROOT).as_posix(), str(ROOT), config.site_dir, config.use_directory_urls)
-        for path in sorted({*pages, *filter(Path.is_file, linked)})
+        for path in sorted({*pages, *ROOT.glob("docs/*.css"), *filter(Path.is_file, linked)})
     ]
     return Files([*(file for file in files if file.src_dir != config.docs_dir), *ours])

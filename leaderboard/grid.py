@@ -11,7 +11,7 @@ MARKS = {
     "helps": "**▲{:.0f}**",
     "hurts": "▼{:.0f}",
     "placebo": "P",
-    "too small": "·",
+    "too small": "○",
     "unchecked": "!",
     "unresolved": "?",
 }
@@ -28,7 +28,8 @@ def grid(studies: Iterable[Study]) -> str:
                 method, _, rule = name.partition(":select=")
                 by_rule[rule if rule in RULES else ""][method if rule in RULES else name] = row
             for rule in (rule for rule in RULES if rule in by_rule):
-                columns[f"{study.plan.table}<br>{study.plan.columns[split.split]}{RULES[rule]}"] = by_rule[rule]
+                header = f"{study.plan.table} {study.plan.columns[split.split]}{RULES[rule]}"
+                columns[header.replace(" ", "<br>")] = by_rule[rule]  # narrow, so that the grid fits a page
     verdicts: dict[str, Counter[str]] = defaultdict(Counter)
     for column in columns.values():
         for method, row in column.items():
